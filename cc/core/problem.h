@@ -1,0 +1,118 @@
+// The one problem that every op lowers to, with no framework in it.
+
+#ifndef TPS_CORE_PROBLEM_H_
+#define TPS_CORE_PROBLEM_H_
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "cc/core/dtype.h"
+#include "cc/core/reductions.h"
+#include "cc/core/shapes.h"
+
+namespace tps {
+
+// An int32 or int64 array.
+struct Indices {
+  const void* data = nullptr;
+  bool is_64_bit = false;
+
+  TPS_INLINE int64_t operator[](int64_t at) const {
+    return is_64_bit ? static_cast<const int64_t*>(data)[at]
+                     : static_cast<const int32_t*>(data)[at];
+  }
+
+  // For hot loops: calls visit with a typed pointer.
+  template <class Visitor>
+  auto Visit(Visitor visit) const {
+    return is_64_bit ? visit(static_cast<const int64_t*>(data))
+                     : visit(static_cast<const int32_t*>(data));
+  }
+};
+
+// The data, after any gather, is [batch, outer, rows, width], and the result [batch, outer, groups,
+// width]. Each example has its own grouping. A slice is one (example, outer) pair, and a position
+// counts rows across slices.
+struct Problem {
+  // Throws if the shapes do not fit. `parts` is 2 for complex data.
+  Problem(Signature signature, DType dtype, int parts = 1);
+
+  // For ids, whose shape does not tell.
+  void SetGroups(int64_t count);
+
+  int64_t slices() const { return batch * outer; }
+  int64_t positions() const { return slices() * rows; }
+  int64_t all_groups() const { return slices() * groups; }
+  int64_t row_bytes() const { return width * SizeOf(dtype); }
+  int64_t rows_of_x() const { return gathers() ? signature.x[0] : positions(); }
+  Grouping grouping() const { return signature.grouping; }
+  bool masked() const { return signature.mask.has_value(); }
+  bool weighted() const { return signature.weights.has_value(); }
+  bool gathers() const { return signature.gather.has_value(); }
+
+  Signature signature;
+  Geometry geometry;
+  DType dtype;
+  int64_t batch, outer, rows, width, groups;
+
+  const void* x = nullptr;  // gradients that do not depend on x may leave it out
+  Indices index;            // the ranges, splits, lengths or ids
+  const bool* mask = nullptr;
+  const void* weights = nullptr;  // of type RealOf(dtype)
+  Indices gather;
+};
+
+struct Result {
+  Reduction reduction;
+  void* data;
+  uint64_t empty;  // the bits of the value for empty groups, in the result's dtype
+};
+
+struct Upstream {
+  Reduction reduction;
+  const void* data;  // null stands for all ones
+};
+
+// The gradient of a gathered x: each row that some group holds, once, in ascending order.
+struct SparseRows {
+  int64_t* rows;
+  void* values;
+};
+
+// Where a backward pass writes. It fills every element, with 0 for rows that no group holds.
+struct Gradients {
+  void* x = nullptr;
+  void* weights = nullptr;  // of type RealOf(dtype), if the problem is weighted
+  // If set, it stands in for `x`. It is called once, with the number of rows.
+  std::function<SparseRows(int64_t count)> allocate_rows;
+};
+
+// Throws unless the name is known.
+Reduction ParseReduction(const std::string& name);
+Grouping ParseGrouping(const std::string& name);
+
+// Throws unless the reduction exists for this dtype, with or without weights.
+void CheckReduction(Reduction reduction, DType dtype, bool weighted);
+// The same for its gradient, which may or may not have been given x.
+void CheckGradient(Reduction reduction, DType dtype, bool weighted, bool has_x);
+
+// Whether the result is int64 whatever the data.
+inline bool IsIndexValued(Reduction reduction) {
+  return reduction == Reduction::kArgMin || reduction == Reduction::kArgMax ||
+         reduction == Reduction::kCount;
+}
+
+inline bool PicksOneRow(Reduction reduction) {
+  return reduction == Reduction::kFirst || reduction == Reduction::kLast;
+}
+
+// Whether, without weights, each result is a fixed combination of rows.
+inline bool IsLinear(Reduction reduction) {
+  return reduction == Reduction::kSum || reduction == Reduction::kMean ||
+         reduction == Reduction::kSqrtN || PicksOneRow(reduction);
+}
+
+}  // namespace tps
+
+#endif  // TPS_CORE_PROBLEM_H_
