@@ -1,0 +1,103 @@
+// The border between the drivers, which are compiled once, and the vector kernels in kernels/,
+// which are compiled once per instruction set. A kernel runs on one thread and trusts its input.
+
+#ifndef TPS_CPU_KERNELS_H_
+#define TPS_CPU_KERNELS_H_
+
+#include <cstdint>
+
+#include "cc/core/dtype.h"
+#include "cc/core/reductions.h"
+
+namespace tps::cpu {
+
+// The most lanes of any vector. Kernels may read and write this many elements past a plane's last
+// state, which spares them a masked tail.
+inline constexpr int64_t kSlack = 16;
+
+// A kernel adds at most this many terms in a row before it starts a new partial sum. With the
+// limits on pieces in fold.cc, a row passes through fewer than 160 float32 roundings of 2^-24,
+// which keeps a sum of any length within 1e-5 of the sum of magnitudes.
+inline constexpr int64_t kChunk = 64;
+
+// Group g is the entries [starts[g], ends[g]) of a source.
+struct Bounds {
+  const int64_t* starts = nullptr;
+  const int64_t* ends = nullptr;
+  int64_t count = 0;
+};
+
+// Monoid states: for each field a plane of [states, width] accumulators.
+struct States {
+  void* data = nullptr;
+  int64_t plane = 0;  // in elements
+};
+
+// A sequence of entries, each a row of data or a state.
+struct Source {
+  const void* data = nullptr;
+  int64_t size = 0;  // elements of data; for states, of one plane
+  int64_t width = 0;
+  bool holds_states = false;
+  const int64_t* lookup = nullptr;  // the row of each entry, unless that is its own number
+  int64_t entries = 0;              // of lookup
+  const void* weights = nullptr;    // one accumulator per entry
+};
+
+// Where the gradients of entries go.
+struct Sink {
+  void* data = nullptr;
+  bool holds_accumulators = false;  // rather than the data's own type
+  bool adds = false;                // only to accumulators
+  const int64_t* lookup = nullptr;  // the row of each entry, unless that is its own number
+  void* weights = nullptr;          // one accumulator per entry, always added to
+};
+
+// Which message reaches which entries.
+struct Deliveries {
+  Bounds runs;  // without starts, run r is the one entry first_entry + r
+  int64_t first_entry;
+  const int64_t* message;  // of each run, unless that is its own number
+  int64_t longest;         // longer runs are left out
+};
+
+// Writes each group's state. Groups of more than `longest` entries count as empty.
+using FoldKernel = void (*)(const Source&, Bounds, int64_t longest, States out);
+
+struct MonoidKernels {
+  int fields = 0;
+  int element_bytes = 0;
+  int lanes = 0;
+  bool reads_rows = true;
+  bool reads_row_scalars = false;  // a weight or a position
+  FoldKernel rows = nullptr;
+  // Vectors along the rows, for a width that divides `lanes` and a source with no lookup. With row
+  // scalars the width must be 1.
+  FoldKernel narrow_rows = nullptr;
+  FoldKernel states = nullptr;
+};
+
+// All that there is for one reduction of one dtype. What it does not need is null.
+struct Kernels {
+  MonoidKernels forward, summary, message;
+  // Leaves groups with no rows unspecified.
+  void (*finish)(States, Bounds, int64_t width, uint64_t empty, void* out) = nullptr;
+  void (*seed)(States summaries, Bounds, int64_t width, const void* upstream,
+               States messages) = nullptr;
+  void (*deliver)(const Source&, const Deliveries&, States messages, const Sink&) = nullptr;
+  // Adds to the sink. `prefixes` has room for one row of accumulators per entry.
+  void (*product_gradient)(const Source&, Bounds, const void* upstream, void* prefixes,
+                           const Sink&) = nullptr;
+  // Rounds accumulators to the data's type.
+  void (*round)(const void* accumulators, int64_t count, void* out) = nullptr;
+};
+
+// Each target defines these two in its own namespace.
+using AddKernels = void(Reduction, DType, bool weighted, Kernels&);
+
+// Of the target in use.
+Kernels FindKernels(Reduction reduction, DType dtype, bool weighted);
+
+}  // namespace tps::cpu
+
+#endif  // TPS_CPU_KERNELS_H_

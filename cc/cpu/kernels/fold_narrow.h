@@ -1,0 +1,117 @@
+// Folds with vectors along the rows, for rows that are narrower than a vector.
+
+#ifndef TPS_CPU_KERNELS_FOLD_NARROW_H_
+#define TPS_CPU_KERNELS_FOLD_NARROW_H_
+
+#include <utility>
+
+#include "cc/cpu/kernels/states.h"
+
+namespace tps::cpu {
+namespace {
+
+// In units of kUnit lanes: (a0, b0, a2, b2, ...), or (a1, b1, a3, b3, ...) if kOdd.
+template <int kUnit, bool kOdd, class V, int... kLane>
+TPS_INLINE V Interleave(V a, V b, std::integer_sequence<int, kLane...>) {
+#if defined(__clang__) || __GNUC__ >= 12
+  return __builtin_shufflevector(
+      a, b, ((kLane & kUnit ? kLanes<V> - kUnit : 0) + kLane + kOdd * kUnit)...);
+#else
+  return __builtin_shuffle(
+      a, b, IntegersLike<V>{((kLane & kUnit ? kLanes<V> - kUnit : 0) + kLane + kOdd * kUnit)...});
+#endif
+}
+
+template <class Monoid, class T>
+class NarrowFold {
+ public:
+  static void Run(const Source& source, Bounds groups, int64_t longest, States out) {
+    const NarrowFold fold(source);
+    const int64_t width = source.width, together = kLanes<V> / width;
+    for (int64_t first = 0; first < groups.count; first += together) {
+      State states[kLanes<V>];
+      for (int64_t at = 0; at < together; ++at) {
+        const int64_t group = Least(first + at, groups.count - 1);
+        const int64_t start = groups.starts[group], length = groups.ends[group] - start;
+        states[at] = fold.Lanewise(start * width, length > longest ? 0 : length * width);
+      }
+      Halve<kLanes<V> / 2>(states, together);
+      StoreState(states[0], out, first * width);
+    }
+  }
+
+ private:
+  using V = VectorOf<Monoid>;
+  using State = typename Monoid::State;
+  using Weight = LaneOf<V>;
+
+  // A step takes so many elements that most short groups need one, whatever their length. A loop
+  // whose count varied from group to group would spend most of its time on mispredictions.
+  static constexpr int kVectors = Monoid::kFields == 1 ? Greatest(1, 64 / kVectorBytes) : 1;
+  static constexpr int kStep = kVectors * kLanes<V>;
+
+  TPS_INLINE explicit NarrowFold(const Source& source)
+      : data_(static_cast<const T*>(source.data)),
+        weights_(static_cast<const Weight*>(source.weights)),
+        padded_data_(data_, source.size),
+        padded_weights_(Monoid::kReadsWeights ? weights_ : nullptr, source.size) {}
+
+  // Folds `count` elements from `at`, each into the lane that it is loaded to.
+  TPS_INLINE State Lanewise(int64_t at, int64_t count) const {
+    State sum = Monoid::Identity();
+    do {
+      const T* values = padded_data_(data_ + at);
+#pragma GCC unroll 4
+      for (int lane = 0; lane < kStep; lane += kLanes<V>) {
+        Row<V> row = {Load<V>(values + lane), V{}, V{}};
+        if constexpr (Monoid::kReadsWeights) {
+          row.weight = Load<V>(padded_weights_(weights_ + at) + lane);
+        }
+        if constexpr (Monoid::kReadsPositions) row.position = Iota<V>() + Splat<V>(at + lane);
+        sum = Monoid::Combine(sum, KeepFirst(Monoid::Lift(row), lane, count));
+      }
+      at += kStep;
+      count -= kStep;
+    } while (count > 0);
+    return sum;
+  }
+
+  static TPS_INLINE State KeepFirst(State state, int first_lane, int64_t count) {
+    using Integers = IntegersLike<V>;
+    const auto keep = Iota<Integers>() + first_lane < static_cast<LaneOf<Integers>>(count);
+#pragma GCC unroll 4
+    for (int field = 0; field < Monoid::kFields; ++field) {
+      state.at[field] = keep ? state.at[field] : Monoid::Identity().at[field];
+    }
+    return state;
+  }
+
+  // Turns a vector per group into one vector of all the groups, side by side. Each combine serves
+  // several groups at once, where a horizontal reduction would take log(lanes) of them per group.
+  template <int kUnit>
+  static TPS_INLINE void Halve(State* states, int64_t count) {
+    constexpr auto kAllLanes = std::make_integer_sequence<int, kLanes<V>>{};
+    count /= 2;
+    for (int64_t at = 0; at < count; ++at) {
+      State even, odd;
+#pragma GCC unroll 4
+      for (int field = 0; field < Monoid::kFields; ++field) {
+        const V a = states[at].at[field], b = states[at + count].at[field];
+        even.at[field] = Interleave<kUnit, false>(a, b, kAllLanes);
+        odd.at[field] = Interleave<kUnit, true>(a, b, kAllLanes);
+      }
+      states[at] = Monoid::Combine(even, odd);
+    }
+    if constexpr (kUnit > 1) Halve<kUnit / 2>(states, count);
+  }
+
+  const T* data_;
+  const Weight* weights_;
+  Padded<T, kStep> padded_data_;
+  Padded<Weight, kStep> padded_weights_;
+};
+
+}  // namespace
+}  // namespace tps::cpu
+
+#endif  // TPS_CPU_KERNELS_FOLD_NARROW_H_

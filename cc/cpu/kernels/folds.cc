@@ -1,0 +1,47 @@
+// The folds of every monoid and dtype, for the target TPS_TARGET.
+
+#include "cc/cpu/kernels.h"
+#include "cc/cpu/kernels/fold_narrow.h"
+#include "cc/cpu/kernels/fold_wide.h"
+
+namespace tps::cpu {
+namespace {
+
+// T is void for a monoid that is never lifted from rows.
+template <class Monoid, class T>
+TPS_INLINE void Describe(MonoidKernels& kernels) {
+  using V = VectorOf<Monoid>;
+  kernels.fields = Monoid::kFields;
+  kernels.element_bytes = sizeof(LaneOf<V>);
+  kernels.lanes = kLanes<V>;
+  kernels.reads_rows = Monoid::kReadsRows;
+  kernels.reads_row_scalars = Monoid::kReadsWeights || Monoid::kReadsPositions;
+  if constexpr (Monoid::kReadsRows) {
+    kernels.states = WideFold<Monoid, StateReader<Monoid>>::Run;
+    if constexpr (!std::is_void_v<T>) {
+      kernels.rows = WideFold<Monoid, RowReader<Monoid, T>>::Run;
+      kernels.narrow_rows = NarrowFold<Monoid, T>::Run;
+    }
+  }
+}
+
+}  // namespace
+
+namespace TPS_TARGET {
+
+void AddFolds(Reduction reduction, DType dtype, bool weighted, Kernels& kernels) {
+  VisitDType(dtype, [&](auto tag) {
+    VisitRecipe<typename decltype(tag)::Type>(reduction, weighted, [&](auto recipe) {
+      using Recipe = decltype(recipe);
+      using On = typename Recipe::template On<Vector<typename Recipe::Accumulator>>;
+      Describe<typename On::Forward, typename Recipe::Input>(kernels.forward);
+      if constexpr (kHasMessage<Recipe>) {
+        Describe<typename On::Summary, typename Recipe::Input>(kernels.summary);
+        Describe<typename On::Message, void>(kernels.message);
+      }
+    });
+  });
+}
+
+}  // namespace TPS_TARGET
+}  // namespace tps::cpu

@@ -1,0 +1,217 @@
+// Vectors of the target's width, and their way to and from memory.
+//
+// Everything in this folder is always inlined or has internal linkage, and calls no inline function
+// of the standard library. Otherwise the linker could hand one target's copy to another.
+
+#ifndef TPS_CPU_KERNELS_VECTOR_H_
+#define TPS_CPU_KERNELS_VECTOR_H_
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#include "cc/core/dtype.h"
+#include "cc/core/inline.h"
+
+namespace tps::cpu {
+namespace {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+constexpr int kCacheLine = 64;
+
+template <class T, int kCount>
+struct VectorType {
+  typedef T Type __attribute__((vector_size(kCount * sizeof(T))));
+};
+
+template <class T, int kCount = kVectorBytes / sizeof(T)>
+using Vector = typename VectorType<T, kCount>::Type;
+
+template <class V>
+using LaneOf = std::decay_t<decltype(V{}[0])>;
+
+template <class V>
+constexpr int kLanes = sizeof(V) / sizeof(LaneOf<V>);
+
+// Signed integers in the shape of V.
+template <class V>
+using IntegersLike = Vector<std::conditional_t<sizeof(LaneOf<V>) == 8, int64_t, int32_t>>;
+
+template <class To, class From>
+TPS_INLINE To BitCast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+template <class V>
+TPS_INLINE V Iota() {
+  V lanes{};
+#pragma GCC unroll 16
+  for (int lane = 0; lane < kLanes<V>; ++lane) lanes[lane] = lane;
+  return lanes;
+}
+
+// True in the first `count` lanes, for `?:` over V. The count must fit in 32 bits.
+template <class V>
+TPS_INLINE auto FirstLanes(int64_t count) {
+  using Integers = IntegersLike<V>;
+  return Iota<Integers>() < static_cast<LaneOf<Integers>>(count);
+}
+
+using Floats = Vector<float>;
+using Words = Vector<uint32_t>;
+using Halves = Vector<uint16_t, kLanes<Floats>>;
+
+TPS_INLINE Words ZeroExtend(Halves bits) {
+  // GCC 12 would take three instructions for this one.
+#if defined(__AVX512F__)
+  return BitCast<Words>(_mm512_maskz_cvtepu16_epi32(-1, BitCast<__m256i>(bits)));
+#elif defined(__AVX2__)
+  return BitCast<Words>(_mm256_cvtepu16_epi32(BitCast<__m128i>(bits)));
+#else
+  return __builtin_convertvector(bits, Words);
+#endif
+}
+
+TPS_INLINE Floats Widen(Halves bits, BFloat16) { return BitCast<Floats>(ZeroExtend(bits) << 16); }
+
+TPS_INLINE Halves Round(Floats values, BFloat16) {
+  const Words bits = BitCast<Words>(values);
+  const Words to_even = bits + 0x7fff + ((bits >> 16) & 1);
+  return __builtin_convertvector((values != values ? bits | 0x400000 : to_even) >> 16, Halves);
+}
+
+TPS_INLINE Floats Widen(Halves bits, Float16) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_cvtph_ps(-1, BitCast<__m256i>(bits));
+#elif defined(__AVX2__)
+  return _mm256_cvtph_ps(BitCast<__m128i>(bits));
+#elif defined(__aarch64__)
+  return __builtin_convertvector(BitCast<Vector<__fp16, 4>>(bits), Floats);
+#else
+  const auto magnitude = BitCast<Vector<int32_t>>(ZeroExtend(bits) & 0x7fff);
+  const auto subnormal = __builtin_convertvector(magnitude, Floats) * 0x1p-24f;
+  const auto normal = (magnitude << 13) + ((127 - 15) << 23);
+  const auto large = BitCast<Floats>(magnitude >= 0x7c00 ? normal | 0x7f800000 : normal);
+  const auto sign = (ZeroExtend(bits) & 0x8000) << 16;
+  return BitCast<Floats>(BitCast<Words>(magnitude < 0x400 ? subnormal : large) | sign);
+#endif
+}
+
+TPS_INLINE Halves Round(Floats values, Float16) {
+#if defined(__AVX512F__)
+  return BitCast<Halves>(_mm512_maskz_cvtps_ph(-1, values, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(__AVX2__)
+  return BitCast<Halves>(_mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(__aarch64__)
+  return BitCast<Halves>(__builtin_convertvector(values, Vector<__fp16, 4>));
+#else
+  const Words bits = BitCast<Words>(values) & 0x7fffffff;
+  const Floats magnitude = BitCast<Floats>(bits);
+  // Floats near 0.5 are spaced as float16 subnormals are, so this addition does the rounding.
+  const Words subnormal = BitCast<Words>(magnitude + 0.5f) & 0x7ff;
+  const Words normal = (bits - ((127 - 15) << 23) + 0xfff + ((bits >> 13) & 1)) >> 13;
+  const Words beyond = values != values ? Words{} + 0x7e00 : Words{} + 0x7c00;
+  const Words rounded = magnitude < 0x1p-14f ? subnormal : magnitude < 0x1p16f ? normal : beyond;
+  return __builtin_convertvector(rounded | ((BitCast<Words>(values) >> 16) & 0x8000), Halves);
+#endif
+}
+
+// Reads a whole vector's worth of T, and converts it.
+template <class V, class T>
+TPS_INLINE V Load(const T* from) {
+  constexpr int kCount = kLanes<V>;
+  if constexpr (std::is_arithmetic_v<T>) {
+    Vector<T, kCount> raw;
+    std::memcpy(&raw, from, sizeof raw);
+    return __builtin_convertvector(raw, V);
+  } else {
+    Halves bits{};
+    std::memcpy(&bits, from, kCount * sizeof(T));
+    const Floats floats = Widen(bits, T{});
+    Vector<float, kCount> used;
+    std::memcpy(&used, &floats, sizeof used);
+    return __builtin_convertvector(used, V);
+  }
+}
+
+template <class T, class V>
+TPS_INLINE auto Convert(V value) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    return __builtin_convertvector(value, Vector<T, kLanes<V>>);
+  } else {
+    return Round(value, T{});
+  }
+}
+
+template <class T, class V>
+TPS_INLINE void Store(V value, T* to) {
+  const auto raw = Convert<T>(value);
+  std::memcpy(static_cast<void*>(to), &raw, sizeof raw);
+}
+
+// Copies fewer than 2 * kPart elements. A row's tail has the same length every time, so these
+// branches cost less than a masked store does on AMD's cores.
+template <int kPart, class T>
+TPS_INLINE void CopyFew(const T* from, int64_t count, T* to) {
+  if (count & kPart) {
+    std::memcpy(to, from, kPart * sizeof(T));
+    from += kPart;
+    to += kPart;
+  }
+  if constexpr (kPart > 1) CopyFew<kPart / 2>(from, count, to);
+}
+
+// These two touch at most `room` elements, which must not be negative.
+template <class V, class T>
+TPS_INLINE V LoadAtMost(const T* from, int64_t room) {
+  if (room >= kLanes<V>) return Load<V>(from);
+  T few[kLanes<V>] = {};
+  CopyFew<kLanes<V> / 2>(from, room, few);
+  return Load<V>(few);
+}
+
+template <class T, class V>
+TPS_INLINE void StoreAtMost(V value, T* to, int64_t room) {
+  if (room >= kLanes<V>) return Store(value, to);
+  T few[kLanes<V>];
+  Store(value, few);
+  CopyFew<kLanes<V> / 2>(few, room, to);
+}
+
+// Makes it safe to read kReach elements from anywhere in an array, its end included, by turning
+// reads near the end to a padded copy. Unlike a masked load, this exists on every target.
+template <class T, int kReach>
+class Padded {
+ public:
+  TPS_INLINE Padded(const T* data, int64_t size) {
+    const int64_t copied = data ? Least<int64_t>(size, kReach) : 0;
+    edge_ = data ? data + size - copied : nullptr;
+    if (copied) std::memcpy(copy_, edge_, copied * sizeof(T));
+  }
+  TPS_INLINE const T* operator()(const T* at) const {
+    return __builtin_expect(at < edge_, 1) ? at : copy_ + (at - edge_);
+  }
+
+ private:
+  const T* edge_;
+  T copy_[2 * kReach] = {};
+};
+
+}  // namespace
+}  // namespace tps::cpu
+
+#endif  // TPS_CPU_KERNELS_VECTOR_H_

@@ -1,0 +1,88 @@
+// Lanes<V> for vectors.
+
+#ifndef TPS_CPU_KERNELS_VECTOR_MATH_H_
+#define TPS_CPU_KERNELS_VECTOR_MATH_H_
+
+#include <limits>
+#include <type_traits>
+
+#include "cc/core/lanes.h"
+#include "cc/cpu/kernels/vector.h"
+
+namespace tps {
+
+template <class V>
+struct Lanes<V, std::enable_if_t<!std::is_arithmetic_v<V>>> {
+  using Element = cpu::LaneOf<V>;
+  using Bits = cpu::Vector<std::conditional_t<sizeof(Element) == 8, uint64_t, uint32_t>>;
+
+  static constexpr bool kDouble = sizeof(Element) == 8;
+  static constexpr int kFraction = kDouble ? 52 : 23;
+  static constexpr int kBias = kDouble ? 1023 : 127;
+  // ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+  static constexpr double kLn2High = 0.693145751953125;
+  static constexpr double kLn2Low = 1.42860682030941723212e-6;
+
+  // Subtracting 0 keeps the sign of -0, which adding it would lose.
+  static TPS_INLINE V Splat(Element value) { return value - V{}; }
+
+  static TPS_INLINE V Abs(V v) { return cpu::BitCast<V>(cpu::BitCast<Bits>(v) & (~Bits{} >> 1)); }
+
+  static TPS_INLINE V Quotient(V a, V b) { return a / b; }
+
+  static TPS_INLINE V Sqrt(V v) {
+    // With -fno-math-errno this is one instruction.
+    V roots;
+    for (int lane = 0; lane < cpu::kLanes<V>; ++lane) {
+      roots[lane] = kDouble ? __builtin_sqrt(v[lane]) : __builtin_sqrtf(v[lane]);
+    }
+    return roots;
+  }
+
+  // 2^n · exp(r) with |r| <= ln 2 / 2, by the series of exp(r). Subnormal results become 0.
+  static TPS_INLINE V ExpOfNonPositive(V v) {
+    const V shifted = v * Element(1.4426950408889634) + IntegerShift();
+    const V n = shifted - IntegerShift();
+    const V r = (v - n * Element(kLn2High)) - n * Element(kLn2Low);
+    const V power = cpu::BitCast<V>((cpu::BitCast<Bits>(shifted) + kBias) << kFraction);
+    const V result = ExpSeries<0>(r, 1.0) * power;
+    return v < Element((1 - kBias) * kLn2High) ? V{} : result;
+  }
+
+  // n · ln 2 + 2 atanh((m - 1) / (m + 1)) for v = 2^n · m with m within a factor √2 of 1.
+  static TPS_INLINE V LogOfAtLeastOne(V v) {
+    const Bits bits = cpu::BitCast<Bits>(v);
+    const Bits exponent = (bits - cpu::BitCast<Bits>(Splat(0.7071067811865476))) >> kFraction;
+    const V m = cpu::BitCast<V>(bits - (exponent << kFraction));
+    const V n = cpu::BitCast<V>(cpu::BitCast<Bits>(IntegerShift()) + exponent) - IntegerShift();
+    const V s = (m - Element(1)) / (m + Element(1));
+    const V log = n * Element(kLn2High) + ((s + s) * AtanhSeries<1>(s * s) + n * Element(kLn2Low));
+    return v != v ? v : log;
+  }
+
+ private:
+  // Numbers near this one are spaced by 1, so adding it rounds to an integer, held in the low bits.
+  static TPS_INLINE V IntegerShift() { return Splat(Element(int64_t{3} << (kFraction - 1))); }
+
+  template <int kTerm>
+  static TPS_INLINE V ExpSeries(V r, double coefficient) {
+    if constexpr (kTerm == (kDouble ? 13 : 7)) {
+      return Splat(coefficient);
+    } else {
+      return ExpSeries<kTerm + 1>(r, coefficient / (kTerm + 1)) * r + Element(coefficient);
+    }
+  }
+
+  template <int kPower>
+  static TPS_INLINE V AtanhSeries(V square) {
+    if constexpr (kPower == (kDouble ? 21 : 9)) {
+      return Splat(1.0 / kPower);
+    } else {
+      return AtanhSeries<kPower + 2>(square) * square + Element(1.0 / kPower);
+    }
+  }
+};
+
+}  // namespace tps
+
+#endif  // TPS_CPU_KERNELS_VECTOR_MATH_H_
