@@ -1,0 +1,33 @@
+// The ops on the CPU.
+//
+// They throw InvalidArgument for bad indices, before they read any row. The same input on the same
+// target gives the same bits, at any number of threads.
+
+#ifndef TPS_CPU_BACKEND_H_
+#define TPS_CPU_BACKEND_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "cc/core/problem.h"
+#include "cc/core/windows.h"
+#include "cc/cpu/host.h"
+
+namespace tps::cpu {
+
+// The largest id plus one, for ids without num_groups.
+int64_t CountGroups(const Problem& problem, Host& host);
+
+void Pool(const Problem& problem, const std::vector<Result>& results, Host& host);
+
+// Writes the sum of the gradients of all upstreams, of which there is at least one. The gradient of
+// a gathered x is sparse if `allocate_rows` is set, and else [rows_of_x, width].
+void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
+            const Gradients& gradients, Host& host);
+
+// Writes [rows, 2] bounds.
+void WindowRanges(const Windows& windows, int64_t* ranges, Host& host);
+
+}  // namespace tps::cpu
+
+#endif  // TPS_CPU_BACKEND_H_

@@ -1,0 +1,100 @@
+// Folds groups of entries into monoid states, batch by batch, on all threads.
+
+#ifndef TPS_CPU_FOLD_H_
+#define TPS_CPU_FOLD_H_
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "cc/cpu/groups.h"
+
+namespace tps::cpu {
+
+// An array of states.
+class Store {
+ public:
+  Store(Host& host, const MonoidKernels& monoid, int64_t count, int64_t width);
+
+  States From(int64_t state) const { return {data_ + state * width_ * element_bytes_, plane_}; }
+  Source AsSource() const { return {data_, plane_, width_, true, nullptr, 0, nullptr}; }
+  Source AsSource(const Lists& lists) const {
+    return {data_, plane_, width_, true, lists.values, lists.size(), nullptr};
+  }
+  // Writes these states and nothing else, so threads may share a store.
+  void Write(int64_t state, States from, int64_t first, int64_t count) const;
+
+ private:
+  int fields_, element_bytes_;
+  int64_t width_, plane_;
+  char* data_;
+};
+
+// The monoids that one read of the data serves.
+struct Monoids : std::vector<MonoidKernels> {
+  using vector::vector;
+  // Returns the monoid's number. Reductions with the same monoid share it.
+  int Add(const MonoidKernels& monoid);
+};
+
+// How groups are dealt out.
+struct Batching {
+  Batching(const Host& host, int64_t groups, double entries, int64_t width);
+  Batching(const Host& host, const Groups& all, int64_t width)
+      : Batching(host, all.count, static_cast<double>(all.census.total), width) {}
+
+  // Calls body(first group, number of groups, worker).
+  void Run(Host& host, const std::function<void(int64_t, int64_t, int)>& body) const;
+  // For each worker, room for so many states.
+  std::vector<Store> Workspace(Host& host, const MonoidKernels& monoid, int64_t states) const;
+
+  int64_t groups, width;
+  int64_t size;
+  int workers;
+};
+
+struct Batch {
+  int64_t first;
+  Bounds bounds;
+  const States* states;  // for each monoid
+  int worker;
+};
+
+using Consumer = std::function<void(const Batch&)>;
+
+// The groups of more than `longest` entries, cut at multiples of that from their starts. The cuts
+// do not depend on the number of threads, so neither do the bits of a result.
+struct Pieces {
+  Pieces(Host& host, const Groups& groups, int64_t longest);
+
+  // Calls visit(number among the long groups, number in the batch) for those in a batch.
+  template <class Visitor>
+  void ForEachLongGroup(int64_t first, int64_t count, Visitor visit) const {
+    auto group = std::lower_bound(long_groups.begin(), long_groups.end(), first);
+    for (; group != long_groups.end() && *group < first + count; ++group) {
+      visit(group - long_groups.begin(), *group - first);
+    }
+  }
+
+  std::vector<int64_t> long_groups;
+  Groups entries;             // of each piece
+  Groups by_group;            // the pieces of each long group
+  int64_t* owners = nullptr;  // each piece's number among the long groups
+};
+
+// The most entries that one kernel call should fold for one group.
+int64_t LongestPiece(const Source& source, const Monoids& monoids);
+
+FoldKernel KernelFor(const Source& source, const MonoidKernels& monoid);
+
+// Reads each group's entries, whatever it shares with the others.
+void Fold(Host& host, const Source& source, const Groups& groups, const Monoids& monoids,
+          const Batching& batching, const Consumer& consume);
+
+// The same into one store for each monoid, from state `first` on.
+void FoldInto(Host& host, const Source& source, const Groups& groups, const Monoids& monoids,
+              const std::vector<Store>& stores, int64_t first = 0);
+
+}  // namespace tps::cpu
+
+#endif  // TPS_CPU_FOLD_H_

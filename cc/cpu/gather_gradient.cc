@@ -1,0 +1,76 @@
+#include "cc/cpu/gather_gradient.h"
+
+namespace tps::cpu {
+namespace {
+
+// The write cursors of one pass stay in L1.
+constexpr int kMostDigitBits = 11;
+
+// The entries in the order of their rows. A radix sort, so that a large table costs nothing.
+const int64_t* SortByRow(const int64_t* rows, int64_t entries, int64_t table, Host& host) {
+  const int bits = 64 - __builtin_clzll(table | 1);
+  const int digit_bits = CeilDivide(bits, CeilDivide(bits, kMostDigitBits));
+  const int64_t digits = int64_t{1} << digit_bits;
+  const int64_t* order = nullptr;
+  for (int shift = 0; shift < bits; shift += digit_bits) {
+    order = SortIntoLists(host, entries, digits, [=](int64_t at, int64_t end, auto put) {
+              for (; at < end; ++at) {
+                const int64_t entry = order ? order[at] : at;
+                put((rows[entry] >> shift) & (digits - 1), entry);
+              }
+            }).values;
+  }
+  return order;
+}
+
+}  // namespace
+
+void SumByRow(const Problem& problem, const Sequence& sequence, const Store& terms,
+              const int64_t* term_of, const Gradients& gradients, Host& host) {
+  const int64_t entries = sequence.entries, row_bytes = problem.row_bytes();
+  const int64_t* rows = sequence.source.lookup;
+  const int64_t* order = SortByRow(rows, entries, problem.rows_of_x(), host);
+  int64_t* used = Tabulate<int64_t>(host, entries, [=](int64_t at) { return rows[order[at]]; });
+  // Keeps each row once, and where its entries start, without a branch.
+  int64_t* splits = host.New<int64_t>(entries + 1);
+  int64_t count = 0;
+  for (int64_t at = 0, last = -1; at < entries; ++at) {
+    const int64_t row = used[at];
+    used[count] = row;
+    splits[count] = at;
+    count += row != last;
+    last = row;
+  }
+  splits[count] = entries;
+  Lists lists = {
+      FromSpans(host, count, [=](int64_t at) { return Span{splits[at], splits[at + 1]}; }), order};
+  if (term_of) {
+    lists.values = Tabulate<int64_t>(host, entries, [=](int64_t at) { return term_of[order[at]]; });
+  }
+
+  const bool is_sparse = static_cast<bool>(gradients.allocate_rows);
+  void* out = gradients.x;
+  if (is_sparse) {
+    const SparseRows sparse = gradients.allocate_rows(count);
+    std::copy_n(used, count, sparse.rows);
+    PreferHugePages(out = sparse.values, count * row_bytes);
+  } else {
+    Zero(host, out, problem.rows_of_x() * row_bytes);
+  }
+  const Kernels sum = FindKernels(Reduction::kSum, problem.dtype, false);
+  const int64_t width = problem.width;
+  Fold(host, terms.AsSource(lists), lists.groups, {sum.message},
+       Batching(host, lists.groups, width), [&](const Batch& batch) {
+         const void* totals = batch.states[0].data;
+         if (is_sparse) {
+           return sum.round(totals, batch.bounds.count * width,
+                            Advance(out, batch.first * row_bytes));
+         }
+         for (int64_t at = 0; at < batch.bounds.count; ++at) {
+           sum.round(Advance(totals, at * width * sum.message.element_bytes), width,
+                     Advance(out, used[batch.first + at] * row_bytes));
+         }
+       });
+}
+
+}  // namespace tps::cpu

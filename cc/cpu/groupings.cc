@@ -1,0 +1,256 @@
+#include "cc/cpu/groupings.h"
+
+#include <atomic>
+#include <optional>
+
+#include "cc/core/validation.h"
+#include "cc/cpu/backend.h"
+
+namespace tps::cpu {
+namespace {
+
+// Wraps, where bad bounds would overflow.
+int64_t Difference(int64_t a, int64_t b) {
+  return static_cast<int64_t>(static_cast<uint64_t>(a) - static_cast<uint64_t>(b));
+}
+
+// Calls visit(group, example, group of the example, first position of the slice) for the groups
+// [begin, end) of all slices.
+template <class Visitor>
+void ForEachGroup(const Problem& problem, int64_t begin, int64_t end, Visitor visit) {
+  const int64_t groups = problem.groups;
+  for (int64_t group = begin; group < end;) {
+    const int64_t slice = group / groups, example = slice / problem.outer;
+    const int64_t first = slice * groups, offset = slice * problem.rows;
+    for (const int64_t stop = Least(end, first + groups); group < stop; ++group) {
+      visit(group, example, group - first, offset);
+    }
+  }
+}
+
+// Repeats each example's consecutive groups for its slices. split_of(example, g) is sound.
+template <class SplitOf>
+Groups Flatten(const Problem& problem, Host& host, SplitOf split_of) {
+  const int64_t count = problem.all_groups();
+  int64_t* starts = host.New<int64_t>(count);
+  int64_t* ends = host.New<int64_t>(count);
+  return {{starts, ends, count}, TakeCensus(host, count, [&](int64_t begin, int64_t end) {
+            Census census;
+            ForEachGroup(problem, begin, end, [&](auto group, auto example, auto own, auto offset) {
+              starts[group] = offset + split_of(example, own);
+              ends[group] = offset + split_of(example, own + 1);
+              census.Add(ends[group] - starts[group]);
+            });
+            return census;
+          })};
+}
+
+template <class Index>
+Groups ReadSplits(const Problem& problem, const Index* splits, Host& host) {
+  const int64_t groups = problem.groups;
+  Census census;
+  std::atomic<bool> sound = true;
+  for (int64_t example = 0; example < problem.batch; ++example) {
+    const Index* own = splits + example * (groups + 1);
+    census.Add(TakeCensus(host, groups, [own, &sound](int64_t begin, int64_t end) {
+      Census part;
+      Index signs = 0;
+      for (int64_t at = begin; at < end; ++at) {
+        part.Add(Difference(own[at + 1], own[at]));
+        signs |= own[at + 1];
+      }
+      if (signs < 0) sound = false;
+      return part;
+    }));
+    if (own[0] < 0 || own[groups] > problem.rows) sound = false;
+  }
+  if (!sound || census.shortest < 0) ValidateGrouping(problem);
+  if (problem.slices() != 1) {
+    return Flatten(problem, host, [=](int64_t example, int64_t at) {
+      return splits[example * (groups + 1) + at];
+    });
+  }
+  if constexpr (std::is_same_v<Index, int64_t>) {
+    return FromSplits(splits, groups, census);
+  } else {
+    const auto widened = [splits](int64_t at) { return splits[at]; };
+    return FromSplits(Tabulate<int64_t>(host, groups + 1, widened), groups, census);
+  }
+}
+
+template <class Index>
+Groups ReadLengths(const Problem& problem, const Index* lengths, Host& host) {
+  const int64_t groups = problem.groups;
+  const Groups all = FromLengths(host, problem.batch * groups,
+                                 [lengths](int64_t at) -> int64_t { return lengths[at]; });
+  const auto split_of = [=](int64_t example, int64_t at) {
+    return all.starts[example * groups + at] - all.starts[example * groups];
+  };
+  bool sound = all.census.shortest >= 0 && all.census.total <= problem.batch * problem.rows;
+  for (int64_t example = 0; sound && example < problem.batch; ++example) {
+    sound = split_of(example, groups) <= problem.rows;
+  }
+  if (!sound) ValidateGrouping(problem);
+  return problem.slices() == 1 ? all : Flatten(problem, host, split_of);
+}
+
+template <class Index>
+Sequence ReadRanges(const Problem& problem, const Index* ranges, Host& host) {
+  const int64_t count = problem.all_groups(), groups = problem.groups, rows = problem.rows;
+  int64_t* starts = host.New<int64_t>(count);
+  int64_t* ends = host.New<int64_t>(count);
+  const auto range_of = [=](int64_t example, int64_t own) {
+    const Index* range = ranges + 2 * (example * groups + own);
+    return Span{range[0], range[1]};
+  };
+  // Where the last range with rows before `group` ends. Empty ranges move there, so that padding
+  // does not upset the order.
+  const auto end_before = [&](int64_t group) -> int64_t {
+    while (group-- > 0) {
+      const Span range = range_of(group / groups / problem.outer, group % groups);
+      if (range.start == range.end) continue;
+      return group / groups * rows + std::clamp<int64_t>(range.end, 0, rows);
+    }
+    return 0;
+  };
+  std::atomic<bool> all_sound = true, all_ordered = true;
+  const Census census = TakeCensus(host, count, [&](int64_t begin, int64_t end) {
+    Census part;
+    bool sound = true, ordered = true;
+    int64_t last_end = end_before(begin);
+    ForEachGroup(problem, begin, end, [&](auto group, auto example, auto own, auto offset) {
+      const Span range = range_of(example, own);
+      const bool has_rows = (range.start >= 0) & (range.start < range.end) & (range.end <= rows);
+      sound &= has_rows | (range.start == range.end);
+      const int64_t start = has_rows ? offset + range.start : last_end;
+      ordered &= start >= last_end;
+      last_end = has_rows ? offset + range.end : last_end;
+      starts[group] = start;
+      ends[group] = last_end;
+      part.Add(last_end - start);
+    });
+    if (!sound) all_sound = false;
+    if (!ordered) all_ordered = false;
+    return part;
+  });
+  if (!all_sound) ValidateGrouping(problem);
+  return {{{starts, ends, count}, census}, all_ordered, problem.positions(), nullptr, {}};
+}
+
+// Negative ids, which pad, sort last.
+uint64_t SortKey(int64_t id, int64_t groups) { return Least<uint64_t>(id, groups); }
+
+// Sets ends[id] to the row after the last one with that id, for the ids of the rows [begin, end).
+// Returns false if the ids are not sorted and sound. One store per row beats a branch that would be
+// mispredicted once per group.
+template <class Index>
+bool MarkEnds(const Index* ids, int64_t begin, int64_t end, int64_t rows, int64_t groups,
+              int64_t* ends) {
+  uint64_t last = begin == 0 ? 0 : SortKey(ids[begin - 1], groups);
+  // The thread that has the end of a group marks it.
+  const uint64_t goes_on = end == rows ? groups : SortKey(ids[end], groups);
+  bool sound = true;
+  for (int64_t row = begin; row < end; ++row) {
+    const uint64_t key = SortKey(ids[row], groups);
+    sound &= (key >= last) & (ids[row] < groups);
+    last = key;
+    // Atomic only because threads may meet in ids that turn out to be unsorted.
+    if (key < goes_on) __atomic_store_n(ends + key, row + 1, __ATOMIC_RELAXED);
+  }
+  return sound;
+}
+
+template <class Index>
+std::optional<Groups> ReadSortedIds(const Problem& problem, const Index* ids, Host& host) {
+  if (LookUnsorted(problem)) return std::nullopt;
+  const int64_t rows = problem.rows, groups = problem.groups;
+  const int64_t size = CheckedProduct(problem.batch, groups + 1);
+  int64_t* splits = host.New<int64_t>(size);
+  Zero(host, splits, size * sizeof(int64_t));
+  std::atomic<bool> sorted = true;
+  ParallelFor(host, problem.batch * rows, 4, [&](int64_t begin, int64_t end) {
+    for (int64_t example = begin / rows; sorted && example * rows < end; ++example) {
+      const int64_t first = example * rows;
+      if (!MarkEnds(ids + first, Greatest<int64_t>(begin - first, 0), Least(end - first, rows),
+                    rows, groups, splits + example * (groups + 1) + 1)) {
+        sorted = false;
+      }
+    }
+  });
+  if (!sorted) return std::nullopt;
+  Census census;
+  for (int64_t* own = splits; own < splits + size; own += groups + 1) {
+    int64_t split = 0;
+    for (int64_t group = 1; group <= groups; ++group) {
+      census.Add(Greatest(own[group], split) - split);
+      own[group] = split = Greatest(own[group], split);
+    }
+  }
+  if (problem.slices() == 1) return FromSplits(splits, groups, census);
+  return Flatten(problem, host,
+                 [=](int64_t example, int64_t at) { return splits[example * (groups + 1) + at]; });
+}
+
+Sequence SortIds(const Problem& problem, Host& host) {
+  std::atomic<bool> sound = true;
+  const Lists lists = SortIntoLists(host, problem.positions(), problem.all_groups(),
+                                    [&](int64_t begin, int64_t end, auto put) {
+                                      const auto visit = [put](int64_t position, int64_t group) {
+                                        if (group >= 0) put(group, position);
+                                      };
+                                      if (!ForEachId(problem, begin, end, visit)) sound = false;
+                                    });
+  if (!sound) ValidateGrouping(problem);
+  return {lists.groups, true, lists.size(), lists.values, {}};
+}
+
+}  // namespace
+
+bool LookUnsorted(const Problem& problem) {
+  constexpr int64_t kSamples = 64;
+  const int64_t step = 1 + problem.rows / kSamples;
+  for (int64_t row = step; row < problem.rows; row += step) {
+    if (SortKey(problem.index[row], problem.groups) <
+        SortKey(problem.index[row - step], problem.groups)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+Sequence ReadGrouping(const Problem& problem, Host& host) {
+  const auto in_order = [&](const Groups& groups) {
+    return Sequence{groups, true, problem.positions(), nullptr, {}};
+  };
+  return problem.index.Visit([&](const auto* index) {
+    switch (problem.grouping()) {
+      case Grouping::kRanges:
+        return ReadRanges(problem, index, host);
+      case Grouping::kSplits:
+        return in_order(ReadSplits(problem, index, host));
+      case Grouping::kLengths:
+        return in_order(ReadLengths(problem, index, host));
+      case Grouping::kIds: {
+        const std::optional<Groups> groups = ReadSortedIds(problem, index, host);
+        return groups ? in_order(*groups) : SortIds(problem, host);
+      }
+      default:
+        return in_order(
+            FromLengths(host, problem.slices(), [rows = problem.rows](int64_t) { return rows; }));
+    }
+  });
+}
+
+int64_t CountGroups(const Problem& problem, Host& host) {
+  const Census census = problem.index.Visit([&](const auto* ids) {
+    return TakeCensus(host, problem.batch * problem.rows, [ids](int64_t begin, int64_t end) {
+      std::decay_t<decltype(*ids)> largest = -1;
+      for (int64_t at = begin; at < end; ++at) largest = Greatest(largest, ids[at]);
+      // Far below the largest int64, a count is already refused as too large.
+      return Census{0, Least<int64_t>(largest, std::numeric_limits<int64_t>::max() - 1) + 1, 0};
+    });
+  });
+  return census.longest;
+}
+
+}  // namespace tps::cpu

@@ -1,0 +1,46 @@
+#ifndef TPS_CPU_HOST_H_
+#define TPS_CPU_HOST_H_
+
+#include <cstdint>
+#include <functional>
+
+#include "cc/core/shapes.h"
+
+namespace tps::cpu {
+
+// Asks for huge pages behind a large, fresh array. Faulting it in 4 KB at a time would take several
+// times as long as the arithmetic that fills it.
+void PreferHugePages(void* data, int64_t bytes);
+
+// What the caller lends to one op: the core starts no threads and allocates nothing large.
+class Host {
+ public:
+  virtual ~Host() = default;
+
+  virtual int threads() const = 0;
+
+  // The task may start late, even after the op has returned; it then finds no work left.
+  virtual void Schedule(std::function<void()> task) = 0;
+
+  // Memory, aligned to 64 bytes, that lives until the op returns. Only the op's own thread calls
+  // this, and `bytes` is positive. Throws ResourceExhausted.
+  virtual void* Allocate(int64_t bytes) = 0;
+
+  template <class T>
+  T* New(int64_t count) {
+    const int64_t bytes = CheckedProduct(count + 1, sizeof(T));
+    void* data = Allocate(bytes);
+    PreferHugePages(data, bytes);
+    return static_cast<T*>(data);
+  }
+};
+
+inline char* Advance(void* data, int64_t bytes) { return static_cast<char*>(data) + bytes; }
+
+inline const char* Advance(const void* data, int64_t bytes) {
+  return static_cast<const char*>(data) + bytes;
+}
+
+}  // namespace tps::cpu
+
+#endif  // TPS_CPU_HOST_H_

@@ -1,0 +1,138 @@
+#include "cc/cpu/sequence.h"
+
+#include <atomic>
+#include <cstring>
+
+#include "cc/core/validation.h"
+#include "cc/cpu/groupings.h"
+
+namespace tps::cpu {
+namespace {
+
+// A set of positions is one bit for each, with a spare word at the end.
+constexpr int64_t kWordBits = 64;
+
+int64_t WordsFor(int64_t positions) { return positions / kWordBits + 1; }
+
+uint64_t BitsBelow(int64_t position) { return (uint64_t{1} << (position % kWordBits)) - 1; }
+
+uint64_t* Unmasked(const bool* mask, int64_t positions, Host& host) {
+  return Tabulate<uint64_t>(host, WordsFor(positions), [=](int64_t word) {
+    uint64_t bytes[8] = {}, bits = 0;
+    const int64_t first = word * kWordBits;
+    if (first < positions) std::memcpy(bytes, mask + first, Least(kWordBits, positions - first));
+    // The product gathers the low bits of eight bytes into the top byte.
+    for (int at = 0; at < 8; ++at) {
+      bits |= ((bytes[at] & 0x0101010101010101) * 0x0102040810204080 >> 56) << (8 * at);
+    }
+    return bits;
+  });
+}
+
+uint64_t* Covered(const Groups& groups, int64_t positions, Host& host) {
+  const int64_t words = WordsFor(positions);
+  uint64_t* bits = host.New<uint64_t>(words);
+  int64_t* full_until = host.New<int64_t>(words);  // from the word after this one
+  std::fill_n(bits, words, 0);
+  std::fill_n(full_until, words, 0);
+  for (int64_t group = 0; group < groups.count; ++group) {
+    const auto [start, end] = groups[group];
+    const int64_t first = start / kWordBits, last = end / kWordBits;
+    bits[first] |= ~BitsBelow(start) & (first == last ? BitsBelow(end) : ~uint64_t{0});
+    bits[last] |= first == last ? 0 : BitsBelow(end);
+    full_until[first] = Greatest(full_until[first], last);
+  }
+  for (int64_t word = 0, until = 0; word < words; ++word) {
+    if (word < until) bits[word] = ~uint64_t{0};
+    until = Greatest(until, full_until[word]);
+  }
+  return bits;
+}
+
+// Leaves only the positions in `kept` as entries.
+void Compact(const uint64_t* kept, Sequence& sequence, Host& host) {
+  const int64_t words = WordsFor(sequence.entries);
+  const int64_t* before = FromLengths(host, words, [kept](int64_t word) {
+                            return __builtin_popcountll(kept[word]);
+                          }).starts;
+  if (before[words] == sequence.entries) return;
+  int64_t* positions = host.New<int64_t>(before[words]);
+  ParallelFor(host, words, 2 * kWordBits, [=](int64_t begin, int64_t end) {
+    int64_t* next = positions + before[begin];
+    for (int64_t word = begin; word < end; ++word) {
+      for (uint64_t bits = kept[word]; bits; bits &= bits - 1) {
+        *next++ = word * kWordBits + __builtin_ctzll(bits);
+      }
+    }
+  });
+  const auto entry_of = [=](int64_t position) {
+    const int64_t word = position / kWordBits;
+    return before[word] + __builtin_popcountll(kept[word] & BitsBelow(position));
+  };
+  const Groups all = sequence.groups;
+  sequence.groups = FromSpans(host, all.count, [=](int64_t group) {
+    return Span{entry_of(all.starts[group]), entry_of(all.ends[group])};
+  });
+  sequence.entries = before[words];
+  sequence.positions = positions;
+}
+
+void DropUnused(const Problem& problem, bool backward, Sequence& sequence, Host& host) {
+  const int64_t positions = sequence.entries;
+  uint64_t* kept = problem.masked() ? Unmasked(problem.mask, positions, host) : nullptr;
+  if (sequence.ordered ? problem.gathers() && sequence.groups.census.total < positions
+                       : problem.gathers() || backward) {
+    uint64_t* covered = Covered(sequence.groups, positions, host);
+    for (int64_t word = 0; kept && word < WordsFor(positions); ++word) covered[word] &= kept[word];
+    kept = covered;
+  }
+  if (kept) Compact(kept, sequence, host);
+}
+
+const int64_t* GatheredRows(const Problem& problem, const Sequence& sequence, Host& host) {
+  const int64_t* rows = static_cast<const int64_t*>(problem.gather.data);
+  if (sequence.positions || !problem.gather.is_64_bit) {
+    rows = problem.gather.Visit([&](const auto* gather) {
+      return Tabulate<int64_t>(host, sequence.entries, [gather, sequence](int64_t entry) {
+        return gather[sequence.PositionOf(entry)];
+      });
+    });
+  }
+  const uint64_t table = problem.rows_of_x();
+  const auto is_bad = [table](uint64_t row) { return row >= table; };
+  std::atomic<bool> sound = true;
+  ParallelFor(host, sequence.entries, 2, [&](int64_t begin, int64_t end) {
+    if (std::any_of(rows + begin, rows + end, is_bad)) sound = false;
+  });
+  if (sound) return rows;
+  const int64_t entry = std::find_if(rows, rows + sequence.entries, is_bad) - rows;
+  FailOnGatherIndex(problem, sequence.PositionOf(entry));
+}
+
+const void* WeightsOfEntries(const Problem& problem, const Sequence& sequence, Host& host) {
+  if (!problem.weighted() || !sequence.positions) return problem.weights;
+  const auto reorder = [&](const auto* weights) -> const void* {
+    return Tabulate<std::decay_t<decltype(*weights)>>(
+        host, sequence.entries,
+        [weights, positions = sequence.positions](int64_t at) { return weights[positions[at]]; });
+  };
+  return problem.dtype == DType::kFloat64 ? reorder(static_cast<const double*>(problem.weights))
+                                          : reorder(static_cast<const float*>(problem.weights));
+}
+
+}  // namespace
+
+Sequence Lower(const Problem& problem, bool backward, Host& host) {
+  Sequence sequence = ReadGrouping(problem, host);
+  if (!sequence.positions) DropUnused(problem, backward, sequence, host);
+  Source& source = sequence.source;
+  source.data = problem.x;
+  source.size = problem.rows_of_x() * problem.width;
+  source.width = problem.width;
+  source.lookup = problem.gathers() ? GatheredRows(problem, sequence, host) : sequence.positions;
+  source.entries = sequence.entries;
+  source.weights = WeightsOfEntries(problem, sequence, host);
+  return sequence;
+}
+
+}  // namespace tps::cpu

@@ -1,0 +1,26 @@
+// The choice of instruction set, and the switches for tests. Python reaches them through ctypes.
+
+#ifndef TPS_CPU_TARGETS_H_
+#define TPS_CPU_TARGETS_H_
+
+#include <cstdint>
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+// The targets that this CPU can run, from the best down. Null past the last.
+const char* tps_cpu_targets(int at);
+
+const char* tps_cpu_target();
+
+// The rest must not be called while an op runs.
+
+// Returns whether this CPU can run the target.
+bool tps_set_cpu_target(const char* name);
+
+// The field of Tuning with this name, or null.
+int64_t* tps_tuning(const char* name);
+}
+#pragma GCC visibility pop
+
+#endif  // TPS_CPU_TARGETS_H_
