@@ -4,8 +4,10 @@
 #define TPS_CORE_WINDOWS_H_
 
 #include <cstdint>
+#include <string>
 #include <type_traits>
 
+#include "cc/core/error.h"
 #include "cc/core/problem.h"
 
 namespace tps {
@@ -60,6 +62,20 @@ struct Windows {
   Indices lengths;
   int64_t series = 1;
 };
+
+// All but the times and lengths, for the number of type `dtype` at `window`. `closed` is "right",
+// "left", "both" or "neither". Throws InvalidArgument for a negative window.
+inline Windows WindowsOf(DType dtype, const void* window, const std::string& closed) {
+  Windows windows = {};
+  windows.dtype = dtype;
+  windows.times = window;
+  windows.reach = windows.Visit([&](const auto* length) {
+    if (!(static_cast<double>(*length) >= 0)) Fail("window = ", *length, " is not 0 or more");
+    return Reach::Of(*length, closed == "left" || closed == "both");
+  });
+  windows.holds_present = closed == "right" || closed == "both";
+  return windows;
+}
 
 }  // namespace tps
 

@@ -25,7 +25,7 @@ const Total* Tally(const Problem& problem, int64_t columns, Host& host, Visitor 
   // Rows of no group go to a spare group in front, which spares a branch.
   const int64_t size = CeilDivide(CheckedProduct(groups + 1, columns), kSlack) * kSlack;
   const int64_t affordable = positions / Greatest(kRowsPerTotal * groups, tuning.batch_elements);
-  const int64_t least = 8 * positions > tuning.elements_per_worker && positions > groups ? 2 : 1;
+  const int64_t least = positions > Greatest(groups, tuning.batch_elements) ? 2 : 1;
   const int64_t shards = std::clamp(affordable & -2, least, kMostShards);
   Total* totals = host.New<Total>(shards * size);
   std::atomic<bool> sound = true;

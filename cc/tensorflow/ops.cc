@@ -1,0 +1,157 @@
+// The op definitions. SavedModels store these names, inputs and attributes, so they are a file
+// format: add attributes with defaults, and change nothing else.
+//
+// An optional operand, and the optional `axis`, is a list with no element or one.
+
+#include "cc/tensorflow/attributes.h"
+#include "cc/tensorflow/status.h"
+#include "tensorflow/core/framework/common_shape_fns.h"
+#include "tensorflow/core/framework/op.h"
+#include "tensorflow/core/framework/shape_inference.h"
+
+namespace tps::glue {
+namespace {
+
+using ::tensorflow::shape_inference::DimensionHandle;
+using ::tensorflow::shape_inference::InferenceContext;
+using ::tensorflow::shape_inference::ShapeHandle;
+
+Shape SizesOf(InferenceContext* context, ShapeHandle handle) {
+  Shape shape;
+  for (int at = 0; at < context->Rank(handle); ++at) {
+    shape.push_back(context->Value(context->Dim(handle, at)));
+  }
+  return shape;
+}
+
+ShapeHandle ResultShape(InferenceContext* context, Attributes attributes) {
+  Inputs& inputs = attributes.inputs;
+  const auto lacks_rank = [&](std::optional<int> input) {
+    return input && !context->RankKnown(context->input(*input));
+  };
+  if (lacks_rank(inputs.x) || lacks_rank(inputs.gather)) return context->UnknownShape();
+  if (lacks_rank(inputs.groups)) {
+    return inputs.gather ? context->UnknownShape()
+                         : context->UnknownShapeOfRank(context->Rank(context->input(*inputs.x)));
+  }
+  if (lacks_rank(inputs.mask)) inputs.mask.reset();
+  if (lacks_rank(inputs.weights)) inputs.weights.reset();
+  const auto shape_of = [&](int input) { return SizesOf(context, context->input(input)); };
+  Geometry geometry = Resolve(attributes.SignatureOf(shape_of(*inputs.x), shape_of));
+  if (inputs.num_groups) {
+    DimensionHandle count;
+    Check(context->MakeDimForScalarInput(*inputs.num_groups, &count));
+    geometry.groups = context->Value(count);
+  }
+  std::vector<DimensionHandle> sizes;
+  for (const int64_t size : geometry.ResultShape()) sizes.push_back(context->MakeDim(size));
+  return context->MakeShape(sizes);
+}
+
+absl::Status PoolShapes(InferenceContext* context) {
+  return ToStatus([&] {
+    const ShapeHandle shape = ResultShape(context, Attributes(Op::kPool, *context));
+    for (int at = 0; at < context->num_outputs(); ++at) context->set_output(at, shape);
+  });
+}
+
+absl::Status SpreadShapes(InferenceContext* context) {
+  return ToStatus([&] {
+    const Attributes attributes(Op::kSpread, *context);
+    const Inputs& inputs = attributes.inputs;
+    ShapeHandle x;
+    Check(context->MakeShapeFromShapeTensor(*inputs.x_shape, &x));
+    if (attributes.sparse) Check(context->ReplaceDim(x, 0, context->UnknownDim(), &x));
+    context->set_output(0, x);
+    context->set_output(1, attributes.sparse ? context->Vector(context->UnknownDim())
+                                             : context->Vector(int64_t{0}));
+    if (inputs.weights) context->set_output(2, context->input(*inputs.weights));
+  });
+}
+
+absl::Status WindowShapes(InferenceContext* context) {
+  ShapeHandle times;
+  TF_RETURN_IF_ERROR(context->WithRank(context->input(0), 1, &times));
+  context->set_output(0, context->Matrix(context->Dim(times, 0), 2));
+  return absl::OkStatus();
+}
+
+constexpr char kGrouping[] = "grouping: {'ranges', 'splits', 'lengths', 'ids', 'whole'}";
+
+// `empty` has, for each reduction, the bits of the result for an empty group.
+REGISTER_OP("PartialSum>Pool")
+    .Input("x: T")
+    .Input("groups: Tgroups")
+    .Input("num_groups: Nnum_groups * int64")
+    .Input("mask: Nmask * bool")
+    .Input("weights: Tweights")
+    .Input("gather: Tgather")
+    .Output("results: Tresults")
+    .Attr(kGrouping)
+    .Attr("axis: list(int) >= 0")
+    .Attr("reductions: list(string) >= 1")
+    .Attr("empty: list(int) >= 1")
+    .Attr("Tresults: list(type) >= 1")
+    .Attr(
+        "T: {half, bfloat16, float, double, int8, int16, int32, int64, uint8, uint16, uint32, "
+        "uint64, bool, complex64, complex128}")
+    .Attr("Tgroups: list({int32, int64}) >= 0")
+    .Attr("Nnum_groups: int >= 0")
+    .Attr("Nmask: int >= 0")
+    .Attr("Tweights: list({float, double}) >= 0")
+    .Attr("Tgather: list({int32, int64}) >= 0")
+    .SetShapeFn(PoolShapes);
+
+// The gradient of Pool. Linear reductions without weights need no x. If `sparse`, x_gradient has
+// only the rows of x that `rows` lists; otherwise `rows` is empty.
+REGISTER_OP("PartialSum>Spread")
+    .Input("upstreams: N * T")
+    .Input("x_shape: int64")
+    .Input("x: Nx * T")
+    .Input("groups: Tgroups")
+    .Input("mask: Nmask * bool")
+    .Input("weights: Tweights")
+    .Input("gather: Tgather")
+    .Output("x_gradient: T")
+    .Output("rows: int64")
+    .Output("weights_gradient: Tweights")
+    .Attr(kGrouping)
+    .Attr("axis: list(int) >= 0")
+    .Attr("reductions: list(string) >= 1")
+    .Attr("sparse: bool = false")
+    .Attr("T: {half, bfloat16, float, double, complex64, complex128}")
+    .Attr("N: int >= 1")
+    .Attr("Nx: int >= 0")
+    .Attr("Tgroups: list({int32, int64}) >= 0")
+    .Attr("Nmask: int >= 0")
+    .Attr("Tweights: list({float, double}) >= 0")
+    .Attr("Tgather: list({int32, int64}) >= 0")
+    .SetShapeFn(SpreadShapes);
+
+REGISTER_OP("PartialSum>Softmax")
+    .Input("x: T")
+    .Input("groups: Tgroups")
+    .Input("num_groups: Nnum_groups * int64")
+    .Input("mask: Nmask * bool")
+    .Output("probabilities: T")
+    .Attr(kGrouping)
+    .Attr("axis: list(int) >= 0")
+    .Attr("T: {half, bfloat16, float, double}")
+    .Attr("Tgroups: list({int32, int64}) >= 0")
+    .Attr("Nnum_groups: int >= 0")
+    .Attr("Nmask: int >= 0")
+    .SetShapeFn(::tensorflow::shape_inference::UnchangedShape);
+
+REGISTER_OP("PartialSum>WindowRanges")
+    .Input("times: T")
+    .Input("window: Twindow")
+    .Input("lengths: Tlengths")
+    .Output("ranges: int64")
+    .Attr("closed: {'right', 'left', 'both', 'neither'}")
+    .Attr("T: {int64, uint64, double}")
+    .Attr("Twindow: {int64, uint64, double}")
+    .Attr("Tlengths: list({int32, int64}) >= 0")
+    .SetShapeFn(WindowShapes);
+
+}  // namespace
+}  // namespace tps::glue

@@ -1,0 +1,64 @@
+import zlib
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tf_partial_sum import _library
+
+# More threads than most test machines have cores, so that work is shared out on all of them.
+tf.config.threading.set_intra_op_parallelism_threads(3)
+
+pytest.register_assert_rewrite("problems")
+
+ROUTES = {"eager": lambda function: function, "graph": tf.function}
+
+
+@pytest.fixture
+def random(request):
+    """A generator that the test's name seeds."""
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+def runner(route):
+    def run(function, *arguments):
+        tensors = tf.nest.map_structure(tf.convert_to_tensor, arguments)
+        return tf.nest.map_structure(
+            lambda result: result.numpy(), ROUTES[route](function)(*tensors)
+        )
+
+    run.route = route
+    return run
+
+
+@pytest.fixture(params=ROUTES)
+def run(request):
+    """run(function, *arrays) passes tensors on each route in turn, and returns arrays."""
+    return runner(request.param)
+
+
+@pytest.fixture
+def run_eagerly():
+    return runner("eager")
+
+
+@pytest.fixture(params=_library.cpu_targets())
+def cpu_target(request):
+    before = _library.cpu_target()
+    _library.set_cpu_target(request.param)
+    yield request.param
+    _library.set_cpu_target(before)
+
+
+@pytest.fixture
+def tune():
+    """tune(**thresholds) changes cc/cpu/tuning.h for this test."""
+    before = {}
+
+    def change(**thresholds):
+        for name, value in thresholds.items():
+            before.setdefault(name, _library.tuning(name).value)
+            _library.tuning(name).value = value
+
+    yield change
+    change(**before)

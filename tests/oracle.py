@@ -1,0 +1,173 @@
+"""A brute-force `pool` in NumPy and Python integers, one group at a time.
+
+It shares no code with the package. Gradients are the textbook formulas; test_derivatives.py checks
+the package against finite differences too.
+"""
+
+import math
+
+import numpy as np
+
+INDEX_VALUED = ("argmin", "argmax", "count")
+EMPTY = {"prod": 1, "argmin": -1, "argmax": -1, "logsumexp": -np.inf, "all": True}
+
+
+def members(rows, count, ranges=None, splits=None, lengths=None, ids=None):
+    """The rows of each group of one example."""
+    if ranges is not None:
+        return [list(range(start, end)) for start, end in ranges.tolist()]
+    if lengths is not None:
+        splits = np.concatenate([[0], np.cumsum(lengths.astype(np.int64))])
+    if splits is not None:
+        return [list(range(splits[at], splits[at + 1])) for at in range(len(splits) - 1)]
+    if ids is not None:
+        return [np.flatnonzero(ids == group).tolist() for group in range(count)]
+    return [list(range(rows))]
+
+
+def each_group(shape, axis, mask=None, num_groups=None, **grouping):
+    """Yields (the index of a slice, a group's number, its unmasked rows)."""
+    for front in np.ndindex(*shape[:axis]):
+        own = {
+            name: index[front[: index.ndim - (2 if name == "ranges" else 1)]]
+            for name, index in grouping.items()
+        }
+        for group, rows in enumerate(members(shape[axis], num_groups, **own)):
+            yield front, group, [row for row in rows if mask is None or mask[(*front, row)]]
+
+
+def count_groups(num_groups=None, **grouping):
+    for name, index in grouping.items():
+        if name == "ids":
+            return (
+                int(index.astype(np.int64).max(initial=-1)) + 1
+                if num_groups is None
+                else num_groups
+            )
+        return index.shape[-2] if name == "ranges" else index.shape[-1] - (name == "splits")
+    return 1
+
+
+def _wrap(number, dtype):
+    info = np.iinfo(dtype)
+    return (number - info.min) % 2**info.bits + info.min
+
+
+def _of_integers(name, column, dtype):
+    numbers = [int(number) for number in column]
+    if name == "mean":
+        return abs(sum(numbers)) // len(numbers) * (1 if sum(numbers) > 0 else -1)
+    return _wrap(sum(numbers) if name == "sum" else math.prod(numbers), dtype)
+
+
+def _softmax(logits):
+    top = logits.max(0)
+    shares = np.exp(logits - top)
+    return np.where(top == -np.inf, 0, shares / shares.sum(0))
+
+
+def _divisor(name, w):
+    return {"sum": 1.0, "mean": w.sum(), "sqrt_n": np.sqrt((w * w).sum())}[name]
+
+
+def reduce_rows(name, x, w, rows):
+    """Reduces [rows, columns]. None stands for an empty result."""
+    if name in ("first", "last"):
+        return x[0 if name == "first" else -1]
+    if name in ("argmin", "argmax"):
+        return np.array(rows)[getattr(x, name)(0)]
+    if name == "count":
+        return len(x)
+    if x.dtype.kind in "iu" and name in ("sum", "mean", "prod"):
+        return np.array([_of_integers(name, column, x.dtype) for column in x.T], x.dtype)
+    if name == "attention":
+        return None if w.max() == -np.inf else (_softmax(w) * x).sum(0)
+    if name in ("sum", "mean", "sqrt_n"):
+        return None if _divisor(name, w) == 0 else (w * x).sum(0) / _divisor(name, w)
+    if name == "logsumexp":
+        top = x.max(0)
+        return np.where(np.isinf(top), top, top + np.log(np.exp(x - top).sum(0)))
+    return getattr(x, name)(0)
+
+
+def pull_back(name, x, w, upstream):
+    """The gradients for the [rows, columns] of one group, and each column's for its weights."""
+    result = reduce_rows(name, x, w, None)
+    if result is None:
+        return 0 * x, 0 * x
+    if name == "attention":
+        return upstream * _softmax(w), upstream * _softmax(w) * (x - result)
+    if name in ("sum", "mean", "sqrt_n"):
+        divisor = _divisor(name, w)
+        growth = {"sum": 0, "mean": 1, "sqrt_n": w / divisor}[name]
+        return upstream * w / divisor, upstream * (x - result * growth) / divisor
+    if name in ("first", "last"):
+        share = (np.arange(len(x)) == (0 if name == "first" else len(x) - 1))[:, None]
+    elif name in ("min", "max"):
+        tied = (x == result) | np.isnan(x)
+        share = tied / tied.sum(0)
+    elif name == "prod":
+        share = np.stack([np.delete(x, row, 0).prod(0) for row in range(len(x))])
+    elif name == "logsumexp":
+        share = _softmax(x)
+    else:
+        share = 2 * (x - x.mean(0)) / len(x)
+        if name == "std":
+            share = np.where(result == 0, 0, share / (2 * result))
+    return upstream * share, 0 * x
+
+
+def _prepare(x, axis, weights, gather):
+    """The data as [..., rows, columns], in float64 if it is float, and its weights."""
+    if x.dtype.kind not in "iubc":
+        x = x.astype(np.float64)
+    if gather is not None:
+        x = x[np.clip(gather, 0, len(x) - 1)]
+    front = x.shape[: axis + 1]
+    weights = np.ones(front) if weights is None else weights.astype(np.float64)
+    return (
+        x.reshape(*front, math.prod(x.shape[axis + 1 :])),
+        weights[..., None],
+        x.shape[axis + 1 :],
+    )
+
+
+def pool(x, name, axis, mask=None, weights=None, gather=None, empty=None, **grouping):
+    """`axis` counts from the front. Float results are float64."""
+    data, weights, inner = _prepare(x, axis, weights, gather)
+    grouping["num_groups"] = count = count_groups(**grouping)
+    result = np.full(
+        (*data.shape[:axis], count, data.shape[-1]),
+        EMPTY.get(name, 0) if empty is None else empty,
+        np.int64 if name in INDEX_VALUED else data.dtype,
+    )
+    with np.errstate(all="ignore"):
+        for front, group, rows in each_group(data.shape, axis, mask, **grouping):
+            value = (
+                reduce_rows(name, data[front][rows], weights[front][rows], rows) if rows else None
+            )
+            if value is not None:
+                result[front][group] = value
+    is_whole = len(grouping) == 1
+    return result.reshape((*data.shape[:axis], *([] if is_whole else [count]), *inner))
+
+
+def gradients(x, name, axis, upstream, mask=None, weights=None, gather=None, **grouping):
+    """The float64 gradients for x and for the weights."""
+    data, weights, inner = _prepare(x, axis, weights, gather)
+    grouping["num_groups"] = count = count_groups(**grouping)
+    upstream = upstream.astype(np.float64).reshape(*data.shape[:axis], count, data.shape[-1])
+    of_data, of_weights = np.zeros(data.shape), np.zeros(data.shape[:-1])
+    with np.errstate(all="ignore"):
+        for front, group, rows in each_group(data.shape, axis, mask, **grouping):
+            if rows:
+                own = data[front][rows], weights[front][rows], upstream[front][group]
+                of_rows, of_columns = pull_back(name, *own)
+                of_data[front][rows] += of_rows
+                of_weights[front][rows] += of_columns.sum(1)
+    of_data = of_data.reshape(*data.shape[:-1], *inner)
+    if gather is None:
+        return of_data, of_weights
+    of_table = np.zeros(x.shape)
+    np.add.at(of_table, np.clip(gather, 0, len(x) - 1), of_data)
+    return of_table, of_weights

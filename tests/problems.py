@@ -1,0 +1,151 @@
+"""Seeded random problems, and their comparison with the oracle."""
+
+import dataclasses
+
+import ml_dtypes
+import numpy as np
+import oracle
+import tensorflow as tf
+
+import tf_partial_sum as tps
+
+FLOATS = [np.float32, np.float64, np.float16, ml_dtypes.bfloat16]
+INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64]
+GROUPINGS = ["ranges", "spans", "splits", "lengths", "ids", "sorted_ids", "whole"]
+FOR_INTEGERS = ["sum", "mean", "prod", "min", "max", "argmin", "argmax", "first", "last", "count"]
+FOR_FLOATS = [*FOR_INTEGERS, "sqrt_n", "var", "std", "logsumexp"]
+WEIGHTED = ["sum", "mean", "sqrt_n", "attention"]
+WIDTHS = [1, 1, 2, 3, 4, 8, 16, 17, 35, 64, 100]
+TOLERANCES = {"float64": 1e-11, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
+
+
+def draw_grouping(random, grouping, batch, rows):
+    """The keywords of a grouping. "spans" are ranges in order, with gaps and padding."""
+    count = int(random.choice([0, 1, 2, 5, 21, 40], p=[0.02, 0.08, 0.2, 0.3, 0.3, 0.1]))
+    cuts = np.sort(random.integers(0, rows + 1, (*batch, count + 1)))
+    if random.random() < 0.5:
+        cuts[..., 0], cuts[..., -1] = 0, rows
+    if grouping in ("ranges", "spans"):
+        ranges = random.integers(0, rows + 1, (*batch, count, 2))
+        ranges = np.sort(ranges.reshape(*batch, 2 * count) if grouping == "spans" else ranges)
+        ranges = ranges.reshape(*batch, count, 2)
+        ranges[random.random((*batch, count)) < 0.15] = random.choice([-1, 0, rows + 7])
+        keywords = {"ranges": ranges}
+    elif grouping in ("ids", "sorted_ids"):
+        ids = random.integers(0, count + 1, (*batch, rows))
+        ids = np.sort(ids) if grouping == "sorted_ids" else ids
+        keywords = {"ids": np.where(ids == count, -1, ids)}
+    else:
+        keywords = {"splits": {"splits": cuts}, "lengths": {"lengths": np.diff(cuts)}, "whole": {}}
+        keywords = keywords[grouping]
+    dtype = random.choice([np.int32, np.int64])
+    keywords = {name: index.astype(dtype) for name, index in keywords.items()}
+    return keywords | ({"num_groups": count} if "ids" in keywords else {})
+
+
+def draw_data(random, shape, dtype, names):
+    if dtype in INTEGERS:
+        info = np.iinfo(dtype)
+        values = random.integers(info.min, info.max, shape, dtype, endpoint=True)
+        return values if random.random() < 0.5 else values % 3
+    if "prod" in names:  # factors that leave the product in range and exact
+        return random.choice([1, -1, 2, 0.5, 0], shape, p=[0.5, 0.39, 0.05, 0.05, 0.01]).astype(
+            dtype
+        )
+    values = random.normal(size=shape)
+    return (np.round(values * 2) if random.random() < 0.3 else values).astype(dtype)
+
+
+@dataclasses.dataclass
+class Problem:
+    x: np.ndarray
+    names: list
+    axis: int
+    keywords: dict
+    upstreams: list
+
+    def __str__(self):
+        shapes = {name: np.shape(value) for name, value in self.keywords.items()}
+        return f"{self.names} of {self.x.dtype} {self.x.shape}, axis {self.axis}, {shapes}"
+
+
+def draw(
+    random, grouping, names, dtype, weighted=False, sizes=(0, 1, 9, 40, 150, 600), widths=WIDTHS
+):
+    """Rows that no group uses hold NaN, and their gather indices are out of range."""
+    batch = [(), (), (2,), (2, 1)][random.integers(4)] if grouping != "whole" else ()
+    outer = (3,) if random.random() < 0.2 else ()
+    front = (*batch, *outer, int(random.choice(sizes)))
+    width = int(random.choice(widths))
+    inner = () if width == 1 and random.random() < 0.5 else (2, 2) if width == 4 else (width,)
+    axis = len(front) - 1
+    keywords = draw_grouping(random, grouping, batch, front[-1])
+    if random.random() < 0.3:
+        keywords["mask"] = random.random(front) < 0.7
+    unused = np.ones(front, bool)
+    for where, _, rows in oracle.each_group(front, axis, **keywords):
+        unused[where][rows] = False
+    if weighted:
+        weights = np.where(unused, np.nan, random.uniform(0.25, 2, front))
+        keywords["weights"] = weights.astype(np.float64 if dtype == np.float64 else np.float32)
+    if random.random() < 0.25:
+        table = int(random.choice([1, 7, 3000 // width]))
+        x = draw_data(random, (table, *inner), dtype, names)
+        gather = np.where(unused, random.choice([-1, table]), random.integers(0, table, front))
+        keywords["gather"] = gather.astype(random.choice([np.int32, np.int64]))
+    else:
+        x = draw_data(random, (*front, *inner), dtype, names)
+        if dtype in FLOATS:
+            x[unused] = np.nan
+    shape = oracle.pool(x, "count", axis, **keywords).shape
+    return Problem(
+        x, names, axis, keywords, [random.normal(size=shape).astype(dtype) for _ in names]
+    )
+
+
+def assert_close(actual, expected, dtype, label=""):
+    """Floats may differ by a few roundings of the largest expected value; the rest is exact."""
+    actual = np.asarray(actual)
+    assert actual.shape == np.shape(expected), label
+    if actual.dtype.kind in "iub":
+        np.testing.assert_array_equal(actual, expected, str(label))
+        return
+    tolerance = TOLERANCES[np.dtype(dtype).name]
+    with np.errstate(over="ignore"):
+        expected = np.where(np.isinf(np.asarray(expected).astype(dtype)), np.inf, 1) * expected
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    np.testing.assert_allclose(
+        actual.astype(np.float64), expected, tolerance, tolerance * scale, err_msg=str(label)
+    )
+
+
+def check(problem, run):
+    """Compares results and gradients with the oracle's. `run` is the fixture of that name."""
+    x, names, axis, keywords, upstreams = dataclasses.astuple(problem)
+    arrays = {name: value for name, value in keywords.items() if name != "num_groups"}
+    smooth = [at for at, name in enumerate(names) if name not in oracle.INDEX_VALUED]
+    smooth = smooth if x.dtype in FLOATS else []
+
+    def compute(x, arrays):
+        sources = [x, *([arrays["weights"]] if "weights" in arrays else [])] if smooth else []
+        with tf.GradientTape() as tape:
+            tape.watch(sources)
+            results = tps.pool(x, names, axis=axis, num_groups=keywords.get("num_groups"), **arrays)
+        if not smooth:
+            return results, []
+        chosen = [results[at] for at in smooth], [tf.constant(upstreams[at]) for at in smooth]
+        return results, list(
+            map(tf.convert_to_tensor, tape.gradient(chosen[0], sources, chosen[1]))
+        )
+
+    results, gradients = run(compute, x, arrays)
+    for name, result in zip(names, results, strict=True):
+        assert result.dtype == (np.int64 if name in oracle.INDEX_VALUED else x.dtype), problem
+        assert_close(result, oracle.pool(x, name, axis, **keywords), x.dtype, f"{name}: {problem}")
+    parts = [oracle.gradients(x, names[at], axis, upstreams[at], **keywords) for at in smooth]
+    for which, gradient in enumerate(gradients):
+        expected = sum(part[which] for part in parts)
+        assert_close(gradient, expected, x.dtype, f"gradient {which}: {problem}")
+        if which or "gather" not in keywords:
+            unused = np.isnan(keywords["weights"] if which else x.astype(np.float64))
+            assert not gradient[unused].any(), f"an unused row has a gradient: {problem}"

@@ -1,0 +1,103 @@
+"""Every CPU target and algorithm against the oracle, forward and backward."""
+
+import numpy as np
+import problems
+import pytest
+import tensorflow as tf
+
+import tf_partial_sum as tps
+
+SHARED_OUT = {"elements_per_worker": 1, "batch_elements": 64, "piece_elements": 1}
+NEVER = 2**20
+ALGORITHMS = {
+    "default": {},
+    "tree_and_sort": SHARED_OUT | {"direct_rows_per_range": -1, "widest_scatter": 0},
+    "direct_and_scatter": SHARED_OUT | {"direct_rows_per_range": NEVER, "widest_scatter": NEVER},
+}
+
+pytestmark = pytest.mark.usefixtures("cpu_target")
+
+
+@pytest.fixture(params=ALGORITHMS)
+def algorithm(request, tune):
+    tune(**ALGORITHMS[request.param])
+
+
+@pytest.mark.usefixtures("algorithm")
+@pytest.mark.parametrize("grouping", problems.GROUPINGS)
+class TestAgainstOracle:
+    def test_floats(self, grouping, random, run_eagerly):
+        for dtype in problems.FLOATS:
+            for name in problems.FOR_FLOATS:
+                problems.check(problems.draw(random, grouping, [name], dtype), run_eagerly)
+
+    def test_weights(self, grouping, random, run_eagerly):
+        for dtype in problems.FLOATS:
+            for names in [*([name] for name in problems.WEIGHTED), problems.WEIGHTED]:
+                problems.check(problems.draw(random, grouping, names, dtype, True), run_eagerly)
+
+    def test_several_at_once(self, grouping, random, run_eagerly):
+        for dtype in problems.FLOATS * 2:
+            names = random.choice(problems.FOR_FLOATS, 4).tolist()
+            problems.check(problems.draw(random, grouping, names, dtype), run_eagerly)
+
+    def test_integers(self, grouping, random, run_eagerly):
+        for dtype in problems.INTEGERS:
+            for names in (problems.FOR_INTEGERS, ["sum"], ["mean"]):
+                problem = problems.draw(random, grouping, names, dtype, sizes=(0, 9, 40, 150))
+                problems.check(problem, run_eagerly)
+
+    def test_long_groups(self, grouping, random, run_eagerly):
+        names = ["mean", "max", "argmin", "std", "logsumexp"]
+        for width in (1, 3):
+            problem = problems.draw(
+                random, grouping, names, np.float32, sizes=[5000], widths=[width]
+            )
+            problems.check(problem, run_eagerly)
+
+
+@pytest.mark.parametrize("grouping", problems.GROUPINGS)
+def test_bits_do_not_depend_on_the_threads(grouping, random, tune):
+    for names in (["sum"], ["mean", "std", "logsumexp"]) * 3:
+        problem = problems.draw(
+            random, grouping, names, np.float32, sizes=[20000], widths=[1, 5, 32]
+        )
+        x = tf.constant(problem.x)
+        outcomes = set()
+        for elements_per_worker in (1, 2**40, 1):
+            tune(elements_per_worker=elements_per_worker)
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                results = tps.pool(x, names, axis=problem.axis, **problem.keywords)
+            gradient = tape.gradient(list(results), x, list(map(tf.constant, problem.upstreams)))
+            arrays = (tf.convert_to_tensor(tensor).numpy() for tensor in (*results, gradient))
+            outcomes.add(b"".join(array.tobytes() for array in arrays))
+        assert len(outcomes) == 1, problem
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 16])
+@pytest.mark.parametrize("grouping", ["lengths", "ids", "ranges"])
+def test_a_long_float32_sum_stays_accurate(grouping, width):
+    rows = 2_000_000 // width
+    index = {
+        "lengths": [rows],
+        "ids": np.arange(rows)[::-1] // (rows - 5),
+        "ranges": [[1, rows]] * 9,
+    }
+    count = {"lengths": rows, "ids": rows - 5, "ranges": rows - 1}[grouping]
+    sums = tps.pool(np.full((rows, width), 0.1, np.float32), "sum", **{grouping: index[grouping]})
+    np.testing.assert_allclose(sums[0], count * float(np.float32(0.1)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", problems.FLOATS[2:])
+def test_every_16_bit_float_survives_and_means_round_to_even(dtype):
+    values = np.arange(2**16, dtype=np.uint16).view(dtype)
+    pairs = np.stack([values[:-1], values[1:]], 1)
+    with np.errstate(all="ignore"):
+        wide = pairs.astype(np.float32)
+        means = (wide.sum(1) / 2).astype(dtype)
+        # TensorFlow's threads flush float32's subnormal numbers to zero.
+        normal = ~(np.abs(wide) < np.finfo(np.float32).tiny).any(1)
+        for name, expected in (("max", wide.max(1)), ("mean", means.astype(np.float32))):
+            actual = tps.pool(pairs, name).numpy().astype(np.float32)
+            np.testing.assert_array_equal(actual[normal], expected[normal])

@@ -1,0 +1,38 @@
+"""Fast, exact pooling over variable-length groups for TensorFlow and Keras."""
+
+from tf_partial_sum._pool import dynamic_partial_sum, pool, softmax
+from tf_partial_sum._segments import (
+    segment_max,
+    segment_mean,
+    segment_min,
+    segment_prod,
+    segment_sum,
+    unsorted_segment_max,
+    unsorted_segment_mean,
+    unsorted_segment_min,
+    unsorted_segment_prod,
+    unsorted_segment_sqrt_n,
+    unsorted_segment_sum,
+)
+from tf_partial_sum._sparse import CSR, sparse_reduce
+from tf_partial_sum._windows import window_ranges
+
+__all__ = [
+    "CSR",
+    "dynamic_partial_sum",
+    "pool",
+    "segment_max",
+    "segment_mean",
+    "segment_min",
+    "segment_prod",
+    "segment_sum",
+    "softmax",
+    "sparse_reduce",
+    "unsorted_segment_max",
+    "unsorted_segment_mean",
+    "unsorted_segment_min",
+    "unsorted_segment_prod",
+    "unsorted_segment_sqrt_n",
+    "unsorted_segment_sum",
+    "window_ranges",
+]

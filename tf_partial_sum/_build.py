@@ -1,0 +1,101 @@
+"""Compiles the op library. setup.py runs this file alone, so it imports nothing of the package.
+
+The core knows no framework, and is compiled once into an archive. The glue fits one minor version
+of TensorFlow, so its sources are installed too, to be compiled again for another.
+"""
+
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+LIBRARY = "libtf_partial_sum.so"
+CORE = "libcore.a"
+STAMP = "tensorflow_version.txt"
+
+FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-Wno-psabi"]
+AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+# NEON is the baseline of aarch64.
+TARGETS = {"baseline": []} | (
+    {"avx2": AVX2, "avx512": [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]}
+    if platform.machine() == "x86_64"
+    else {}
+)
+
+Command = list[str]
+
+
+def compiler() -> Command:
+    return shlex.split(os.environ.get("CXX", "c++"))
+
+
+def tensorflow_version() -> str:
+    """The major and minor version, which decide whether glue loads."""
+    import tensorflow as tf
+
+    return ".".join(tf.__version__.split(".")[:2])
+
+
+def core_commands(root: Path) -> list[Command]:
+    base = [*compiler(), *FLAGS, f"-I{root}"]
+    kernels = [
+        [*base, *flags, f"-DTPS_TARGET={target}", str(source)]
+        for source in sorted(root.glob("cc/cpu/kernels/*.cc"))
+        for target, flags in TARGETS.items()
+    ]
+    drivers = [*sorted(root.glob("cc/cpu/*.cc")), *sorted(root.glob("cc/core/*.cc"))]
+    return kernels + [[*base, str(source)] for source in drivers]
+
+
+def glue_commands(root: Path) -> list[Command]:
+    import tensorflow as tf
+
+    defines = [flag for flag in tf.sysconfig.get_compile_flags() if flag.startswith("-D")]
+    base = [*compiler(), *FLAGS, "-DNDEBUG", *defines, f"-I{root}"]
+    base += ["-isystem", tf.sysconfig.get_include()]
+    return [[*base, str(source)] for source in sorted(root.glob("cc/tensorflow/*.cc"))]
+
+
+def compile_all(commands: Sequence[Command], folder: Path) -> list[str]:
+    objects = [str(folder / f"{at}.o") for at in range(len(commands))]
+    jobs = [[*command, "-c", "-o", out] for command, out in zip(commands, objects, strict=True)]
+    # A compiler takes up to 2 GB.
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
+        list(threads.map(subprocess.check_call, jobs))
+    return objects
+
+
+def link(glue: Sequence[str], core: Path, library: Path) -> None:
+    import tensorflow as tf
+
+    inputs = [*glue, str(core), *tf.sysconfig.get_link_flags()]
+    subprocess.check_call([*compiler(), "-shared", *inputs, "-o", str(library)])
+
+
+def build_glue(native: Path, library: Path) -> None:
+    """Builds `library` for the TensorFlow in use, from an installed `native` folder."""
+    with tempfile.TemporaryDirectory(dir=library.parent) as name:
+        folder = Path(name)
+        link(compile_all(glue_commands(native), folder), native / CORE, folder / LIBRARY)
+        (folder / LIBRARY).replace(library)
+
+
+def build_all(root: Path, native: Path) -> None:
+    """Fills `native` with the library, and with what `build_glue` needs."""
+    native.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=native) as name:
+        folder = Path(name)
+        glue = glue_commands(root)
+        objects = compile_all(glue + core_commands(root), folder)
+        subprocess.check_call(["ar", "rcs", str(folder / CORE), *objects[len(glue) :]])
+        link(objects[: len(glue)], folder / CORE, folder / LIBRARY)
+        for built in (CORE, LIBRARY):
+            (folder / built).replace(native / built)
+    shutil.rmtree(native / "cc", ignore_errors=True)
+    shutil.copytree(root / "cc", native / "cc", ignore=shutil.ignore_patterns("kernels"))
+    (native / STAMP).write_text(tensorflow_version())

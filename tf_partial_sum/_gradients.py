@@ -1,0 +1,73 @@
+"""The gradients of our ops. Pool's is Spread, and the rest are built from those two."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tf_partial_sum import _native
+from tf_partial_sum._groups import Groups
+from tf_partial_sum._reductions import REDUCTIONS, accumulator
+from tf_partial_sum._tangents import differentiate_spread
+
+
+def _by_input(op: tf.Operation, **gradients: Any) -> list[Any]:
+    by_number = {at: gradients.get(name) for name, at in _native.input_numbers(op).items()}
+    return [by_number.get(at) for at in range(len(op.inputs))]
+
+
+def _dense(gradient: Any, output: tf.Tensor) -> tf.Tensor:
+    if gradient is None:
+        return tf.zeros_like(output)
+    if isinstance(gradient, tf.IndexedSlices):
+        rows = tf.shape(output, tf.int64)[0]
+        return _native.reduce("sum", gradient.values, Groups("ids", gradient.indices, rows))
+    return gradient
+
+
+@tf.RegisterGradient("PartialSum>Pool")
+def _pool_gradient(op: tf.Operation, *gradients: Any) -> list[Any]:
+    call = _native.read_call(op, op.inputs)
+    x = op.inputs[0]
+    used = [
+        (name, _dense(gradient, output))
+        for name, gradient, output in zip(call.reductions, gradients, op.outputs, strict=True)
+        if gradient is not None and not REDUCTIONS[name].is_index
+    ]
+    if not used or not (x.dtype.is_floating or x.dtype.is_complex):
+        return _by_input(op)
+    names, upstreams = zip(*used, strict=True)
+    shape, sparse = tf.shape(x, tf.int64), call.groups.gather is not None
+    values, rows, weights = _native.spread(
+        names, upstreams, shape, call.groups, x, call.weights, sparse
+    )
+    return _by_input(
+        op,
+        x=tf.IndexedSlices(values, rows, shape) if sparse else values,
+        weights=weights[0] if weights else None,
+    )
+
+
+@tf.RegisterGradient("PartialSum>Spread")
+def _spread_gradient(op: tf.Operation, of_x: Any, _: Any, of_weights: Any = None) -> list[Any]:
+    call = _native.read_call(op, op.inputs)
+    x_shape = op.inputs[len(call.upstreams)]
+    of_x = _dense(of_x, op.outputs[0])
+    if op.get_attr("sparse"):
+        of_x = _native.reduce("sum", of_x, Groups("ids", op.outputs[1], x_shape[0]))
+    if call.weights is not None:
+        of_weights = _dense(of_weights, op.outputs[2])
+    upstreams, x, weights = differentiate_spread(call, of_x, of_weights)
+    return upstreams + _by_input(op, x=x, weights=weights)[len(upstreams) :]
+
+
+@tf.RegisterGradient("PartialSum>Softmax")
+def _softmax_gradient(op: tf.Operation, gradient: Any) -> list[Any]:
+    groups, dtype = _native.read_call(op, op.inputs).groups, op.outputs[0].dtype
+    shares = tf.cast(op.outputs[0], accumulator(dtype))
+    # A row with no share must not pass on a NaN from upstream.
+    scaled = tf.math.multiply_no_nan(tf.cast(_dense(gradient, shares), shares.dtype), shares)
+    totals = _native.to_rows(_native.reduce("sum", scaled, groups), shares, groups)
+    return _by_input(op, x=tf.cast(scaled - shares * totals, dtype))
+
+
+tf.no_gradient("PartialSum>WindowRanges")

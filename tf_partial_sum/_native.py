@@ -1,0 +1,149 @@
+"""The native route: our own ops. cc/tensorflow/ops.cc defines them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tf_partial_sum import _library
+from tf_partial_sum._groups import Groups
+from tf_partial_sum._plan import Plan, plan_for
+from tf_partial_sum._reductions import REDUCTIONS
+
+
+def listed(optional: Any) -> list[Any]:
+    return [] if optional is None else [optional]
+
+
+def pool(
+    x: tf.Tensor, groups: Groups, weights: tf.Tensor | None, plan: Plan, name: str | None = None
+) -> list[tf.Tensor]:
+    grouping, index, num_groups, mask, gather, axis = groups
+    results: list[tf.Tensor] = _library.ops.partial_sum_pool(
+        x,
+        listed(index),
+        listed(num_groups),
+        listed(mask),
+        listed(weights),
+        listed(gather),
+        grouping,
+        listed(axis),
+        plan.reductions,
+        plan.empty_bits,
+        plan.dtypes,
+        name,
+    )
+    return results
+
+
+def reduce(reduction: str, x: tf.Tensor, groups: Groups) -> tf.Tensor:
+    return pool(x, groups, None, plan_for((reduction,), (None,), x.dtype, False))[0]
+
+
+def spread(
+    reductions: Sequence[str],
+    upstreams: Sequence[tf.Tensor],
+    x_shape: tf.Tensor,
+    groups: Groups,
+    x: tf.Tensor | None = None,
+    weights: tf.Tensor | None = None,
+    sparse: bool = False,
+) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
+    """The gradient of `pool` for x, the rows that it is for if sparse, and that for the weights."""
+    needs_x = weights is not None or not all(REDUCTIONS[name].is_linear for name in reductions)
+    x_gradient, rows, weights_gradient = _library.ops.partial_sum_spread(
+        upstreams,
+        x_shape,
+        [x] if needs_x else [],
+        listed(groups.index),
+        listed(groups.mask),
+        listed(weights),
+        listed(groups.gather),
+        groups.grouping,
+        listed(groups.axis),
+        reductions,
+        sparse,
+    )
+    return x_gradient, rows, weights_gradient
+
+
+def to_rows(per_group: tf.Tensor, like: tf.Tensor, groups: Groups) -> tf.Tensor:
+    """Gives each row the value of its group, or 0 if it has none."""
+    return spread(["sum"], [per_group], tf.shape(like, tf.int64), groups)[0]
+
+
+def softmax(x: tf.Tensor, groups: Groups, name: str | None = None) -> tf.Tensor:
+    return _library.ops.partial_sum_softmax(
+        x,
+        listed(groups.index),
+        listed(groups.num_groups),
+        listed(groups.mask),
+        groups.grouping,
+        listed(groups.axis),
+        name,
+    )
+
+
+def window_ranges(
+    times: tf.Tensor,
+    window: tf.Tensor,
+    lengths: tf.Tensor | None,
+    closed: str,
+    name: str | None = None,
+) -> tf.Tensor:
+    return _library.ops.partial_sum_window_ranges(times, window, listed(lengths), closed, name)
+
+
+class Call(NamedTuple):
+    """The operands of a recorded Pool, Spread or Softmax."""
+
+    reductions: list[str]
+    upstreams: list[tf.Tensor]
+    x_shape: tf.Tensor | None
+    x: tf.Tensor | None
+    groups: Groups
+    weights: tf.Tensor | None
+
+
+# For each op, its inputs after any upstreams, with the attribute that counts an optional one.
+_GROUPING = {"groups": "Tgroups", "num_groups": "Nnum_groups", "mask": "Nmask"}
+_EXTRAS = {"weights": "Tweights", "gather": "Tgather"}
+_INPUTS: dict[str, dict[str, str | None]] = {
+    "PartialSum>Pool": {"x": None, **_GROUPING, **_EXTRAS},
+    "PartialSum>Spread": {
+        "x_shape": None,
+        "x": "Nx",
+        "groups": "Tgroups",
+        "mask": "Nmask",
+        **_EXTRAS,
+    },
+    "PartialSum>Softmax": {"x": None, **_GROUPING},
+}
+
+
+def input_numbers(op: tf.Operation) -> dict[str, int]:
+    """Where the operands that an op has are among its inputs."""
+    present = [
+        name for name, count in _INPUTS[op.type].items() if count is None or op.get_attr(count)
+    ]
+    return {name: at for at, name in enumerate(present, len(op.inputs) - len(present))}
+
+
+def read_call(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> Call:
+    """Reads an op's attributes, with `inputs` in the place of its own."""
+    numbers = input_numbers(op)
+    operand = {name: inputs[at] for name, at in numbers.items()}.get
+    groups = Groups(
+        tf.compat.as_str(op.get_attr("grouping")),
+        *map(operand, ("groups", "num_groups", "mask", "gather")),
+        axis=next(iter(op.get_attr("axis")), None),
+    )
+    names = [] if op.type == "PartialSum>Softmax" else op.get_attr("reductions")
+    return Call(
+        [tf.compat.as_str(name) for name in names],
+        list(inputs[: len(inputs) - len(numbers)]),
+        operand("x_shape"),
+        operand("x"),
+        groups,
+        operand("weights"),
+    )
