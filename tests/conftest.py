@@ -9,6 +9,8 @@ from tf_partial_sum import _library
 # More threads than most test machines have cores, so that work is shared out on all of them.
 tf.config.threading.set_intra_op_parallelism_threads(3)
 
+assert _library.path, "the tests need the op library, and must not pass on stock ops instead"
+
 pytest.register_assert_rewrite("problems")
 
 ROUTES = {"eager": lambda function: function, "graph": tf.function}

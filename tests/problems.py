@@ -91,6 +91,8 @@ def draw(
     if random.random() < 0.25:
         table = int(random.choice([1, 7, 3000 // width]))
         x = draw_data(random, (table, *inner), dtype, names)
+        if "prod" in names and dtype in FLOATS:  # rows repeat, and their powers would overflow
+            x = np.sign(x)
         gather = np.where(unused, random.choice([-1, table]), random.integers(0, table, front))
         keywords["gather"] = gather.astype(random.choice([np.int32, np.int64]))
     else:

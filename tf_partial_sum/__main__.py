@@ -1,14 +1,30 @@
-"""`python -m tf_partial_sum` tells what is installed."""
+"""`python -m tf_partial_sum` tells what is installed, and `... build` rebuilds the glue."""
+
+import argparse
 
 import tensorflow as tf
 
-from tf_partial_sum import _library
+from tf_partial_sum import _library, _loader
+
+
+def report() -> None:
+    devices = _library.kernel_devices()
+    print(f"TensorFlow:  {tf.__version__}")
+    print(f"library:     {_library.path or 'none, so stock ops do the work'}")
+    print(f"CPU target:  {_library.cpu_target() if _library.path else 'none'}")
+    print(f"GPU kernels: {'yes' if 'GPU' in devices else 'no'}")
+    print(f"XLA kernels: {'yes' if 'XLA_CPU_JIT' in devices else 'no'}")
 
 
 def main() -> None:
-    print(f"TensorFlow:  {tf.__version__}")
-    print(f"library:     {_library.path}")
-    print(f"CPU target:  {_library.cpu_target()}")
+    parser = argparse.ArgumentParser("python -m tf_partial_sum", description=__doc__)
+    parser.add_argument("command", nargs="?", choices=["build"])
+    if parser.parse_args().command is None:
+        report()
+        return
+    library = _loader.cached_library()
+    _loader.rebuild(library, unless_present=False)
+    print(f"built {library}")
 
 
 if __name__ == "__main__":

@@ -1,45 +1,58 @@
-"""Loads the op library. That registers the ops, which a SavedModel needs before it loads."""
+"""The loaded op library. Loading registers the ops, which a SavedModel needs before it loads."""
 
 import ctypes
+import functools
 import itertools
 import os
-from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.framework import kernels
 
-from tf_partial_sum import _build
+from tf_partial_sum._loader import find_library
 
-NATIVE = Path(__file__).resolve().parent / "native"
+# Both are None where there is no library, and only the portable route works.
+path = find_library()
+ops: Any = path and tf.load_op_library(str(path))
 
-path = NATIVE / _build.LIBRARY
-ops = tf.load_op_library(str(path))
 
-_switches = ctypes.CDLL(str(path))
-_switches.tps_cpu_target.restype = _switches.tps_cpu_targets.restype = ctypes.c_char_p
-_switches.tps_set_cpu_target.restype = ctypes.c_bool
-_switches.tps_tuning.restype = ctypes.POINTER(ctypes.c_int64)
+@functools.cache
+def kernel_devices() -> frozenset[str]:
+    """The kinds of device that have our kernels, such as "CPU", "GPU" and "XLA_CPU_JIT"."""
+    found = kernels.get_registered_kernels_for_op("PartialSum>Pool").kernel
+    return frozenset(kernel.device_type for kernel in found)
+
+
+@functools.cache
+def _switches() -> ctypes.CDLL:
+    """cc/cpu/targets.h declares them."""
+    library = ctypes.CDLL(str(path))
+    library.tps_cpu_target.restype = library.tps_cpu_targets.restype = ctypes.c_char_p
+    library.tps_set_cpu_target.restype = ctypes.c_bool
+    library.tps_tuning.restype = ctypes.POINTER(ctypes.c_int64)
+    return library
 
 
 def cpu_target() -> str:
-    return str(_switches.tps_cpu_target().decode())
+    return str(_switches().tps_cpu_target().decode())
 
 
 def cpu_targets() -> list[str]:
     """The instruction sets that this CPU can run, from the best down."""
-    names = map(_switches.tps_cpu_targets, itertools.count())
+    names = map(_switches().tps_cpu_targets, itertools.count())
     return [name.decode() for name in itertools.takewhile(bool, names)]
 
 
 def set_cpu_target(name: str) -> None:
-    if not _switches.tps_set_cpu_target(name.encode()):
+    if not _switches().tps_set_cpu_target(name.encode()):
         raise ValueError(f"this CPU cannot run the target {name!r}; it has {cpu_targets()}")
 
 
 def tuning(name: str) -> ctypes.c_int64:
     """A threshold of cc/cpu/tuning.h. Set its `value` while no op runs."""
-    field: ctypes.c_int64 = _switches.tps_tuning(name.encode()).contents
+    field: ctypes.c_int64 = _switches().tps_tuning(name.encode()).contents
     return field
 
 
-if "TPS_CPU_TARGET" in os.environ:
+if path and os.environ.get("TPS_CPU_TARGET"):
     set_cpu_target(os.environ["TPS_CPU_TARGET"])

@@ -60,7 +60,9 @@ Kernels FindKernels(Reduction reduction, DType dtype, bool weighted) {
   return kernels;
 }
 
-extern "C" {
+}  // namespace tps::cpu
+
+using tps::cpu::in_use, tps::cpu::targets, tps::cpu::tuning;
 
 const char* tps_cpu_targets(int at) {
   return static_cast<size_t>(at) < targets.size() ? targets[at].name.c_str() : nullptr;
@@ -69,7 +71,7 @@ const char* tps_cpu_targets(int at) {
 const char* tps_cpu_target() { return in_use->name.c_str(); }
 
 bool tps_set_cpu_target(const char* name) {
-  for (const Target& target : targets) {
+  for (const auto& target : targets) {
     if (target.name == name) in_use = &target;
   }
   return in_use->name == name;
@@ -85,6 +87,3 @@ int64_t* tps_tuning(const char* name) {
   };
   return fields[name];
 }
-}
-
-}  // namespace tps::cpu
