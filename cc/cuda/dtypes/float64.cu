@@ -1,0 +1,7 @@
+#include "cc/cuda/dtypes/row_folds_impl.h"
+
+namespace tps::cuda {
+
+template struct RowFolds<double>;
+
+}  // namespace tps::cuda

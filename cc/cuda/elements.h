@@ -1,0 +1,173 @@
+// How kernels read and write data, several columns at a time.
+
+#ifndef TPS_CUDA_ELEMENTS_H_
+#define TPS_CUDA_ELEMENTS_H_
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "cc/core/dtype.h"
+#include "cc/core/monoids.h"
+#include "cc/cuda/runtime.h"
+
+namespace tps::cuda {
+
+// Neighbouring columns, aligned so that they move in as few instructions as can be.
+template <class T, int kColumns>
+struct alignas(Least<size_t>(kColumns * sizeof(T), kLoadBytes)) Pack {
+  T at[kColumns];
+};
+
+template <int kColumns, class T>
+__device__ Pack<T, kColumns> LoadPack(const T* data) {
+  return *reinterpret_cast<const Pack<T, kColumns>*>(data);
+}
+
+template <int kColumns, class T>
+__device__ void StorePack(T* data, const Pack<T, kColumns>& pack) {
+  *reinterpret_cast<Pack<T, kColumns>*>(data) = pack;
+}
+
+// Whether rows of this width, at all these addresses, divide into aligned packs.
+template <class... Pointers>
+bool DividesIntoPacks(int64_t width, int columns, Pointers... pointers) {
+  return width % columns == 0 && ((reinterpret_cast<uintptr_t>(pointers) % kLoadBytes == 0) && ...);
+}
+
+template <class To, class From>
+__device__ To Convert(From value) {
+  if constexpr (std::is_same_v<From, Float16>) {
+    return __half2float(__ushort_as_half(value.bits));
+  } else if constexpr (std::is_same_v<From, BFloat16>) {
+    return __bfloat162float(__ushort_as_bfloat16(value.bits));
+  } else if constexpr (std::is_same_v<To, Float16>) {
+    return {__half_as_ushort(__float2half_rn(value))};
+  } else if constexpr (std::is_same_v<To, BFloat16>) {
+    return {__bfloat16_as_ushort(__float2bfloat16_rn(value))};
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+template <class To, class From, int kColumns>
+__device__ Pack<To, kColumns> ConvertPack(const Pack<From, kColumns>& pack) {
+  Pack<To, kColumns> converted;
+#pragma unroll
+  for (int column = 0; column < kColumns; ++column) {
+    converted.at[column] = Convert<To>(pack.at[column]);
+  }
+  return converted;
+}
+
+template <class T>
+__device__ T FromLowBits(uint64_t bits) {
+  T value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+// A NaN in every float type: the result for a bad index where nothing can raise.
+inline constexpr uint64_t kSpoiledBits = ~uint64_t{0};
+
+// Float data that is computed on as A. Its dtype is a branch that all threads take together, which
+// spares a kernel with one load per thread its 16-bit copies.
+template <class A>
+struct Floats {
+  template <int kColumns>
+  __device__ Pack<A, kColumns> Load(int64_t at) const {
+    Pack<A, kColumns> pack;
+    Visit([&](const auto* typed) { pack = ConvertPack<A>(LoadPack<kColumns>(typed + at)); });
+    return pack;
+  }
+
+  template <int kColumns>
+  __device__ void Store(int64_t at, const Pack<A, kColumns>& pack) const {
+    Visit([&](auto* typed) {
+      StorePack(typed + at, ConvertPack<std::remove_pointer_t<decltype(typed)>>(pack));
+    });
+  }
+
+  __device__ A operator[](int64_t at) const { return Load<1>(at).at[0]; }
+
+  template <class Visitor>
+  __device__ void Visit(Visitor visit) const {
+    void* address = const_cast<void*>(data);
+    if constexpr (std::is_same_v<A, float>) {
+      if (dtype == DType::kFloat16) return visit(static_cast<Float16*>(address));
+      if (dtype == DType::kBFloat16) return visit(static_cast<BFloat16*>(address));
+    }
+    visit(static_cast<A*>(address));
+  }
+
+  const void* data;
+  DType dtype;
+};
+
+// A monoid's states for neighbouring columns.
+template <class M, int kColumns>
+struct StatePack {
+  static __device__ StatePack Identity() {
+    StatePack pack;
+#pragma unroll
+    for (int column = 0; column < kColumns; ++column) pack.at[column] = M::Identity();
+    return pack;
+  }
+
+  __device__ void Absorb(const StatePack& other) {
+#pragma unroll
+    for (int column = 0; column < kColumns; ++column) {
+      at[column] = M::Combine(at[column], other.at[column]);
+    }
+  }
+
+  typename M::State at[kColumns];
+};
+
+// An array of states, as one plane per field, so that neighbouring threads touch neighbouring
+// addresses. The first plane is a plain array of A.
+template <class A>
+struct States {
+  template <class M, int kColumns = 1>
+  __device__ StatePack<M, kColumns> Load(int64_t at) const {
+    StatePack<M, kColumns> states;
+#pragma unroll
+    for (int field = 0; field < M::kFields; ++field) {
+      const auto pack = LoadPack<kColumns>(data + field * plane + at);
+#pragma unroll
+      for (int column = 0; column < kColumns; ++column) {
+        states.at[column].at[field] = pack.at[column];
+      }
+    }
+    return states;
+  }
+
+  template <class M, int kColumns>
+  __device__ void Store(int64_t at, const StatePack<M, kColumns>& states) const {
+#pragma unroll
+    for (int field = 0; field < M::kFields; ++field) {
+      Pack<A, kColumns> pack;
+#pragma unroll
+      for (int column = 0; column < kColumns; ++column) {
+        pack.at[column] = states.at[column].at[field];
+      }
+      StorePack(data + field * plane + at, pack);
+    }
+  }
+
+  A* data = nullptr;
+  int64_t plane = 0;
+};
+
+template <class A>
+States<A> AllocateStates(Device& device, int fields, int64_t rows, int64_t width) {
+  const int64_t plane = CheckedProduct(rows, width);
+  return {Allocate<A>(device, fields * plane), plane};
+}
+
+}  // namespace tps::cuda
+
+#endif  // TPS_CUDA_ELEMENTS_H_

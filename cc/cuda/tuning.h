@@ -1,0 +1,31 @@
+// The numbers behind the launch shapes. They come from reasoning about the hardware, and have not
+// been tuned on it.
+
+#ifndef TPS_CUDA_TUNING_H_
+#define TPS_CUDA_TUNING_H_
+
+#include <cstdint>
+
+namespace tps::cuda {
+
+inline constexpr int kWarpThreads = 32;
+inline constexpr int kBlockThreads = 256;
+
+// Enough threads to fill the largest card. A kernel that may have nothing to do, or that ends in an
+// atomic, gets no more than this.
+inline constexpr int64_t kResidentThreads = 1024 * kBlockThreads;
+
+// The widest load that a thread can issue.
+inline constexpr int kLoadBytes = 16;
+
+// The rows that a thread loads before it uses the first. 64 bytes per thread hide the latency of
+// device memory at half occupancy.
+inline constexpr int kRowsInFlight = 4;
+
+// A thread's share of a leaf, the piece that long groups are cut into. At 64 rows the leaves add 3%
+// to the traffic, and no chain of float32 additions is long enough to lose 1e-5.
+inline constexpr int kLeafRowBits = 6;
+
+}  // namespace tps::cuda
+
+#endif  // TPS_CUDA_TUNING_H_
