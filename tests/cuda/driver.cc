@@ -1,0 +1,217 @@
+#include "tests/cuda/driver.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "tests/cuda/expect.h"
+
+namespace tps::testing {
+namespace {
+
+void Succeed(cudaError_t status) { Expect(status == cudaSuccess, cudaGetErrorString(status)); }
+
+Number Decode16(uint16_t bits, int fraction_bits) {
+  const int top = 0x7fff >> fraction_bits, exponent = (bits & 0x7fff) >> fraction_bits;
+  const int one = 1 << fraction_bits, fraction = bits % one;
+  const Number size = exponent == top ? (fraction ? NAN : INFINITY)
+                                      : std::ldexp(Number(fraction + (exponent ? one : 0)),
+                                                   std::max(exponent, 1) - top / 2 - fraction_bits);
+  return bits >> 15 ? -size : size;
+}
+
+// For numbers that need no rounding and are not subnormal.
+uint16_t Encode16(Number value, int fraction_bits) {
+  const int top = 0x7fff >> fraction_bits, sign = std::signbit(value) << 15;
+  if (value == 0) return sign;
+  if (!std::isfinite(value)) return std::isnan(value) ? 0x7fff : sign | top << fraction_bits;
+  const int exponent = std::ilogb(value);
+  const int significand = std::ldexp(std::abs(value), fraction_bits - exponent);
+  return sign | (((exponent + top / 2 - 1) << fraction_bits) + significand);
+}
+
+template <class T>
+constexpr int kFractionBits = std::is_same_v<T, Float16> ? 10 : 7;
+
+uint64_t Encode(DType dtype, Number number) {
+  return VisitDType(dtype, [&](auto tag) {
+    using T = typename decltype(tag)::Type;
+    T value;
+    if constexpr (std::is_class_v<T>) {
+      value = {Encode16(number, kFractionBits<T>)};
+    } else {
+      value = static_cast<T>(number);
+    }
+    uint64_t bits = 0;
+    std::memcpy(&bits, &value, sizeof value);
+    return bits;
+  });
+}
+
+Number Decode(DType dtype, const char* bytes) {
+  return VisitDType(dtype, [&](auto tag) -> Number {
+    using T = typename decltype(tag)::Type;
+    T value;
+    std::memcpy(&value, bytes, sizeof value);
+    if constexpr (std::is_class_v<T>) {
+      return Decode16(value.bits, kFractionBits<T>);
+    } else {
+      return value;
+    }
+  });
+}
+
+Signature SignatureOf(const Example& example) {
+  const Shape rows = {example.batch, example.outer, example.rows};
+  Signature signature;
+  signature.grouping = example.grouping;
+  signature.axis = 2;
+  signature.x = example.gather ? Shape{example.table_rows} : rows;
+  signature.x.push_back(example.width);
+  signature.groups = {example.batch, example.groups};
+  if (example.grouping == Grouping::kRanges) signature.groups.push_back(2);
+  if (example.grouping == Grouping::kSplits) ++signature.groups[1];
+  if (example.grouping == Grouping::kIds) signature.groups[1] = example.rows;
+  if (example.mask) signature.mask = rows;
+  if (example.weights) signature.weights = rows;
+  if (example.gather) signature.gather = rows;
+  return signature;
+}
+
+Problem Upload(const Example& example, TestDevice& device) {
+  Problem problem(SignatureOf(example), example.dtype);
+  problem.SetGroups(example.groups);
+  problem.x = device.Upload(example.dtype, example.x);
+  problem.index = device.Upload(example.index, example.has_64_bit_indices);
+  if (example.mask) problem.mask = static_cast<bool*>(device.Upload(DType::kUInt8, *example.mask));
+  if (example.weights) problem.weights = device.Upload(RealOf(example.dtype), *example.weights);
+  if (example.gather) problem.gather = device.Upload(*example.gather, example.has_64_bit_indices);
+  return problem;
+}
+
+template <class Call>
+void CountingWaits(Mode mode, Call call) {
+#ifdef TPS_CUDA_SHIM
+  shim::waits = 0;
+  call();
+  Expect(shim::waits <= (mode == Mode::kNeverRaises ? 0 : 1), shim::waits, " waits in one op");
+#else
+  call();
+#endif
+}
+
+}  // namespace
+
+TestDevice::TestDevice(bool can_raise, bool misaligns)
+    : can_raise_(can_raise), misaligns_(misaligns) {
+  Succeed(cudaStreamCreate(&stream_));
+}
+
+TestDevice::~TestDevice() {
+  cudaStreamSynchronize(stream_);
+  for (void* data : allocations_) cudaFree(data);
+  cudaStreamDestroy(stream_);
+}
+
+void* TestDevice::Allocate(int64_t bytes) {
+  Expect(bytes > 0, "an allocation of ", bytes, " bytes");
+  Succeed(cudaMalloc(&allocations_.emplace_back(), bytes));
+  return allocations_.back();
+}
+
+void* TestDevice::NewArray(DType dtype, int64_t count) {
+  if (count == 0) return nullptr;
+  const int64_t skipped = misaligns_ ? SizeOf(dtype) : 0;
+  return static_cast<char*>(Allocate(skipped + count * SizeOf(dtype))) + skipped;
+}
+
+void* TestDevice::Upload(DType dtype, const Numbers& numbers) {
+  if (numbers.empty()) return nullptr;
+  const int64_t size = SizeOf(dtype);
+  std::vector<char> bytes(numbers.size() * size);
+  for (size_t at = 0; at < numbers.size(); ++at) {
+    const uint64_t bits = Encode(dtype, numbers[at]);
+    std::memcpy(&bytes[at * size], &bits, size);
+  }
+  void* data = NewArray(dtype, numbers.size());
+  Succeed(cudaMemcpyAsync(data, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, stream_));
+  Succeed(cudaStreamSynchronize(stream_));
+  return data;
+}
+
+Indices TestDevice::Upload(const Integers& integers, bool is_64_bit) {
+  const Numbers numbers(integers.begin(), integers.end());
+  return {Upload(is_64_bit ? DType::kInt64 : DType::kInt32, numbers), is_64_bit};
+}
+
+Numbers TestDevice::Download(DType dtype, const void* data, int64_t count) {
+  if (count == 0) return {};
+  const int64_t size = SizeOf(dtype);
+  std::vector<char> bytes(count * size);
+  Succeed(cudaMemcpyAsync(bytes.data(), data, bytes.size(), cudaMemcpyDeviceToHost, stream_));
+  Succeed(cudaStreamSynchronize(stream_));
+  Numbers numbers(count);
+  for (int64_t at = 0; at < count; ++at) numbers[at] = Decode(dtype, &bytes[at * size]);
+  return numbers;
+}
+
+DType ResultType(const Example& example, Reduction reduction) {
+  return IsIndexValued(reduction) ? DType::kInt64 : example.dtype;
+}
+
+std::vector<Numbers> RunPool(const Example& example, const std::vector<Reduction>& reductions,
+                             Mode mode) {
+  TestDevice device(mode != Mode::kNeverRaises, example.is_misaligned);
+  const Problem problem = Upload(example, device);
+  std::vector<Result> results;
+  for (const Reduction reduction : reductions) {
+    const DType dtype = ResultType(example, reduction);
+    results.push_back(
+        {reduction, device.NewArray(dtype, example.results()), Encode(dtype, example.empty)});
+  }
+  CountingWaits(mode, [&] { cuda::Pool(problem, results, device); });
+  std::vector<Numbers> numbers;
+  for (const Result& result : results) {
+    const DType dtype = ResultType(example, result.reduction);
+    numbers.push_back(device.Download(dtype, result.data, example.results()));
+  }
+  return numbers;
+}
+
+Spreading RunSpread(const Example& example, const std::vector<Seed>& seeds, Mode mode) {
+  TestDevice device(mode != Mode::kNeverRaises, example.is_misaligned);
+  Problem problem = Upload(example, device);
+  const DType dtype = example.dtype;
+  std::vector<Upstream> upstreams;
+  bool needs_x = problem.weighted();
+  for (const auto& [reduction, upstream] : seeds) {
+    upstreams.push_back({reduction, upstream ? device.Upload(dtype, *upstream) : nullptr});
+    needs_x |= !IsLinear(reduction);
+  }
+  if (!needs_x) problem.x = nullptr;
+  const int64_t weights = example.weights ? example.positions() : 0;
+  int64_t rows = example.rows_of_x();
+  SparseRows output = {};
+  Gradients gradients;
+  gradients.weights = device.NewArray(RealOf(dtype), weights);
+  if (mode == Mode::kSparse) {
+    gradients.allocate_rows = [&](int64_t count) {
+      rows = count;
+      return output = {static_cast<int64_t*>(device.NewArray(DType::kInt64, rows)),
+                       device.NewArray(dtype, rows * example.width)};
+    };
+  } else {
+    output.values = gradients.x = device.NewArray(dtype, rows * example.width);
+  }
+  CountingWaits(mode, [&] { cuda::Spread(problem, upstreams, gradients, device); });
+  return {device.Download(dtype, output.values, rows * example.width),
+          device.Download(RealOf(dtype), gradients.weights, weights),
+          device.Download(DType::kInt64, output.rows, output.rows ? rows : 0)};
+}
+
+int64_t RunCountGroups(const Example& example) {
+  TestDevice device(true);
+  return cuda::CountGroups(Upload(example, device), device);
+}
+
+}  // namespace tps::testing

@@ -1,0 +1,55 @@
+// Runs examples on the backend, through the CUDA runtime: a real one, or the shim.
+
+#ifndef TPS_TESTS_CUDA_DRIVER_H_
+#define TPS_TESTS_CUDA_DRIVER_H_
+
+#include <cuda_runtime.h>
+
+#include <vector>
+
+#include "cc/cuda/backend.h"
+#include "tests/cuda/example.h"
+
+namespace tps::testing {
+
+// Each array is an allocation of its own and of its exact size, so that a sanitizer sees its ends.
+class TestDevice : public cuda::Device {
+ public:
+  explicit TestDevice(bool can_raise, bool misaligns = false);
+  ~TestDevice() override;
+
+  void* stream() const override { return stream_; }
+  void* Allocate(int64_t bytes) override;
+  bool can_raise() const override { return can_raise_; }
+
+  // Null if it is empty, as a framework's may be.
+  void* NewArray(DType dtype, int64_t count);
+  void* Upload(DType dtype, const Numbers& numbers);
+  Indices Upload(const Integers& integers, bool is_64_bit);
+  Numbers Download(DType dtype, const void* data, int64_t count);
+
+ private:
+  bool can_raise_, misaligns_;
+  cudaStream_t stream_;
+  std::vector<void*> allocations_;
+};
+
+struct Spreading {
+  Numbers x, weights;
+  Numbers rows;  // of a sparse gradient
+};
+
+// Whether a bad index raises, and if so whether a gathered x gets a sparse gradient.
+enum class Mode { kNeverRaises, kRaises, kSparse };
+
+// Under the shim these also throw if the backend waits more often than it may.
+std::vector<Numbers> RunPool(const Example& example, const std::vector<Reduction>& reductions,
+                             Mode mode);
+Spreading RunSpread(const Example& example, const std::vector<Seed>& seeds, Mode mode);
+int64_t RunCountGroups(const Example& example);
+
+DType ResultType(const Example& example, Reduction reduction);
+
+}  // namespace tps::testing
+
+#endif  // TPS_TESTS_CUDA_DRIVER_H_

@@ -1,0 +1,194 @@
+// Every reduction, dtype and grouping against the oracle, forward and backward.
+
+#include "tests/cuda/oracle.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "tests/cuda/driver.h"
+#include "tests/cuda/expect.h"
+
+namespace tps::testing {
+namespace {
+
+using R = Reduction;
+using Reductions = std::vector<Reduction>;
+using DTypes = std::vector<DType>;
+
+const DTypes kFloats = {DType::kFloat16, DType::kBFloat16, DType::kFloat32, DType::kFloat64};
+const DTypes kIntegers = {DType::kInt8,  DType::kInt16,  DType::kInt32,  DType::kInt64,
+                          DType::kUInt8, DType::kUInt16, DType::kUInt32, DType::kUInt64};
+const Reductions kDifferentiable = {R::kSum, R::kMean, R::kSqrtN,     R::kProd,  R::kMin, R::kMax,
+                                    R::kVar, R::kStd,  R::kLogSumExp, R::kFirst, R::kLast};
+const Reductions kWeighted = {R::kSum, R::kMean, R::kSqrtN, R::kAttention};
+
+// One rounding to the dtype, on top of the accumulator's error.
+void ExpectClose(const std::string& what, DType dtype, const Numbers& got, const Truths& truths) {
+  const Number accumulation = !IsFloat(dtype) ? 0 : dtype == DType::kFloat64 ? 1e-13 : 1e-5;
+  const Number rounding = dtype == DType::kFloat16    ? 0x1p-11
+                          : dtype == DType::kBFloat16 ? 0x1p-8
+                                                      : 0;
+  const Number underflow = dtype == DType::kFloat16 ? 0x1p-25 : 0;
+  Expect(got.size() == truths.size(), what, " has ", got.size(), " elements");
+  for (size_t at = 0; at < got.size(); ++at) {
+    const auto [value, scale] = truths[at];
+    const Number slack = accumulation * scale + rounding * std::abs(value) + underflow;
+    const bool is_close = std::isfinite(value) && std::abs(got[at] - value) <= slack;
+    Expect(is_close || got[at] == value || (std::isnan(got[at]) && std::isnan(value)), what, "[",
+           at, "] is ", got[at], ", not ", value);
+  }
+}
+
+void ExpectSame(const Numbers& a, const Numbers& b) {
+  const auto same = [](Number m, Number n) { return m == n || (std::isnan(m) && std::isnan(n)); };
+  Expect(std::equal(a.begin(), a.end(), b.begin(), b.end(), same), "two runs differ");
+}
+
+void CheckPool(const Example& example, const Reductions& reductions) {
+  const auto results = RunPool(example, reductions, Mode::kRaises);
+  const auto again = RunPool(example, reductions, Mode::kNeverRaises);
+  for (size_t at = 0; at < reductions.size(); ++at) {
+    ExpectClose(kReductionNames[static_cast<int>(reductions[at])],
+                ResultType(example, reductions[at]), results[at],
+                TruePool(example, reductions[at]));
+    ExpectSame(results[at], again[at]);
+  }
+}
+
+void CheckSpread(const Example& example, const Reductions& reductions, Random& random) {
+  std::vector<Seed> seeds;
+  for (const Reduction reduction : reductions) {
+    Seed& seed = seeds.emplace_back(Seed{reduction});
+    if (random.OneIn(6)) continue;
+    for (Number& value : seed.upstream.emplace(example.results())) {
+      value = random.Float(example.dtype);
+    }
+  }
+  const TrueGradients truth = TrueSpread(example, seeds);
+  const std::string name = kReductionNames[static_cast<int>(reductions[0])];
+  Spreading dense;
+  for (const Mode mode : {Mode::kNeverRaises, Mode::kRaises}) {
+    const Spreading before = std::exchange(dense, RunSpread(example, seeds, mode));
+    ExpectClose(name + " gradient", example.dtype, dense.x, truth.x);
+    ExpectClose(name + " weight gradient", RealOf(example.dtype), dense.weights, truth.weights);
+    if (mode == Mode::kRaises && !example.gather) ExpectSame(before.x, dense.x);
+  }
+  if (!example.gather) return;
+  const Spreading sparse = RunSpread(example, seeds, Mode::kSparse);
+  ExpectSame(sparse.rows, Numbers(truth.held_rows.begin(), truth.held_rows.end()));
+  Truths held;
+  for (const int64_t row : truth.held_rows) {
+    std::copy_n(truth.x.begin() + row * example.width, example.width, std::back_inserter(held));
+  }
+  ExpectClose(name + " sparse gradient", example.dtype, sparse.x, held);
+  ExpectSame(sparse.weights, dense.weights);
+}
+
+enum Pass { kForward, kBackward };
+
+void CheckRandomExamples(Pass pass, const DTypes& dtypes, const std::vector<Reductions>& lists,
+                         bool weighted) {
+  // Ranges have the most strategies.
+  using G = Grouping;
+  const G groupings[] = {G::kRanges, G::kRanges, G::kSplits, G::kLengths, G::kIds, G::kWhole};
+  Random random(pass * 1000 + lists.size() * 10 + dtypes.size());
+  for (const Reductions& reductions : lists) {
+    for (const DType dtype : dtypes) {
+      for (const Grouping grouping : groupings) {
+        const Example example = RandomExample(random, dtype, grouping, reductions, weighted);
+        try {
+          pass == kForward ? CheckPool(example, reductions)
+                           : CheckSpread(example, reductions, random);
+        } catch (const std::exception& error) {
+          Fail<Failure>(error.what(), " (", example.Describe(), ")");
+        }
+      }
+    }
+  }
+}
+
+std::vector<Reductions> OneByOne(const Reductions& reductions) {
+  std::vector<Reductions> lists;
+  for (const Reduction reduction : reductions) lists.push_back({reduction});
+  return lists;
+}
+
+TPS_TEST(PoolsFloats) {
+  CheckRandomExamples(kForward, kFloats, OneByOne(kDifferentiable), false);
+  CheckRandomExamples(kForward, kFloats, OneByOne({R::kArgMin, R::kArgMax, R::kCount}), false);
+}
+
+TPS_TEST(PoolsIntegers) {
+  const Reductions reductions = {R::kSum,    R::kMean,   R::kProd,  R::kMin,  R::kMax,
+                                 R::kArgMin, R::kArgMax, R::kFirst, R::kLast, R::kCount};
+  CheckRandomExamples(kForward, kIntegers, {reductions}, false);
+}
+
+TPS_TEST(PoolsWithWeights) { CheckRandomExamples(kForward, kFloats, OneByOne(kWeighted), true); }
+
+TPS_TEST(PoolsLists) {
+  const Reductions repeated = {R::kMax, R::kCount, R::kMax, R::kStd, R::kLast};
+  CheckRandomExamples(kForward, kFloats, {kDifferentiable, repeated}, false);
+  CheckRandomExamples(kForward, kFloats, {{R::kSum, R::kMean, R::kSqrtN}}, true);
+}
+
+TPS_TEST(Spreads) { CheckRandomExamples(kBackward, kFloats, OneByOne(kDifferentiable), false); }
+
+TPS_TEST(SpreadsWithWeights) { CheckRandomExamples(kBackward, kFloats, OneByOne(kWeighted), true); }
+
+TPS_TEST(SpreadsLists) {
+  const std::vector<Reductions> lists = {{R::kMean, R::kMin, R::kMax, R::kStd},
+                                         {R::kLast, R::kProd, R::kFirst}};
+  CheckRandomExamples(kBackward, kFloats, lists, false);
+  CheckRandomExamples(kBackward, kFloats, {{R::kSum, R::kMean, R::kSqrtN}}, true);
+}
+
+// Enough ranges share a start that the runs of candidates need a tree of their own.
+TPS_TEST(SpreadsCrowdedPrefixes) {
+  Random random(1);
+  Example example;
+  example.grouping = Grouping::kRanges;
+  example.rows = 90;
+  example.groups = 2500;
+  for (int64_t row = 0; row < example.rows; ++row) example.x.push_back(1 + (row % 7 - 3) / 64.0);
+  for (int64_t group = 0; group < example.groups; ++group) {
+    example.index.insert(example.index.end(), {3, random.Between(3, example.rows)});
+  }
+  for (const R reduction : {R::kSum, R::kProd, R::kMax, R::kVar, R::kLogSumExp}) {
+    CheckSpread(example, {reduction}, random);
+  }
+}
+
+// A plain float32 loop is 1% off here. It is also more rows than a capped grid has threads.
+TPS_TEST(SumsAMillionTenths) {
+  Example example;
+  example.grouping = Grouping::kIds;
+  example.rows = 1'000'000;
+  example.x.assign(example.rows, 0.1f);
+  example.index.assign(example.rows, 0);
+  example.index[example.rows - 2] = -1;
+  ExpectClose("sum", example.dtype, RunPool(example, {R::kSum}, Mode::kRaises)[0],
+              TruePool(example, R::kSum));
+}
+
+TPS_TEST(KeepsASmallVarianceAboutALargeMean) {
+  Random random(2);
+  Example example;
+  example.rows = 5000;
+  for (int64_t row = 0; row < example.rows; ++row) example.x.push_back(1'000'000 + row % 3);
+  CheckPool(example, {R::kVar});
+  CheckSpread(example, {R::kStd}, random);
+}
+
+TPS_TEST(TakesLogSumExpOfLargeRows) {
+  Random random(3);
+  Example example;
+  example.rows = 3;
+  example.x = {1000, 1000, 990};
+  CheckPool(example, {R::kLogSumExp});
+  CheckSpread(example, {R::kLogSumExp}, random);
+}
+
+}  // namespace
+}  // namespace tps::testing

@@ -1,0 +1,97 @@
+// As much of the CUDA runtime as cc/cuda uses, on the CPU, so that g++ compiles the kernels and
+// their launchers unchanged. It is stricter than a card where it can be: see runtime.cc.
+
+#ifndef TPS_TESTS_CUDA_SHIM_CUDA_RUNTIME_H_
+#define TPS_TESTS_CUDA_SHIM_CUDA_RUNTIME_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <type_traits>
+
+#define TPS_CUDA_SHIM
+#define __global__
+#define __device__
+#define __launch_bounds__(threads)
+#define __CUDA_ARCH_LIST__ 750
+#define CUDART_VERSION 13000
+
+enum cudaError_t {
+  cudaSuccess,
+  cudaErrorInvalidValue,
+  cudaErrorInsufficientDriver,
+  cudaErrorUnsupportedPtxVersion,
+};
+enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
+enum cudaDeviceAttr { cudaDevAttrComputeCapabilityMajor, cudaDevAttrComputeCapabilityMinor };
+using cudaStream_t = struct Stream*;
+
+struct dim3 {
+  unsigned x;
+};
+inline dim3 threadIdx, blockIdx, gridDim;
+
+struct cudaLaunchConfig_t {
+  dim3 gridDim, blockDim;
+  cudaStream_t stream;
+};
+
+namespace shim {
+
+// What the pretended machine has, and how often it was waited for.
+inline int driver_version = CUDART_VERSION;
+inline int capability = 90;
+inline int waits = 0;
+
+// Runs `work` as the device would: device memory is open only meanwhile.
+cudaError_t OnDevice(cudaStream_t stream, const std::function<void()>& work);
+
+// Runs `thread` once for each thread of the grid, in fibres.cc.
+void RunGrid(unsigned blocks, unsigned threads, const std::function<void()>& thread);
+
+uint64_t ShuffleDown(unsigned mask, uint64_t bits, unsigned delta);
+
+}  // namespace shim
+
+cudaError_t cudaMalloc(void** data, size_t bytes);
+cudaError_t cudaFree(void* data);
+cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t stream);
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream);
+cudaError_t cudaStreamCreate(cudaStream_t* stream);
+cudaError_t cudaStreamDestroy(cudaStream_t stream);
+cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaGetDeviceCount(int* count);
+cudaError_t cudaDriverGetVersion(int* version);
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int card);
+cudaError_t cudaGetLastError();
+const char* cudaGetErrorString(cudaError_t status);
+
+template <class... Parameters, class... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               const Arguments&... arguments) {
+  static_assert((std::is_trivially_copyable_v<Parameters> && ...));
+  static_assert((sizeof(Parameters) + ...) <= 4096, "a launch holds 4 KiB of arguments");
+  if (config->gridDim.x == 0 || config->blockDim.x > 1024) return cudaErrorInvalidValue;
+  return shim::OnDevice(config->stream, [&] {
+    shim::RunGrid(config->gridDim.x, config->blockDim.x, [&] { kernel(arguments...); });
+  });
+}
+
+template <class T>
+T __shfl_down_sync(unsigned mask, T value, unsigned delta) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof value);
+  bits = shim::ShuffleDown(mask, bits, delta);
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+// Only integers: a float atomic would make results depend on the order of arrival.
+inline void atomicAdd(unsigned long long* cell, unsigned long long term) { *cell += term; }
+inline void atomicMax(unsigned long long* cell, unsigned long long value) {
+  if (value > *cell) *cell = value;
+}
+
+#endif  // TPS_TESTS_CUDA_SHIM_CUDA_RUNTIME_H_
