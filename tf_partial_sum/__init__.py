@@ -1,5 +1,7 @@
 """Fast, exact pooling over variable-length groups for TensorFlow and Keras."""
 
+from tf_partial_sum import layers
+from tf_partial_sum._pack import pack
 from tf_partial_sum._pool import dynamic_partial_sum, pool, softmax
 from tf_partial_sum._segments import (
     segment_max,
@@ -20,6 +22,8 @@ from tf_partial_sum._windows import window_ranges
 __all__ = [
     "CSR",
     "dynamic_partial_sum",
+    "layers",
+    "pack",
     "pool",
     "segment_max",
     "segment_mean",

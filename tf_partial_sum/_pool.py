@@ -77,7 +77,7 @@ def pool(
     groupings = {"ranges": ranges, "splits": splits, "lengths": lengths, "ids": ids}
     if isinstance(x, tf.RaggedTensor) or isinstance(gather, tf.RaggedTensor):
         rows = RaggedRows(x, gather, read_groups(groupings, num_groups, None, None, axis), mask)
-        results = _pool_ragged(rows, weights, names, empties, name)
+        results = pool_ragged(rows, weights, names, empties, name)
     else:
         groups = read_groups(groupings, num_groups, mask, gather, axis)
         results = pool_groups(as_data(x), groups, weights, names, empties, name)
@@ -106,7 +106,7 @@ def pool_groups(
     return results
 
 
-def _pool_ragged(
+def pool_ragged(
     rows: RaggedRows, weights: Any, names: tuple[str, ...], empties: tuple[Any, ...], name: Any
 ) -> list[Any]:
     plan = plan_for(names, empties, rows.x.dtype, weights is not None)

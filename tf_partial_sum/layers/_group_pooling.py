@@ -1,0 +1,101 @@
+"""GroupPooling: `pool` as a layer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_partial_sum._operands import as_axis, as_constant, as_data
+from tf_partial_sum._reductions import accumulator, names_of
+from tf_partial_sum.layers._base import GroupLayer, register
+from tf_partial_sum.layers._rows import Rows, keras_mask, with_keras_mask
+
+
+def read_reduce(reduce: str | Sequence[str]) -> str | list[str]:
+    """The `reduce` of a layer, as its config holds it."""
+    names = names_of(reduce)
+    if isinstance(reduce, str):
+        return reduce
+    for name in ("argmin", "argmax"):
+        if name in names:
+            raise ValueError(
+                f"{name!r} gives positions, which a list of reductions would round to floats; "
+                "give it a layer of its own"
+            )
+    return list(names)
+
+
+def side_by_side(results: list[Any], dtype: str) -> Any:
+    return tf.concat([tf.cast(result, dtype) for result in results], results[0].shape.rank - 1)
+
+
+@register
+class GroupPooling(GroupLayer):
+    """Reduces each group of rows to one row, as `tps.pool` does.
+
+    Args:
+        reduce: A reduction of `tps.pool`, or a list of them without "argmin" and "argmax". The
+            results of a list are concatenated on the last axis, in the layer's compute dtype.
+        axis: The axis of the rows. It defaults to the first after the grouping's batch dimensions,
+            and with no grouping to 1.
+        empty: The result for a group with no rows. Unlike in `tps.pool`, that of "logsumexp"
+            defaults to 0.
+
+    Call arguments:
+        inputs: A dense or ragged tensor. Its Keras mask is honoured.
+        ranges, splits, lengths, ids, num_groups, mask, weights: As in `tps.pool`.
+
+    Shapes:
+        Packed, `[N, F]` becomes `[G, F]`. With a batched grouping, `[B, N, F]` becomes `[B, G, F]`,
+        whose Keras mask marks the groups that have rows. With none, it becomes `[B, F]`.
+
+    >>> atoms = np.array([[1.0], [2.0], [4.0]])
+    >>> tps.layers.GroupPooling(["sum", "max"])(atoms, lengths=[2, 1]).numpy().tolist()
+    [[3.0, 2.0], [4.0, 4.0]]
+    """
+
+    def __init__(
+        self,
+        reduce: str | Sequence[str] = "mean",
+        axis: int | None = None,
+        empty: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.reduce = read_reduce(reduce)
+        self.axis = as_axis(axis)
+        self.empty = None if empty is None else as_constant("empty", empty)
+
+    def _typical_input_dtype(self) -> str:
+        return "bool" if {"any", "all"} & set(names_of(self.reduce)) else self.compute_dtype
+
+    def call(
+        self,
+        inputs: Any,
+        *,
+        ranges: Any = None,
+        splits: Any = None,
+        lengths: Any = None,
+        ids: Any = None,
+        num_groups: Any = None,
+        mask: Any = None,
+        weights: Any = None,
+    ) -> Any:
+        x = self._autocast(inputs if isinstance(inputs, tf.RaggedTensor) else as_data(inputs))
+        is_list = not isinstance(self.reduce, str)
+        if is_list and x.dtype.is_integer:  # the result is float, so a mean must not be truncated
+            x = tf.cast(x, accumulator(tf.as_dtype(self.compute_dtype)))
+        groupings = {"ranges": ranges, "splits": splits, "lengths": lengths, "ids": ids}
+        rows = Rows(x, groupings, num_groups, mask, keras_mask(inputs), self.axis)
+        if is_list and rows.axis == rows.x.shape.rank - 1:
+            raise ValueError(
+                f"a list of reductions needs a feature axis after the rows, but the input has "
+                f"shape {x.shape.as_list()}; add one with keras.ops.expand_dims(inputs, -1)"
+            )
+        results = rows.pool(names_of(self.reduce), self.empty, weights)
+        outputs = side_by_side(results, self.compute_dtype) if is_list else results[0]
+        return with_keras_mask(outputs, rows.output_mask())
+
+    def get_config(self) -> dict[str, Any]:
+        reduce = read_reduce(self.reduce)  # a plain list, not the one that Keras tracks
+        return {**super().get_config(), "reduce": reduce, "axis": self.axis, "empty": self.empty}
