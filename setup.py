@@ -28,8 +28,11 @@ class BuildLibrary(build_ext):
     def run(self) -> None:
         # Importing the package would try to load the library.
         build = runpy.run_path(str(ROOT / "tf_partial_sum" / "_build.py"))
+        cuda = runpy.run_path(str(ROOT / "tf_partial_sum" / "_nvcc.py"))["plan"](ROOT)
         # Into the checkout first, so that the package also imports from there.
-        build["build_all"](ROOT, ROOT / NATIVE)
+        build["build_all"](ROOT, ROOT / NATIVE, *cuda)
+        # Nothing of an earlier build may stay, least of all its CUDA runtime.
+        shutil.rmtree(self.build_lib / NATIVE, ignore_errors=True)
         shutil.copytree(ROOT / NATIVE, self.build_lib / NATIVE, dirs_exist_ok=True)
 
     def get_outputs(self) -> list[str]:

@@ -16,6 +16,8 @@ from pathlib import Path
 
 LIBRARY = "libtf_partial_sum.so"
 CORE = "libcore.a"
+# It lies beside the core if, and only if, that has the CUDA kernels.
+CUDA_RUNTIME = "libcudart_static.a"
 STAMP = "tensorflow_version.txt"
 
 FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-Wno-psabi"]
@@ -52,13 +54,14 @@ def core_commands(root: Path) -> list[Command]:
     return kernels + [[*base, str(source)] for source in drivers]
 
 
-def glue_commands(root: Path) -> list[Command]:
+def glue_commands(root: Path, cuda: bool = False) -> list[Command]:
     import tensorflow as tf
 
     defines = [flag for flag in tf.sysconfig.get_compile_flags() if flag.startswith("-D")]
     base = [*compiler(), *FLAGS, "-DNDEBUG", *defines, f"-I{root}"]
     base += ["-isystem", tf.sysconfig.get_include()]
-    return [[*base, str(source)] for source in sorted(root.glob("cc/tensorflow/*.cc"))]
+    sources = sorted(root.glob("cc/tensorflow/*.cc"))
+    return [[*base, str(path)] for path in sources if cuda or not path.name.startswith("gpu_")]
 
 
 def compile_all(commands: Sequence[Command], folder: Path) -> list[str]:
@@ -73,7 +76,11 @@ def compile_all(commands: Sequence[Command], folder: Path) -> list[str]:
 def link(glue: Sequence[str], core: Path, library: Path) -> None:
     import tensorflow as tf
 
-    inputs = [*glue, str(core), *tf.sysconfig.get_link_flags()]
+    inputs = [*glue, str(core)]
+    if (runtime := core.with_name(CUDA_RUNTIME)).exists():
+        # Before TensorFlow, or CUDA calls would bind to its stubs for another version of CUDA.
+        inputs += [str(runtime), f"-Wl,--exclude-libs,{CUDA_RUNTIME}", "-ldl", "-lrt", "-lpthread"]
+    inputs += tf.sysconfig.get_link_flags()
     subprocess.check_call([*compiler(), "-shared", *inputs, "-o", str(library)])
 
 
@@ -81,20 +88,26 @@ def build_glue(native: Path, library: Path) -> None:
     """Builds `library` for the TensorFlow in use, from an installed `native` folder."""
     with tempfile.TemporaryDirectory(dir=library.parent) as name:
         folder = Path(name)
-        link(compile_all(glue_commands(native), folder), native / CORE, folder / LIBRARY)
+        glue = glue_commands(native, cuda=(native / CUDA_RUNTIME).exists())
+        link(compile_all(glue, folder), native / CORE, folder / LIBRARY)
         (folder / LIBRARY).replace(library)
 
 
-def build_all(root: Path, native: Path) -> None:
-    """Fills `native` with the library, and with what `build_glue` needs."""
+def build_all(
+    root: Path, native: Path, cuda: Sequence[Command] = (), cuda_runtime: Path | None = None
+) -> None:
+    """Fills `native` with the library, and with what `build_glue` needs. See _nvcc.py for CUDA."""
     native.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=native) as name:
         folder = Path(name)
-        glue = glue_commands(root)
-        objects = compile_all(glue + core_commands(root), folder)
+        glue = glue_commands(root, bool(cuda))
+        objects = compile_all([*glue, *cuda, *core_commands(root)], folder)
+        if cuda_runtime:
+            shutil.copyfile(cuda_runtime, folder / CUDA_RUNTIME)
         subprocess.check_call(["ar", "rcs", str(folder / CORE), *objects[len(glue) :]])
         link(objects[: len(glue)], folder / CORE, folder / LIBRARY)
-        for built in (CORE, LIBRARY):
+        (native / CUDA_RUNTIME).unlink(missing_ok=True)
+        for built in (CORE, LIBRARY, CUDA_RUNTIME) if cuda_runtime else (CORE, LIBRARY):
             (folder / built).replace(native / built)
     shutil.rmtree(native / "cc", ignore_errors=True)
     shutil.copytree(root / "cc", native / "cc", ignore=shutil.ignore_patterns("kernels"))

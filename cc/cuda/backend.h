@@ -55,6 +55,10 @@ void WindowRanges(const Windows& windows, int64_t* ranges, Device& device);
 // can.
 std::string Obstacle();
 
+// Whether the obstacle is an old driver. Unlike Obstacle() it does not start CUDA, which would stop
+// the process from forking or choosing its cards, so it may be called while a library loads.
+bool DriverIsTooOld();
+
 }  // namespace tps::cuda
 
 #endif  // TPS_CUDA_BACKEND_H_

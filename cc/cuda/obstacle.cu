@@ -1,5 +1,7 @@
 // Why the kernels cannot run here, in words that say what to do about it.
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <string>
 
@@ -57,6 +59,15 @@ std::string Obstacle() {
          ", but the GPU has " + Dotted(newest) +
          ". Reinstall tf_partial_sum with TPS_CUDA_ARCHITECTURES=" + std::to_string(newest) +
          (newest < 75 ? " and nvcc 12." : ".");
+}
+
+bool DriverIsTooOld() {
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  void* get_version = driver ? dlsym(driver, "cuDriverGetVersion") : nullptr;
+  int version = 0;
+  if (!get_version || reinterpret_cast<int (*)(int*)>(get_version)(&version) != 0) return false;
+  // A driver runs the machine code of any toolkit of its major version.
+  return version / 1000 < CUDART_VERSION / 1000;
 }
 
 void Check(cudaError_t status) {
