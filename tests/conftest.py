@@ -22,9 +22,15 @@ def random(request):
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))
 
 
+def as_tensors(argument):
+    if isinstance(argument, dict):
+        return {name: tf.convert_to_tensor(value) for name, value in argument.items()}
+    return tf.convert_to_tensor(argument)
+
+
 def runner(route):
     def run(function, *arguments):
-        tensors = tf.nest.map_structure(tf.convert_to_tensor, arguments)
+        tensors = [as_tensors(argument) for argument in arguments]
         return tf.nest.map_structure(
             lambda result: result.numpy(), ROUTES[route](function)(*tensors)
         )

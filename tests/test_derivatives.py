@@ -18,7 +18,7 @@ class Smooth:
 
     def __init__(self, random, grouping, names, weighted):
         self.problem = problems.draw(random, grouping, names, np.float64, weighted, [7], [1, 3])
-        x, self.keywords = self.problem.x, dict(self.problem.keywords)
+        x, self.keywords = self.problem.x, self.problem.keywords | {"empty": 0}
         self.point = [np.where(np.isnan(x), x, random.uniform(0.5, 2, x.shape))]
         self.point += [self.keywords.pop("weights")] if weighted else []
         self.direction = [tf.constant(random.normal(size=part.shape)) for part in self.point]
@@ -85,11 +85,17 @@ def test_forward_mode(grouping, weighted, random):
     smooth.assert_slope(accumulator.jvp(results), smooth.pool)
 
 
-def test_forward_mode_through_a_gather_and_beside_integer_results():
-    table = tf.constant([1.0, 5.0, 3.0])
-    with tf.autodiff.ForwardAccumulator(table, tf.constant([1.0, 10.0, 100.0])) as accumulator:
-        top, _ = tps.pool(table, ["max", "argmax"], gather=[2, 0, 1, 1], lengths=[2, 2])
-    assert accumulator.jvp(top).numpy().tolist() == [100, 10]
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
+def test_forward_mode_through_a_gather_and_beside_integer_results(wrap, run):
+    def pool(table):
+        return tps.pool(table, ["max", "argmax"], gather=[2, 0, 1, 1], lengths=[2, 2])
+
+    def tangent(table):
+        with tf.autodiff.ForwardAccumulator(table, tf.constant([1.0, 10.0, 100.0])) as accumulator:
+            top, _ = wrap(pool)(table)
+        return accumulator.jvp(top)
+
+    assert run(tangent, [1.0, 5.0, 3.0]).tolist() == [100, 10]
 
 
 def test_forward_over_backward(random):

@@ -24,6 +24,11 @@ def _dense(gradient: Any, output: tf.Tensor) -> tf.Tensor:
     return gradient
 
 
+def _is_for_forward_mode(upstream: tf.Tensor) -> bool:
+    """TensorFlow finds tangents by transposing a gradient, and cannot transpose a sparse one."""
+    return tf.is_symbolic_tensor(upstream) and "forwardprop_aid" in upstream.name
+
+
 @tf.RegisterGradient("PartialSum>Pool")
 def _pool_gradient(op: tf.Operation, *gradients: Any) -> list[Any]:
     call = _native.read_call(op, op.inputs)
@@ -36,7 +41,8 @@ def _pool_gradient(op: tf.Operation, *gradients: Any) -> list[Any]:
     if not used or not (x.dtype.is_floating or x.dtype.is_complex):
         return _by_input(op)
     names, upstreams = zip(*used, strict=True)
-    shape, sparse = tf.shape(x, tf.int64), call.groups.gather is not None
+    shape = tf.shape(x, tf.int64)
+    sparse = call.groups.gather is not None and not _is_for_forward_mode(upstreams[0])
     values, rows, weights = _native.spread(
         names, upstreams, shape, call.groups, x, call.weights, sparse
     )
