@@ -101,5 +101,13 @@ def as_constant(name: str, value: Any) -> Any:
     return known
 
 
+def as_positive(name: str, value: Any) -> int:
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if value < 1:
+        raise ValueError(f"{name} must be 1 or more, not {value}")
+    return operator.index(value)
+
+
 def as_axis(value: Any) -> int | None:
     return None if value is None else operator.index(as_constant("axis", value))

@@ -1,11 +1,12 @@
 """Sequences as a dataset of packed batches."""
 
-import operator
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+
+from tf_partial_sum._operands import as_positive
 
 
 def pack(
@@ -36,8 +37,8 @@ def pack(
     >>> batch["values"].numpy().tolist(), batch["lengths"].numpy().tolist()
     ([1, 2, 3, 4], [3, 0, 1])
     """
-    batch_size = _positive("batch_size", batch_size)
-    multiple = None if pad_multiple is None else _positive("pad_multiple", pad_multiple)
+    batch_size = as_positive("batch_size", batch_size)
+    multiple = None if pad_multiple is None else as_positive("pad_multiple", pad_multiple)
     ragged = _as_ragged(sequences)
     count = int(ragged.nrows())
     targets = None if targets is None else _as_targets("targets", targets, count)
@@ -55,14 +56,6 @@ def pack(
     if shuffle:
         order = order.shuffle(max(count, 1), seed)
     return order.batch(batch_size).map(batch_of).prefetch(tf.data.AUTOTUNE)
-
-
-def _positive(name: str, value: Any) -> int:
-    if not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    if value < 1:
-        raise ValueError(f"{name} must be 1 or more, not {value}")
-    return operator.index(value)
 
 
 def _padded(values: tf.Tensor, multiple: int) -> tf.Tensor:

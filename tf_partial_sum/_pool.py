@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import keras
 import tensorflow as tf
 
+from tf_partial_sum import _native
 from tf_partial_sum._groups import Groups, read_groups
 from tf_partial_sum._operands import as_constant, as_data, as_weights
 from tf_partial_sum._plan import checked, plan_for
@@ -75,6 +77,8 @@ def pool(
     names = names_of(reduce)
     empties = (None if empty is None else as_constant("empty", empty),) * len(names)
     groupings = {"ranges": ranges, "splits": splits, "lengths": lengths, "ids": ids}
+    if gather is not None:
+        x = read_table(x)
     if isinstance(x, tf.RaggedTensor) or isinstance(gather, tf.RaggedTensor):
         rows = RaggedRows(x, gather, read_groups(groupings, num_groups, None, None, axis), mask)
         results = pool_ragged(rows, weights, names, empties, name)
@@ -82,6 +86,14 @@ def pool(
         groups = read_groups(groupings, num_groups, mask, gather, axis)
         results = pool_groups(as_data(x), groups, weights, names, empties, name)
     return results[0] if isinstance(reduce, str) else tuple(results)
+
+
+def read_table(x: Any) -> Any:
+    """The x of a gather. After a sparse update, a plain read copies the whole of a variable."""
+    variable = x.value if isinstance(x, keras.Variable) else x
+    if isinstance(variable, tf.Variable) and route() is _native:
+        return getattr(variable, "read_value_no_copy", variable.read_value)()
+    return x if isinstance(x, tf.RaggedTensor) else as_data(x)
 
 
 def pool_groups(
@@ -143,14 +155,14 @@ def softmax(
     groupings = {"splits": splits, "lengths": lengths, "ids": ids}
     if isinstance(x, tf.RaggedTensor):
         rows = RaggedRows(x, None, read_groups(groupings, num_groups, None, None, axis), mask)
-        return rows.per_row(_softmax(rows.x, rows.groups, name))
+        return rows.per_row(softmax_groups(rows.x, rows.groups, name))
     groups = read_groups(groupings, num_groups, mask, None, axis)
     if groups.index is None and mask is None and axis is None:
         raise ValueError("softmax needs a grouping, a mask or an axis")
-    return _softmax(as_data(x), groups, name)
+    return softmax_groups(as_data(x), groups, name)
 
 
-def _softmax(x: tf.Tensor, groups: Groups, name: str | None) -> tf.Tensor:
+def softmax_groups(x: tf.Tensor, groups: Groups, name: str | None) -> tf.Tensor:
     if KINDS.get(x.dtype) != FLOAT:
         raise TypeError(f"softmax needs float data, but x is {x.dtype.name}; cast it first")
     return route().softmax(x, checked(groups, x), name)

@@ -1,5 +1,8 @@
 """Keras layers that pool over groups. Importing them registers them for `load_model`."""
 
+from tf_partial_sum.layers._attention_pooling import AttentionPooling
+from tf_partial_sum.layers._embedding_bag import EmbeddingBag
 from tf_partial_sum.layers._group_pooling import GroupPooling
+from tf_partial_sum.layers._group_softmax import GroupSoftmax
 
-__all__ = ["GroupPooling"]
+__all__ = ["AttentionPooling", "EmbeddingBag", "GroupPooling", "GroupSoftmax"]

@@ -6,6 +6,8 @@ import keras
 import tensorflow as tf
 
 from tf_partial_sum._groups import Shape
+from tf_partial_sum._operands import as_data
+from tf_partial_sum.layers._rows import keras_mask, with_keras_mask
 
 # A `.keras` file names a layer as "tf_partial_sum>GroupPooling", whichever module holds it.
 register = keras.saving.register_keras_serializable("tf_partial_sum")
@@ -25,6 +27,7 @@ class GroupLayer(keras.layers.Layer):
         super().__init__(**{"autocast": False, **kwargs})
 
     def _autocast(self, x: Any) -> Any:
+        x = x if isinstance(x, tf.RaggedTensor) else as_data(x)
         return tf.cast(x, self.compute_dtype) if x.dtype.is_floating else x
 
     def _typical_input_dtype(self) -> str:
@@ -58,18 +61,49 @@ class GroupLayer(keras.layers.Layer):
 
     def compute_output_spec(self, inputs: Any, **keywords: Any) -> keras.KerasTensor:
         """Traces `call`, so that a mistake shows when the model is put together."""
-        arguments = {"inputs": inputs, **keywords}
+        carried = keras_mask(inputs)
+        arguments = {"inputs": inputs, "carried": carried, **keywords}
+        if arguments.get("mask") is carried:
+            arguments["mask"] = None
+
+        @tf.function(autograph=False)
+        def trace(tensors: dict[str, Any]) -> tuple[Any, Any]:
+            given = arguments | tensors
+            outputs = self.call(with_keras_mask(given.pop("inputs"), given.pop("carried")), **given)
+            return outputs, keras_mask(outputs)
+
         specs = {
             name: _spec_of(value)
             for name, value in arguments.items()
             if isinstance(value, keras.KerasTensor)
         }
-        traced = tf.function(lambda tensors: self.call(**arguments | tensors), autograph=False)
-        outputs = traced.get_concrete_function(specs).structured_outputs
-        shape, dtype = outputs.shape.as_list(), outputs.dtype.name
-        if isinstance(outputs, tf.RaggedTensor):
-            return keras.KerasTensor(shape, dtype, ragged=True, ragged_rank=outputs.ragged_rank)
-        return keras.KerasTensor(shape, dtype)
+        traced, mask = trace.get_concrete_function(specs).structured_outputs
+        outputs = _symbolic(traced)
+        if mask is None or isinstance(mask, tf.RaggedTensor):
+            return outputs
+        return with_keras_mask(outputs, KerasMask(mask.shape.rank)(outputs))
+
+
+@register
+class KerasMask(keras.Operation):
+    """Puts an output's mask into a functional model's graph, so that it can be an argument."""
+
+    def __init__(self, rank: int, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.rank = rank
+
+    def call(self, x: Any) -> Any:
+        return keras_mask(x)
+
+    def compute_output_spec(self, x: keras.KerasTensor) -> keras.KerasTensor:
+        return keras.KerasTensor(x.shape[: self.rank], "bool")
+
+
+def _symbolic(tensor: Any) -> keras.KerasTensor:
+    shape, dtype = tensor.shape.as_list(), tensor.dtype.name
+    if isinstance(tensor, tf.RaggedTensor):
+        return keras.KerasTensor(shape, dtype, ragged=True, ragged_rank=tensor.ragged_rank)
+    return keras.KerasTensor(shape, dtype)
 
 
 def _spec_of(tensor: keras.KerasTensor) -> tf.TypeSpec:
@@ -79,4 +113,4 @@ def _spec_of(tensor: keras.KerasTensor) -> tf.TypeSpec:
         return tf.TensorSpec(tensor.shape, tensor.dtype)
     # keras.Input records no ragged rank: the innermost unknown size stands for it.
     unknown = [axis for axis, size in enumerate(tensor.shape) if size is None]
-    return tf.RaggedTensorSpec(tensor.shape, tensor.dtype, tensor.ragged_rank or max(1, *unknown))
+    return tf.RaggedTensorSpec(tensor.shape, tensor.dtype, tensor.ragged_rank or max([1, *unknown]))

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_partial_sum._operands import as_axis, as_constant, as_data
+from tf_partial_sum._operands import as_axis, as_constant
 from tf_partial_sum._reductions import accumulator, names_of
 from tf_partial_sum.layers._base import GroupLayer, register
 from tf_partial_sum.layers._rows import Rows, keras_mask, with_keras_mask
@@ -81,7 +81,7 @@ class GroupPooling(GroupLayer):
         mask: Any = None,
         weights: Any = None,
     ) -> Any:
-        x = self._autocast(inputs if isinstance(inputs, tf.RaggedTensor) else as_data(inputs))
+        x = self._autocast(inputs)
         is_list = not isinstance(self.reduce, str)
         if is_list and x.dtype.is_integer:  # the result is float, so a mean must not be truncated
             x = tf.cast(x, accumulator(tf.as_dtype(self.compute_dtype)))

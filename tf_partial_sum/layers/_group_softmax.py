@@ -1,0 +1,53 @@
+"""GroupSoftmax: `softmax` as a layer."""
+
+from typing import Any
+
+from tf_partial_sum._groups import Shape
+from tf_partial_sum._operands import as_axis
+from tf_partial_sum.layers._base import GroupLayer, register
+from tf_partial_sum.layers._rows import Rows, keras_mask, with_keras_mask
+
+
+@register
+class GroupSoftmax(GroupLayer):
+    """The softmax within each group, as `tps.softmax` gives it.
+
+    Args:
+        axis: The axis of the rows. It defaults to the first after the grouping's batch dimensions,
+            and with no grouping to 1.
+
+    Call arguments:
+        inputs: Dense or ragged logits. Their Keras mask is honoured and passed on.
+        splits, lengths, ids, num_groups, mask: As in `tps.softmax`.
+
+    Shapes:
+        The output has the input's shape. A row that is masked or in no group gets 0.
+
+    >>> tps.layers.GroupSoftmax()(np.array([3.0, 3.0, 7.0]), lengths=[2, 1]).numpy().tolist()
+    [0.5, 0.5, 1.0]
+    """
+
+    def __init__(self, axis: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.axis = as_axis(axis)
+
+    def build(self, inputs_shape: Shape) -> None:  # type: ignore[override]
+        """Keras refuses a shape for `ranges`, which `call` does not take."""
+
+    def call(
+        self,
+        inputs: Any,
+        *,
+        splits: Any = None,
+        lengths: Any = None,
+        ids: Any = None,
+        num_groups: Any = None,
+        mask: Any = None,
+    ) -> Any:
+        groupings = {"splits": splits, "lengths": lengths, "ids": ids}
+        carried = keras_mask(inputs)
+        rows = Rows(self._autocast(inputs), groupings, num_groups, mask, carried, self.axis)
+        return with_keras_mask(rows.softmax(), carried)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "axis": self.axis}
