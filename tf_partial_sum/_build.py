@@ -28,6 +28,8 @@ TARGETS = {"baseline": []} | (
     if platform.machine() == "x86_64"
     else {}
 )
+# TensorFlow's XLA headers need these too.
+XLA_INCLUDES = ["highwayhash", "farmhash_archive/src"]
 
 Command = list[str]
 
@@ -41,6 +43,11 @@ def tensorflow_version() -> str:
     import tensorflow as tf
 
     return ".".join(tf.__version__.split(".")[:2])
+
+
+def has_xla() -> bool:
+    """Whether this TensorFlow lets a library add kernels to XLA."""
+    return tuple(map(int, tensorflow_version().split("."))) >= (2, 21)
 
 
 def core_commands(root: Path) -> list[Command]:
@@ -59,9 +66,18 @@ def glue_commands(root: Path, cuda: bool = False) -> list[Command]:
 
     defines = [flag for flag in tf.sysconfig.get_compile_flags() if flag.startswith("-D")]
     base = [*compiler(), *FLAGS, "-DNDEBUG", *defines, f"-I{root}"]
-    base += ["-isystem", tf.sysconfig.get_include()]
-    sources = sorted(root.glob("cc/tensorflow/*.cc"))
-    return [[*base, str(path)] for path in sources if cuda or not path.name.startswith("gpu_")]
+    include = tf.sysconfig.get_include()
+    base += ["-isystem", include]
+    commands = []
+    if has_xla():
+        flags = [f"-isystem{include}/external/{name}" for name in XLA_INCLUDES]
+        flags += ["-DTPS_WITH_CUDA"] if cuda else []
+        commands.append([*base, *flags, str(root / "cc/tensorflow/xla_kernels.cc")])
+    sources = [*root.glob("cc/tensorflow/*.cc"), *(root.glob("cc/xla/*.cc") if commands else ())]
+    left_out = ("xla_",) if cuda else ("xla_", "gpu_")
+    return commands + [
+        [*base, str(path)] for path in sorted(sources) if not path.name.startswith(left_out)
+    ]
 
 
 def compile_all(commands: Sequence[Command], folder: Path) -> list[str]:
@@ -80,7 +96,10 @@ def link(glue: Sequence[str], core: Path, library: Path) -> None:
     if (runtime := core.with_name(CUDA_RUNTIME)).exists():
         # Before TensorFlow, or CUDA calls would bind to its stubs for another version of CUDA.
         inputs += [str(runtime), f"-Wl,--exclude-libs,{CUDA_RUNTIME}", "-ldl", "-lrt", "-lpthread"]
-    inputs += tf.sysconfig.get_link_flags()
+    folder, framework = tf.sysconfig.get_link_flags()
+    inputs += [folder, framework]
+    if has_xla():
+        inputs.append(framework.replace("tensorflow_framework", "tensorflow_cc"))
     subprocess.check_call([*compiler(), "-shared", *inputs, "-o", str(library)])
 
 

@@ -42,7 +42,9 @@ def _pool_gradient(op: tf.Operation, *gradients: Any) -> list[Any]:
         return _by_input(op)
     names, upstreams = zip(*used, strict=True)
     shape = tf.shape(x, tf.int64)
-    sparse = call.groups.gather is not None and not _is_for_forward_mode(upstreams[0])
+    sparse = call.groups.gather is not None and not (
+        _is_for_forward_mode(upstreams[0]) or _native.is_traced_for_xla()
+    )
     values, rows, weights = _native.spread(
         names, upstreams, shape, call.groups, x, call.weights, sparse
     )

@@ -86,4 +86,5 @@ def plan(root: Path) -> tuple[list[list[str]], Path | None]:
     print(f"tf_partial_sum: building the GPU kernels with {nvcc[0]} for {code}", file=sys.stderr)
     base = [*nvcc, *FLAGS, f"-arch={ptx}", f"-code={code}", f"-I{root}"]
     sources = [*sorted(root.glob("cc/cuda/*/*.cu")), *sorted(root.glob("cc/cuda/*.cu"))]
+    sources += sorted(root.glob("cc/xla/*.cu"))
     return [[*base, str(source)] for source in sources], runtime

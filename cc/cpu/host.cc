@@ -1,6 +1,9 @@
 #include "cc/cpu/host.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
+
+#include "cc/core/error.h"
 
 namespace tps::cpu {
 
@@ -12,6 +15,14 @@ void PreferHugePages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes
   const uintptr_t end = (address + bytes) & -kHugePage;
   if (start < end) madvise(reinterpret_cast<void*>(start), end - start, MADV_HUGEPAGE);
 #endif
+}
+
+void Host::Reserve(int64_t bytes) {
+  static const int64_t memory = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  if ((reserved_ += bytes) <= memory) return;
+  Fail<ResourceExhausted>("the result and its scratch need at least ", reserved_ >> 20,
+                          " MiB, and this machine has ", memory >> 20,
+                          " MiB; is there a stray huge id or num_groups?");
 }
 
 }  // namespace tps::cpu

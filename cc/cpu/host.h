@@ -33,6 +33,13 @@ class Host {
     PreferHugePages(data, bytes);
     return static_cast<T*>(data);
   }
+
+  // Counts a result or scratch, and throws ResourceExhausted once they exceed the machine's memory.
+  // The system grants any array that alone would fit, and kills the process when it uses them all.
+  void Reserve(int64_t bytes);
+
+ private:
+  int64_t reserved_ = 0;
 };
 
 inline char* Advance(void* data, int64_t bytes) { return static_cast<char*>(data) + bytes; }

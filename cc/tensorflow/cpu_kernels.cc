@@ -1,7 +1,5 @@
 // The CPU backend on TensorFlow's thread pool and allocator.
 
-#include <unistd.h>
-
 #include <vector>
 
 #include "cc/cpu/backend.h"
@@ -27,20 +25,10 @@ class CpuDevice : public cpu::Host {
     return scratch_.back().data();
   }
 
-  // The system grants any array that alone would fit, and kills the process when it uses them all.
-  void Reserve(int64_t bytes) {
-    static const int64_t memory = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-    if ((reserved_ += bytes) <= memory) return;
-    Fail<ResourceExhausted>("the result and its scratch need at least ", reserved_ >> 20,
-                            " MiB, and this machine has ", memory >> 20,
-                            " MiB; is there a stray huge id or num_groups?");
-  }
-
  private:
   OpKernelContext* context_;
   const tensorflow::DeviceBase::CpuWorkerThreads* pool_;
   std::vector<Tensor> scratch_;
-  int64_t reserved_ = 0;
   // As on the pool's threads, so that the bits do not depend on which thread took a group.
   tensorflow::port::ScopedFlushDenormal flush_;
 };

@@ -1,0 +1,257 @@
+// The ops under XLA: each becomes one custom call. This is one file because its headers are slow.
+
+#include "cc/cuda/backend.h"
+#include "cc/tensorflow/attributes.h"
+#include "cc/tensorflow/xla_call.h"
+#include "cc/xla/handlers.h"
+#include "tensorflow/compiler/tf2xla/xla_op_kernel.h"
+#include "tensorflow/compiler/tf2xla/xla_op_registry.h"
+#include "xla/ffi/api/api.h"
+
+namespace xla::ffi {
+// The header that declares it differs between versions of TensorFlow.
+const XLA_FFI_Api* GetXlaFfiApi();
+}  // namespace xla::ffi
+
+namespace tps::glue {
+namespace {
+
+using ::tensorflow::OpKernelConstruction;
+using ::tensorflow::XlaOpKernelContext;
+
+Shape StaticShape(const Sizes& sizes) {
+  Shape shape;
+  for (const Size& size : sizes) shape.push_back(size.dynamic ? kUnknown : size.bound);
+  return shape;
+}
+
+// The sizes that an input holds, which XLA must know, or know a bound for, when it compiles.
+Sizes ReadSizes(XlaOpKernelContext& context, const char* name, int input, size_t rank) {
+  const Shape shape = BoundsOf(SizesOf(context.Input(input)));
+  if (shape.size() != rank) {
+    Fail(name, " must be a ", rank ? "vector" : "scalar", ", not of shape ", ToString(shape));
+  }
+  const int64_t count = rank ? shape[0] : 1;
+  Shape bounds;
+  xla::Literal is_dynamic;
+  Check(context.ConstantInputReshapedToIntVector(input, &bounds, xla::kUpperBound));
+  Check(context.ResolveInputDynamismReshaped(input, {count}, &is_dynamic));
+  const xla::XlaOp values = xla::Reshape(context.Input(input), {count});
+  Sizes sizes;
+  for (int64_t at = 0; at < count; ++at) {
+    if (bounds[at] < 0)
+      Fail(name, " = ", rank ? ToString(bounds) : absl::StrCat(bounds[0]), " is negative");
+    Size& size = sizes.emplace_back(Size{bounds[at]});
+    if (is_dynamic.Get<bool>({at})) {
+      size.dynamic = xla::Reshape(xla::Slice(values, {at}, {at + 1}, {1}), {});
+    }
+  }
+  return sizes;
+}
+
+class Kernel : public tensorflow::XlaOpKernel {
+ public:
+  using XlaOpKernel::XlaOpKernel;
+
+  void Compile(XlaOpKernelContext* context) override {
+    OP_REQUIRES_OK(context, ToStatus([&] {
+                     int at = 0;
+                     for (const xla::XlaOp output : Emit(*context))
+                       context->SetOutput(at++, output);
+                   }));
+  }
+
+ protected:
+  // Returns the outputs.
+  virtual std::vector<xla::XlaOp> Emit(XlaOpKernelContext& context) const = 0;
+};
+
+template <Op kOp>
+class GroupKernel : public Kernel {
+ public:
+  explicit GroupKernel(OpKernelConstruction* construction) : Kernel(construction) {
+    OP_REQUIRES_OK(construction, ToStatus([&] { attributes_ = {kOp, *construction}; }));
+  }
+
+  void Compile(XlaOpKernelContext* context) final {
+    // On this kind of error, automatic clustering goes back to the ordinary kernels.
+    OP_REQUIRES(context,
+                kOp == Op::kSpread || attributes_.grouping != Grouping::kIds ||
+                    attributes_.inputs.num_groups,
+                absl::UnimplementedError(
+                    "under XLA, ids need num_groups (or num_segments), as shapes cannot depend on "
+                    "values; pass it, or turn XLA off with jit_compile=False"));
+    Kernel::Compile(context);
+  }
+
+ protected:
+  XlaCall StartCall(XlaOpKernelContext& context, const char* op) const {
+    XlaCall call(context.builder(), op);
+    call.SetText("grouping", kGroupingNames[static_cast<int>(attributes_.grouping)]);
+    if (attributes_.axis) call.Set("axis", absl::StrCat(*attributes_.axis, " : i64"));
+    std::vector<std::string> reductions;
+    for (const Reduction reduction : attributes_.reductions) {
+      reductions.push_back(kReductionNames[static_cast<int>(reduction)]);
+    }
+    call.SetText("reductions", absl::StrJoin(reductions, " "));
+    const Inputs& inputs = attributes_.inputs;
+    for (const auto& [name, input] : {std::pair{"x", inputs.x},
+                                      {"groups", inputs.groups},
+                                      {"mask", inputs.mask},
+                                      {"weights", inputs.weights},
+                                      {"gather", inputs.gather}}) {
+      if (input) call.AddOperand(name, context.Input(*input));
+    }
+    return call;
+  }
+
+  Size NumGroups(XlaOpKernelContext& context) const {
+    return ReadSizes(context, "num_groups", *attributes_.inputs.num_groups, 0)[0];
+  }
+
+  Attributes attributes_;
+};
+
+class PoolKernel : public GroupKernel<Op::kPool> {
+  using GroupKernel::GroupKernel;
+
+  std::vector<xla::XlaOp> Emit(XlaOpKernelContext& context) const override {
+    XlaCall call = StartCall(context, "pool");
+    call.Set("empty", "array<i64: " + absl::StrJoin(attributes_.empty, ", ") + ">");
+    const Sizes sizes = ResultSizes(context);
+    for (int at = 0; at < context.num_outputs(); ++at) {
+      call.AddResult(context.output_xla_type(at), sizes);
+    }
+    return std::move(call).Emit();
+  }
+
+  Sizes ResultSizes(XlaOpKernelContext& context) const {
+    const Inputs& inputs = attributes_.inputs;
+    const auto sizes_of = [&](int input) { return SizesOf(context.Input(input)); };
+    const auto shape_of = [&](int input) { return StaticShape(sizes_of(input)); };
+    const Geometry geometry = Resolve(attributes_.SignatureOf(shape_of(*inputs.x), shape_of));
+    Sizes sizes = sizes_of(*inputs.x);
+    if (inputs.gather) {
+      const Sizes front = sizes_of(*inputs.gather);
+      sizes.insert(sizes.erase(sizes.begin()), front.begin(), front.end());
+    }
+    if (geometry.drops_axis) {
+      sizes.erase(sizes.begin() + geometry.axis);
+      return sizes;
+    }
+    Size& groups = sizes[geometry.axis];
+    groups = inputs.num_groups ? NumGroups(context) : sizes_of(*inputs.groups)[geometry.batch_rank];
+    if (attributes_.grouping == Grouping::kSplits) {
+      groups.bound = std::max<int64_t>(groups.bound - 1, 0);
+      if (groups.dynamic) {
+        const xla::XlaOp one = xla::ConstantR0<int64_t>(context.builder(), 1);
+        groups.dynamic = xla::Max(*groups.dynamic, one) - one;
+      }
+    }
+    return sizes;
+  }
+};
+
+class SpreadKernel : public GroupKernel<Op::kSpread> {
+  using GroupKernel::GroupKernel;
+
+  std::vector<xla::XlaOp> Emit(XlaOpKernelContext& context) const override {
+    const Inputs& inputs = attributes_.inputs;
+    XlaCall call = StartCall(context, "spread");
+    for (int at = 0; at < *inputs.x_shape; ++at) call.AddOperand("upstream", context.Input(at));
+    const Sizes sizes = ReadSizes(context, "x_shape", *inputs.x_shape, 1);
+    if (sizes.empty()) Fail("x must have at least one dimension");
+    call.AddResult(context.output_xla_type(0), sizes);
+    if (inputs.weights) {
+      call.AddResult(context.output_xla_type(2), SizesOf(context.Input(*inputs.weights)));
+    }
+    std::vector<xla::XlaOp> outputs = std::move(call).Emit();
+    // The number of rows in use depends on values, so a sparse gradient lists them all.
+    const Size rows = attributes_.sparse ? sizes[0] : Size{0};
+    outputs.insert(outputs.begin() + 1,
+                   WithSizes(xla::Iota(context.builder(), xla::S64, rows.bound), {rows}));
+    return outputs;
+  }
+};
+
+class SoftmaxKernel : public GroupKernel<Op::kSoftmax> {
+  using GroupKernel::GroupKernel;
+
+  std::vector<xla::XlaOp> Emit(XlaOpKernelContext& context) const override {
+    XlaCall call = StartCall(context, "softmax");
+    if (attributes_.inputs.num_groups) {
+      // As the shape of an array with no elements, it reaches the host without a copy.
+      const Sizes sizes = {NumGroups(context), {0}};
+      const xla::XlaOp zero = xla::ConstantR0<int32_t>(context.builder(), 0);
+      call.AddPackedOperand("num_groups", xla::Broadcast(zero, BoundsOf(sizes)), sizes);
+    }
+    call.AddResult(context.output_xla_type(0), SizesOf(context.Input(0)));
+    return std::move(call).Emit();
+  }
+};
+
+class WindowRangesKernel : public Kernel {
+ public:
+  explicit WindowRangesKernel(OpKernelConstruction* construction) : Kernel(construction) {
+    OP_REQUIRES_OK(construction, construction->GetAttr("closed", &closed_));
+  }
+
+ private:
+  std::vector<xla::XlaOp> Emit(XlaOpKernelContext& context) const override {
+    const Sizes times = SizesOf(context.Input(0));
+    if (times.size() != 1)
+      Fail("times must be a vector, not of shape ", ToString(StaticShape(times)));
+    if (context.num_inputs() > 3) Fail("lengths takes at most one tensor");
+    XlaCall call(context.builder(), "window_ranges");
+    call.SetText("closed", closed_);
+    call.AddOperand("times", context.Input(0));
+    call.AddOperand("window", context.Input(1));
+    if (context.num_inputs() == 3) call.AddOperand("lengths", context.Input(2));
+    call.AddResult(xla::S64, {times[0], {2}});
+    return std::move(call).Emit();
+  }
+
+  std::string closed_;
+};
+
+template <class OneKernel>
+void RegisterKernel(const char* op, const char* device) {
+  const tensorflow::kernel_factory::OpKernelRegistrar registrar(
+      tensorflow::KernelDefBuilder(op).Device(device).Priority(1).Build(), op,
+      [](OpKernelConstruction* construction) -> tensorflow::OpKernel* {
+        return new OneKernel(construction);
+      });
+}
+
+// TensorFlow makes kernels of what REGISTER_XLA_OP lists only once, which may be before this
+// library is loaded. So these go straight to the registry, with a priority in case it is after.
+bool Register(const char* device, const char* platform, XLA_FFI_Handler* handler) {
+  if (xla::ffi::Ffi::RegisterStaticHandler(xla::ffi::GetXlaFfiApi(), kXlaTarget, platform,
+                                           handler)) {
+    return false;
+  }
+  RegisterKernel<PoolKernel>("PartialSum>Pool", device);
+  RegisterKernel<SpreadKernel>("PartialSum>Spread", device);
+  RegisterKernel<SoftmaxKernel>("PartialSum>Softmax", device);
+  RegisterKernel<WindowRangesKernel>("PartialSum>WindowRanges", device);
+  return true;
+}
+
+[[maybe_unused]] const bool has_cpu = Register("XLA_CPU_JIT", "Host", tps_xla_cpu);
+#ifdef TPS_WITH_CUDA
+[[maybe_unused]] const bool has_gpu =
+    !cuda::DriverIsTooOld() && Register("XLA_GPU_JIT", "CUDA", tps_xla_gpu);
+#endif
+
+// These tell the compiler which inputs it must know, on every device and whenever it is loaded.
+REGISTER_XLA_OP(
+    Name("PartialSum>Pool").Device("XLA_CPU_JIT").CompileTimeConstantInput("num_groups"),
+    PoolKernel);
+REGISTER_XLA_OP(Name("PartialSum>Spread").Device("XLA_CPU_JIT").CompileTimeConstantInput("x_shape"),
+                SpreadKernel);
+REGISTER_XLA_OP(
+    Name("PartialSum>Softmax").Device("XLA_CPU_JIT").CompileTimeConstantInput("num_groups"),
+    SoftmaxKernel);
+
+}  // namespace
+}  // namespace tps::glue
