@@ -1,12 +1,52 @@
 """Chooses what computes a call."""
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
 from types import ModuleType
 
-from tf_partial_sum import _gradients, _native, _vectorize  # noqa: F401 (they register themselves)
+import tensorflow as tf
+
+from tf_partial_sum import (  # noqa: F401 (the gradients and vectorizers register themselves)
+    _gradients,
+    _library,
+    _native,
+    _portable,
+    _vectorize,
+)
 from tf_partial_sum._gpu import warn_if_unusable
+from tf_partial_sum._portable.checks import tracing_for_xla
+
+_is_portable = contextvars.ContextVar("is_portable", default=False)
+
+
+@contextlib.contextmanager
+def portable() -> Iterator[None]:
+    """What this thread runs or traces in the block uses stock TensorFlow ops only.
+
+    So do its gradients, whenever they are taken. That is slower, but such a graph runs in plain
+    TensorFlow, LiteRT and ONNX Runtime. A function that was traced earlier keeps its custom ops.
+
+    >>> with tps.portable():
+    ...     tps.pool([1.0, 2.0, 4.0], "sum", lengths=[2, 1]).numpy().tolist()
+    [3.0, 4.0]
+    """
+    token = _is_portable.set(True)
+    try:
+        yield
+    finally:
+        _is_portable.reset(token)
+
+
+def _xla_has_kernels() -> bool:
+    """For every device that XLA may choose, which a trace does not know yet."""
+    needed = {"XLA_CPU_JIT", *(["XLA_GPU_JIT"] if tf.config.get_visible_devices("GPU") else [])}
+    return needed <= _library.kernel_devices()
 
 
 def route() -> ModuleType:
     """A module with `pool`, `softmax` and `window_ranges`."""
+    if _is_portable.get() or _library.path is None:
+        return _portable
     warn_if_unusable()
-    return _native
+    return _portable if tracing_for_xla() and not _xla_has_kernels() else _native

@@ -1,0 +1,89 @@
+"""A call's data as one matrix, with the means to combine the rows of each group."""
+
+import functools
+
+import tensorflow as tf
+
+from tf_partial_sum._groups import Groups
+from tf_partial_sum._portable.checks import entry, require
+from tf_partial_sum._portable.folds import Fields, Monoid, Segments, Tree, take_states
+from tf_partial_sum._portable.groupings import lower
+from tf_partial_sum._portable.layout import Layout, length
+from tf_partial_sum._reductions import accumulator
+
+_TOTAL = Monoid(lambda parts, values: [parts.sum(values)], [0])
+
+
+class Rows:
+    """`x` is float32, float64 or int64. Complex data has real columns, then imaginary ones."""
+
+    def __init__(self, x: tf.Tensor, groups: Groups, weights: tf.Tensor | None = None) -> None:
+        self.dtype = x.dtype
+        self.layout = layout = Layout(x, groups, weights)
+        with tf.control_dependencies(layout.checks):
+            self.bounds = bounds = lower(groups, layout)
+            self.used = self.tree.covered if bounds.covered is None else bounds.covered
+            if groups.mask is not None:
+                self.used &= tf.reshape(groups.mask, [layout.all_rows])
+            height = layout.all_rows if groups.gather is None else length(x)
+            self.x = _widen(tf.reshape(x, [height, layout.width]))
+            self.weights = None if weights is None else tf.reshape(weights, [layout.all_rows, 1])
+
+        numbers = tf.range(layout.all_rows)
+        self.numbers = numbers[:, None]
+        picks = tf.where(self.used, numbers, -1)
+        picks = picks if bounds.order is None else tf.gather(picks, bounds.order)
+        # The rows in the order of the bounds. One spare row keeps empty tensors from the runtimes.
+        self.picks = tf.concat([picks, [-1]], 0)
+
+        sound = tf.zeros([layout.batch, layout.outer, bounds.count], tf.bool) | bounds.sound
+        self.sound = tf.reshape(sound, [length(bounds.starts), 1])
+        if groups.gather is not None:
+            self._gather(tf.cast(groups.gather, tf.int64))
+        if self.weights is not None:  # or each would put the other's unused NaN into its gradient
+            self.x, self.weights = (
+                tf.where(self.used[:, None], values, 0) for values in (self.x, self.weights)
+            )
+
+    def _gather(self, gather: tf.Tensor) -> None:
+        height = length(self.x)
+        found = (gather >= 0) & (gather < tf.cast(height, tf.int64))
+        fits = require(
+            found | ~tf.reshape(self.used, tf.shape(gather)),
+            "gather{at} = {index} is not one of the {rows} rows of x",
+            index=entry(gather),
+            rows=height,
+        )
+        self.sound &= tf.equal(self.sum(tf.reshape(tf.cast(~fits, tf.int32), [-1, 1])), 0)
+        table = tf.pad(self.x, [[0, tf.maximum(1 - height, 0)], [0, 0]])  # so that row 0 exists
+        indices = tf.reshape(gather * tf.cast(found & fits, tf.int64), [self.layout.all_rows])
+        self.x = tf.reshape(tf.gather(table, indices), [self.layout.all_rows, length(self.x, 1)])
+
+    @functools.cached_property
+    def tree(self) -> Tree:
+        return Tree(
+            self.bounds.starts, self.bounds.ends, self.layout.all_rows + 1, self.layout.rows
+        )
+
+    @functools.cached_property
+    def segments(self) -> Segments:
+        return Segments(self.bounds.ends, self.layout.all_rows + 1, self.layout.rows)
+
+    @functools.cached_property
+    def count(self) -> tf.Tensor:
+        return self.sum(tf.ones_like(self.numbers))
+
+    def fold(self, monoid: Monoid, *fields: tf.Tensor) -> Fields:
+        """The state of each group, from that of each row."""
+        by_segments = self.bounds.covered is not None and monoid.has_segment_op
+        way = self.segments if by_segments else self.tree
+        return way.fold(monoid, take_states(fields, self.picks, monoid))
+
+    def sum(self, values: tf.Tensor) -> tf.Tensor:
+        return self.fold(_TOTAL, values)[0]
+
+
+def _widen(x: tf.Tensor) -> tf.Tensor:
+    if x.dtype.is_complex:
+        return tf.concat([tf.math.real(x), tf.math.imag(x)], 1)
+    return tf.cast(x, accumulator(x.dtype) if x.dtype.is_floating else tf.int64)
