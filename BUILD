@@ -1,0 +1,90 @@
+# The op library and the core's test. `pip install .` builds the same without Bazel.
+
+FLAGS = [
+    "-std=c++17",
+    "-fvisibility=hidden",
+    "-fno-math-errno",
+    "-Wno-psabi",
+]
+
+AVX2 = [
+    "-mavx2",
+    "-mfma",
+    "-mf16c",
+]
+
+TARGETS = {
+    "baseline": [],
+    "avx2": AVX2,
+    "avx512": AVX2 + ["-mavx512" + part for part in ["f", "bw", "dq", "vl"]],
+}
+
+config_setting(
+    name = "x86",
+    values = {"cpu": "k8"},
+)
+
+cc_library(
+    name = "core",
+    srcs = glob(["cc/core/*.cc"]),
+    hdrs = glob(["cc/core/*.h"]),
+    copts = FLAGS,
+)
+
+[
+    cc_library(
+        name = "kernels_" + target,
+        srcs = ["cc/cpu/kernels.h"] + glob(["cc/cpu/kernels/*"]),
+        copts = FLAGS + flags,
+        local_defines = ["TPS_TARGET=" + target],
+        tags = ["manual"],
+        deps = [":core"],
+    )
+    for target, flags in TARGETS.items()
+]
+
+cc_library(
+    name = "cpu",
+    srcs = glob(["cc/cpu/*.cc"]),
+    hdrs = glob(["cc/cpu/*.h"]),
+    copts = FLAGS,
+    deps = [":core"] + select({
+        ":x86": [":kernels_" + target for target in TARGETS],
+        "//conditions:default": [":kernels_baseline"],
+    }),
+)
+
+cc_library(
+    name = "glue",
+    srcs = [
+        "cc/tensorflow/attributes.cc",
+        "cc/tensorflow/cpu_kernels.cc",
+        "cc/tensorflow/ops.cc",
+    ],
+    hdrs = glob(["cc/tensorflow/*.h"]),
+    copts = FLAGS,
+    deps = [
+        ":cpu",
+        "@tensorflow//:framework",
+    ],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "libtf_partial_sum.so",
+    linkshared = True,
+    deps = [":glue"],
+)
+
+cc_test(
+    name = "core_test",
+    size = "small",
+    srcs = glob([
+        "tests/core/*.cc",
+        "tests/core/*.h",
+    ]),
+    copts = FLAGS,
+    linkopts = ["-pthread"],
+    linkstatic = True,
+    deps = [":cpu"],
+)

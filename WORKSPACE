@@ -1,0 +1,5 @@
+workspace(name = "tf_partial_sum")
+
+load("//bazel:tensorflow.bzl", "pip_tensorflow")
+
+pip_tensorflow(name = "tensorflow")

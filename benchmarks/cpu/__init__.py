@@ -1,0 +1,1 @@
+"""The CPU benchmark. Run `python -m benchmarks.cpu` in the checkout."""

@@ -1,0 +1,131 @@
+"""The named workloads against every peer and their targets."""
+
+import argparse
+import dataclasses
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from benchmarks.cpu import in_tensorflow, limit
+from benchmarks.cpu.race import progress, race, upstream_for
+from benchmarks.cpu.report import at_least, at_most, figure, print_table
+from benchmarks.cpu.workloads import WORKLOADS
+
+PEERS = ("TF", "XLA", "PyTorch", "JAX")
+
+
+class Case(NamedTuple):
+    workload: str
+    reduce: str
+    # The targets: forward against TF and the best peer, and with backward against the best peer.
+    over_tf: float | None = None
+    over_best: float | None = None
+    with_backward: float | None = None
+    dtype: tf.DType = tf.float32
+
+    @property
+    def label(self) -> str:
+        suffix = "" if self.dtype == tf.float32 else f" {self.dtype.name}"
+        return f"{self.workload} {self.reduce}{suffix}"
+
+
+CASES = [
+    Case("graphs", "sum", 3.5, 1.1, 1.1),
+    Case("graphs", "mean", 2.5),
+    Case("graphs", "max", 3, 2, 3),
+    Case("graphs", "std", 12, 3.5, 4),
+    Case("graphs", "logsumexp", 7, 3, 1.5),
+    Case("graphs", "mean+min+max+std", 12, 4, 4),
+    Case("graphs", "sum", 8, 1.1, 1.1, tf.bfloat16),
+    Case("words", "sum", 2.5),
+    Case("words", "mean", 4, 2.5, 1.5),
+    Case("words", "max", 2.5),
+    Case("narrow", "sum", 6, 2.5, 1.5),
+    Case("narrow", "mean", 2.5),
+    Case("narrow", "max", 2.5),
+    Case("skewed", "sum", 3.5, 1.2, 1.1),
+    Case("skewed", "mean", 2.5),
+    Case("skewed", "max", 2.5),
+    Case("windows", "sum", 150, 12, 100),
+    Case("windows", "max", 250, 250, 100),
+    Case("spans", "max", 20, 20, 20),
+    Case("scatter", "sum", 10, 1.1, 1.5),
+    Case("bags", "sum", 6, 1, 2),
+]
+Times = dict[str, float]
+
+
+def _measure(case: Case, options: argparse.Namespace) -> tuple[Times, Times]:
+    work, names = WORKLOADS[case.workload](), case.reduce.split("+")
+    work = dataclasses.replace(work, x=work.x.astype(case.dtype.as_numpy_dtype))
+    upstream, frameworks = upstream_for(work), [in_tensorflow.ours, in_tensorflow.stock]
+    if not options.tensorflow_only:
+        from benchmarks.cpu import in_jax, in_torch
+
+        frameworks += [in_torch.contenders, in_jax.contenders]
+    contenders = [one for make in frameworks for one in make(work, names, upstream)]
+    streams = case.workload in ("graphs", "words", "skewed") and case.reduce in (
+        "sum",
+        "mean",
+        "max",
+    )
+    limits = limit.contenders(work.x.nbytes, upstream.nbytes) if streams else []
+    slack = 0.005 if case.dtype == tf.float32 else 0.05  # the peers add in bfloat16
+    return race([*contenders, *limits], False, slack), race(contenders, True, slack)
+
+
+def _best_peer(times: Times) -> float:
+    return min(times[peer] for peer in PEERS if peer in times) / times["ours"]
+
+
+def _chart(measured: dict[Case, tuple[Times, Times]], path: str) -> None:
+    from matplotlib import pyplot
+
+    pyplot.rcParams["svg.fonttype"] = "none"
+    chart, axes = pyplot.subplots(figsize=(8, 6), layout="constrained")
+    bars = {
+        "forward, against stock TensorFlow": [t["TF"] / t["ours"] for t, _ in measured.values()],
+        "forward, against the best peer": [_best_peer(t) for t, _ in measured.values()],
+        "with backward, against the best peer": [_best_peer(t) for _, t in measured.values()],
+    }
+    for at, (label, ratios) in enumerate(bars.items()):
+        places = [row + 0.28 * (at - 1) for row in range(len(ratios))]
+        axes.barh(places, [ratio - 1 for ratio in ratios], 0.28, 1, label=label)
+    axes.set(xscale="log", xlabel="times as fast", ylim=(len(measured) - 0.4, -0.6))
+    axes.set_yticks(range(len(measured)), [case.label for case in measured])
+    axes.xaxis.set_major_formatter("{x:g}×")
+    axes.grid(axis="x", alpha=0.3)
+    axes.legend()
+    chart.savefig(path, metadata={"Date": None})
+
+
+def run(options: argparse.Namespace) -> None:
+    measured = {}
+    for case in CASES:
+        if options.only in case.label:
+            progress(case.label)
+            measured[case] = _measure(case, options)
+
+    header = ["Workload", "Forward vs TF", "Forward vs best peer", "With backward vs best peer"]
+    ratios = [
+        [
+            case.label,
+            at_least(forward["TF"] / forward["ours"], case.over_tf),
+            at_least(_best_peer(forward), case.over_best),
+            at_least(_best_peer(both), case.with_backward),
+            at_least(forward["limit"] / forward["ours"], 0.85) if "limit" in forward else "",
+            at_most(forward["ours under XLA"] / forward["ours"], 1.2),
+        ]
+        for case, (forward, both) in measured.items()
+    ]
+    print_table([*header, "Share of the limit", "Our time under XLA"], ratios)
+
+    families = ["ours", "ours under XLA", *PEERS, "limit", "inexact"]
+    times = [
+        [case.label, *(" / ".join(figure(t[name]) for t in pair if name in t) for name in families)]
+        for case, pair in measured.items()
+    ]
+    print("Milliseconds, forward / with backward:\n")
+    print_table(["Workload", *families[:-1], "cumsum (inexact)"], times)
+    if options.chart:
+        _chart(measured, options.chart)

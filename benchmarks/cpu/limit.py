@@ -1,0 +1,43 @@
+"""The streaming limit of stream.cc, compiled for this very machine."""
+
+import ctypes
+import functools
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.cpu.contender import Contender
+from benchmarks.cpu.workloads import Array
+
+THREADS = len(os.sched_getaffinity(0))
+LINE = 64
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(__file__).with_name("stream.cc"), f"{folder}/stream.so"
+        flags = ["-O3", "-march=native", "-shared", "-fPIC", "-pthread", "-Wno-psabi"]
+        subprocess.check_call(["c++", *flags, str(source), "-o", library])
+        return ctypes.CDLL(library)
+
+
+def contenders(input_bytes: int, output_bytes: int) -> Iterator[Contender]:
+    """One for each prefetch distance. NumPy puts large arrays on huge pages."""
+    arrays = [np.ones((size + LINE) // 4, np.float32) for size in (input_bytes, output_bytes)]
+
+    def lines(array: Array) -> tuple[ctypes.c_void_p, ctypes.c_int64]:
+        aligned = array.ctypes.data + -array.ctypes.data % LINE
+        return ctypes.c_void_p(aligned), ctypes.c_int64(array.nbytes // LINE - 1)
+
+    def stream(ahead: int) -> list[Array]:
+        _library().stream(*lines(arrays[0]), *lines(arrays[1]), THREADS, ahead)
+        return []
+
+    for ahead in (0, 32, 64):
+        call = functools.partial(stream, ahead)
+        yield Contender("limit", f"{ahead} lines ahead", call, call)
