@@ -29,7 +29,7 @@ struct Target {
 
 std::vector<Target> Detect() {
   std::vector<Target> targets;
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(TPS_ONLY_BASELINE)
   __builtin_cpu_init();
   // Every CPU with AVX2 and FMA also has F16C.
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");

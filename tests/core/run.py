@@ -1,0 +1,61 @@
+"""Builds core_test.cc in several ways and runs it. The default is all of them.
+
+It needs Debian's clang, libclang-rt-dev, g++-aarch64-linux-gnu and qemu-user on x86-64, and the
+installed package for `old-x86`, which runs the very archive that users get.
+"""
+
+import argparse
+import runpy
+import subprocess
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = runpy.run_path(str(ROOT / "tf_partial_sum" / "_build.py"))
+TEST = ["-std=c++17", f"-I{ROOT}", str(ROOT / "tests/core/core_test.cc")]
+
+
+def build(folder, compiler, flags, only_baseline=False):
+    commands = [command[len(BUILD["compiler"]()) :] for command in BUILD["core_commands"](ROOT)]
+    if only_baseline:
+        commands = [[*rest, "-DTPS_ONLY_BASELINE"] for rest in commands if "-mavx2" not in rest]
+    objects = BUILD["compile_all"](
+        [[compiler, *rest, *flags] for rest in [*commands, TEST]], folder
+    )
+    subprocess.check_call([compiler, *flags, "-pthread", *objects, "-o", folder / "test"])
+    return folder / "test"
+
+
+def address(folder):
+    flags = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    return [[build(folder, "clang++", [*flags, "-Wall", "-Wextra", "-Werror"])]]
+
+
+def thread(folder):
+    # ThreadSanitizer cannot cope with the address randomisation of newer kernels.
+    return [["setarch", "-R", build(folder, "clang++", ["-O1", "-fsanitize=thread"], True)]]
+
+
+def aarch64(folder):
+    return [["qemu-aarch64", build(folder, "aarch64-linux-gnu-g++", ["-O2", "-static"], True)]]
+
+
+def old_x86(folder):
+    core = Path(find_spec("tf_partial_sum").origin).with_name("native") / BUILD["CORE"]
+    subprocess.check_call(["c++", "-O1", *TEST, core, "-pthread", "-o", folder / "test"])
+    return [["qemu-x86_64", "-cpu", cpu, folder / "test"] for cpu in ("Nehalem", "Haswell")]
+
+
+WAYS = {"address": address, "thread": thread, "aarch64": aarch64, "old-x86": old_x86}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
+    parser.add_argument("--problems", default="2000", help="for each target")
+    options = parser.parse_args()
+    for way in options.ways:
+        print(way, flush=True)
+        with tempfile.TemporaryDirectory() as name:
+            for command in WAYS[way](Path(name)):
+                subprocess.check_call([*command, options.problems])

@@ -1,0 +1,97 @@
+"""Great sizes, many calls and many threads."""
+
+import resource
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_partial_sum as tps
+from tf_partial_sum import _native
+from tf_partial_sum._groups import Groups
+
+
+def test_more_than_2_to_the_31_elements():
+    rows = 2**31 + 70
+    with tf.device("CPU"):
+        x = tf.ones([rows], tf.uint8)
+        results = tps.pool(x, ["sum", "mean", "count"], lengths=[rows - 3, 3])
+        assert [result.numpy().tolist() for result in results] == [[67, 3], [1, 1], [rows - 3, 3]]
+        assert tps.pool(x, "argmax", ranges=[[rows - 9, rows]]).numpy().tolist() == [rows - 9]
+        del x
+        groups, shape = Groups("lengths", tf.constant([2**25, 1])), [2**25 + 2, 64]
+        upstream = tf.constant([[2] * 64, [3] * 64], tf.float16)
+        gradient = _native.spread(["sum"], [upstream], tf.constant(shape, tf.int64), groups)[0]
+        assert gradient[-3:][:, 63].numpy().tolist() == [2, 3, 0]
+
+
+def test_the_highest_rank():
+    x = tf.reshape(tf.range(3.0), [1] * 250 + [3, 1])
+    assert tf.reshape(tps.pool(x, "sum", lengths=[3], axis=250), []) == 3
+
+
+@pytest.mark.parametrize("name", ["sum", "max", "var", "logsumexp"])
+def test_long_windows_do_not_cost_their_total_length(name):
+    # The ranges hold 5 × 10¹¹ rows in all: gathering them, or just reading them, would never end.
+    rows = 1_000_000
+    x, ranges = tf.ones([rows], tf.float64), tps.window_ranges(np.arange(rows), rows)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        result = tps.pool(x, name, ranges=ranges)
+    sizes = np.arange(1.0, rows + 1)
+    expected = {"sum": sizes, "max": 1, "var": 0, "logsumexp": 1 + np.log(sizes)}[name]
+    shares = {"sum": np.ones(rows), "var": np.zeros(rows)}.get(name, 1 / sizes)
+    np.testing.assert_allclose(result, expected, 1e-12)
+    np.testing.assert_allclose(tape.gradient(result, x), np.cumsum(shares[::-1])[::-1], 1e-10)
+
+
+def test_a_stray_id_is_refused_under_a_cap_on_memory():
+    program = """
+import resource, tensorflow as tf, tf_partial_sum as tps
+tf.config.set_visible_devices([], "GPU")
+tps.pool(tf.ones([1 << 20]), "max")
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 30),) * 2)
+for stray in (10**8, 2 * 10**9, 2**62):
+    try:
+        tps.pool(tf.ones([2, 2]), "max", ids=[0, stray])
+    except tf.errors.ResourceExhaustedError:
+        print("refused")
+print(tps.pool([1, 2], "max").numpy())
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    )
+    assert run.stdout.split() == ["refused"] * 3 + ["2"]
+
+
+def test_threads_and_a_parallel_map_give_the_same_bits(random):
+    x = tf.constant(random.normal(size=(30_000, 16)), tf.float32)
+    ids = tf.constant(random.integers(0, 50, 30_000) ** 2 // 50)
+
+    def pool(_):
+        return tf.stack(tps.pool(x, ["sum", "std"], ids=ids))
+
+    with ThreadPoolExecutor(8) as threads:
+        results = list(threads.map(pool, range(40)))
+    results += list(tf.data.Dataset.range(40).map(pool, num_parallel_calls=8))
+    assert {result.numpy().tobytes() for result in results} == {pool(0).numpy().tobytes()}
+
+
+def test_100_000_calls_do_not_grow_memory():
+    x, sound, bad = tf.ones([40, 8]), tf.constant([[0, 30], [5, 40]]), tf.constant([[0, 41]])
+
+    def resident_after(calls):
+        for _ in range(calls // 100):
+            for _ in range(99):
+                tps.pool(x, "max", ranges=sound)
+            with pytest.raises(tf.errors.InvalidArgumentError):
+                tps.pool(x, "max", ranges=bad)
+        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+    before = resident_after(5000)
+    assert resident_after(100_000) - before < 2 << 20

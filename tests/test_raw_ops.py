@@ -1,0 +1,113 @@
+"""Fuzzes the raw ops: whatever they are sent, they return or raise, and the process lives.
+
+FUZZ_ROUNDS sets a longer run.
+"""
+
+import os
+
+import numpy as np
+import problems
+import pytest
+import tensorflow as tf
+
+from tf_partial_sum import _library
+
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 1500))
+NAMES = [*problems.FOR_FLOATS, "attention"]
+DTYPES = [*problems.FLOATS, np.int8, np.int64, np.uint64, np.bool, np.complex64]
+EXTREMES = [-1, -2, 0, 1, 7, 2**31 - 1, -(2**31), 2**40, 2**62, 2**63 - 1, -(2**63)]
+REFUSALS = (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError, ValueError, TypeError)
+
+
+def pick(random, choices):
+    return choices[random.integers(len(choices))]
+
+
+def sound_arguments(random, op):
+    if op == "window_ranges":
+        dtypes = [np.int64, np.uint64, np.float64]
+        return {
+            "times": np.sort(random.integers(0, 20, 12)).astype(pick(random, dtypes)),
+            "window": np.array(3, pick(random, dtypes)),
+            "lengths": pick(random, [[], [np.array([5, 0, 6])]]),
+            "closed": pick(random, ["right", "left", "both", "neither"]),
+        }
+    grouping, weighted = pick(random, problems.GROUPINGS), random.random() < 0.3
+    names = random.choice(
+        problems.WEIGHTED if weighted else NAMES[:-1], random.integers(1, 3)
+    ).tolist()
+    dtype = pick(random, problems.FLOATS)
+    problem = problems.draw(random, grouping, names, dtype, weighted, (0, 1, 9), (1, 3, 4))
+    given = problem.keywords
+    grouping = next(
+        (name for name in ("ranges", "splits", "lengths", "ids") if name in given), "whole"
+    )
+
+    def listed(name):
+        return [np.asarray(given[name])] if name in given else []
+
+    arguments = {"groups": listed(grouping), "mask": listed("mask"), "axis": [problem.axis]}
+    arguments["grouping"] = grouping
+    if op != "spread":
+        arguments |= {"x": problem.x, "num_groups": listed("num_groups")}
+    if op != "softmax":
+        arguments |= {"weights": listed("weights"), "gather": listed("gather"), "reductions": names}
+    if op == "pool":
+        types = [tf.int64 if name.startswith(("arg", "count")) else dtype for name in names]
+        arguments |= {"empty": [1] * len(names), "Tresults": types}
+    if op == "spread":
+        arguments |= {"upstreams": problem.upstreams, "x_shape": np.array(problem.x.shape)}
+        arguments |= {"x": [problem.x], "sparse": "gather" in given and random.random() < 0.5}
+    return arguments
+
+
+def mutate(random, value):
+    if isinstance(value, list):
+        if value and random.random() < 0.7:
+            return [mutate(random, value[0]), *value[1:]]
+        return pick(random, [[], value * 2, [np.arange(3)]])
+    if isinstance(value, str):
+        return pick(random, [*NAMES, "ranges", "splits", "lengths", "ids", "whole", ""])
+    if isinstance(value, bool):
+        return not value
+    if isinstance(value, int):
+        return pick(random, EXTREMES)
+    if not isinstance(value, np.ndarray):
+        return pick(random, DTYPES)
+    kind = random.integers(5)
+    if kind == 0:
+        return np.resize(value, random.integers(0, 4, random.integers(0, 5)))
+    if kind == 1:
+        return value.astype(pick(random, DTYPES))
+    if kind == 2:
+        return pick(random, [value[None], value[..., None], value.T, value.ravel()[1:]])
+    spoiled = value.copy()
+    # A size of billions is sound, and would only take long.
+    extremes = [
+        number
+        for number in EXTREMES
+        if abs(number) // 2**30 not in (1, 2) or value.dtype == np.int32
+    ]
+    if spoiled.size:
+        spoiled.flat[random.integers(spoiled.size)] = np.array(pick(random, extremes)).astype(
+            value.dtype
+        )
+    return spoiled
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("op", ["pool", "spread", "softmax", "window_ranges"])
+def test_no_input_ends_the_process(op, random):
+    call, refused = getattr(_library.ops, f"partial_sum_{op}"), 0
+    for turn in range(ROUNDS):
+        arguments = sound_arguments(random, op)
+        for name in random.choice(list(arguments), random.integers(0, 3)):
+            arguments[name] = mutate(random, arguments[name])
+        try:
+            if turn % 10:
+                call(**arguments)
+            else:  # through the shape function too
+                tf.function(lambda given=arguments: call(**given), autograph=False)()
+        except REFUSALS:
+            refused += 1
+    assert 0.1 < refused / ROUNDS < 0.9, "the fuzzer must reach both the checks and the kernels"
