@@ -27,9 +27,19 @@ __device__ Pack<T, kColumns> LoadPack(const T* data) {
   return *reinterpret_cast<const Pack<T, kColumns>*>(data);
 }
 
+// nvcc splits some plain assignments of a pack into one store per column; the intrinsic it cannot.
 template <int kColumns, class T>
 __device__ void StorePack(T* data, const Pack<T, kColumns>& pack) {
-  *reinterpret_cast<Pack<T, kColumns>*>(data) = pack;
+  if constexpr (kColumns == 1) {
+    *data = pack.at[0];
+  } else {
+    using Word = std::conditional_t<sizeof pack == sizeof(uint2), uint2, uint4>;
+    Word words[sizeof pack / sizeof(Word)];
+    memcpy(words, &pack, sizeof pack);
+    Word* address = reinterpret_cast<Word*>(data);
+#pragma unroll
+    for (const Word& word : words) __stwb(address++, word);
+  }
 }
 
 // Whether rows of this width, at all these addresses, divide into aligned packs.
@@ -114,6 +124,20 @@ struct StatePack {
     StatePack pack;
 #pragma unroll
     for (int column = 0; column < kColumns; ++column) pack.at[column] = M::Identity();
+    return pack;
+  }
+
+  // These states or the identity, without a branch.
+  __device__ StatePack OnlyIf(bool keeps) const {
+    StatePack pack = Identity();
+#pragma unroll
+    for (int column = 0; column < kColumns; ++column) {
+#pragma unroll
+      for (int field = 0; field < M::kFields; ++field) {
+        const auto kept = at[column].at[field], dropped = pack.at[column].at[field];
+        pack.at[column].at[field] = keeps ? kept : dropped;
+      }
+    }
     return pack;
   }
 

@@ -1,7 +1,7 @@
 // The kernel behind every reduction: it combines each span's slots in a monoid, as a FoldPlan says.
 //
 // A Source has a Monoid over Accumulator, takes kColumns at a time, and yields a slot in three
-// steps, Locate, Fetch and Lift, so that several slots' loads are in flight before any is used. A
+// steps, Locate, Fetch and Lift, so that kInFlight slots' loads are under way before any is used. A
 // Sink gets each span's states. There are no atomics and no shared memory, and the order of the
 // operations is fixed: the same input gives the same bits.
 
@@ -24,22 +24,23 @@ __device__ StatesOf<Source> FoldLoose(const Source& source, const Cut& cut, int6
                                       int lane, int lanes) {
   auto total = StatesOf<Source>::Identity();
 #pragma unroll 1
-  for (int first = lane; first < cut.loose; first += kRowsInFlight * lanes) {
-    typename Source::Place places[kRowsInFlight];
-    typename Source::Item items[kRowsInFlight];
-    // Past the end it loads the first slot again, which the cache serves, and needs no branch.
+  for (int first = lane; first < cut.loose; first += Source::kInFlight * lanes) {
+    typename Source::Place places[Source::kInFlight];
+    typename Source::Item items[Source::kInFlight];
+    // Past the end it loads the first slot again, and drops it. Given a branch instead, the
+    // compiler moves each load behind it, where it waits for the one before.
 #pragma unroll
-    for (int row = 0; row < kRowsInFlight; ++row) {
+    for (int row = 0; row < Source::kInFlight; ++row) {
       const int at = first + row * lanes;
       places[row] = source.Locate(cut.Loose(at < cut.loose ? at : first));
     }
 #pragma unroll
-    for (int row = 0; row < kRowsInFlight; ++row) items[row] = source.Fetch(places[row], column);
+    for (int row = 0; row < Source::kInFlight; ++row)
+      items[row] = source.Fetch(places[row], column);
     auto round = source.Lift(items[0]);
 #pragma unroll
-    for (int row = 1; row < kRowsInFlight; ++row) {
-      if (first + row * lanes >= cut.loose) break;
-      round.Absorb(source.Lift(items[row]));
+    for (int row = 1; row < Source::kInFlight; ++row) {
+      round.Absorb(source.Lift(items[row]).OnlyIf(first + row * lanes < cut.loose));
     }
     total.Absorb(round);
   }
@@ -65,7 +66,7 @@ __device__ void JoinLanes(StatePack<M, kColumns>& total, int lanes) {
 
 // If `states` is set it stands in for the sink, so that one kernel serves leaves and groups.
 template <class Source, class Sink, class A = typename Source::Accumulator>
-__global__ void __launch_bounds__(kBlockThreads)
+__global__ void __launch_bounds__(kBlockThreads, kFoldBlocksPerCore)
     FoldKernel(Tasks tasks, int64_t width, Tree tree, States<A> nodes, Source source,
                States<A> states, Sink sink) {
   using M = typename Source::Monoid;

@@ -16,6 +16,7 @@ struct RowSource {
   using Monoid = M;
   using Accumulator = A;
   static constexpr int kColumns = kPackColumns;
+  static constexpr int kInFlight = kRowsInFlight;
 
   struct Place {
     int64_t row, position;

@@ -22,6 +22,10 @@ inline constexpr int kLoadBytes = 16;
 // device memory at half occupancy.
 inline constexpr int kRowsInFlight = 4;
 
+// The fewest blocks of a fold that must fit on a multiprocessor. Left to choose, the compiler saves
+// registers by loading 16-bit rows one after another.
+inline constexpr int kFoldBlocksPerCore = 2;
+
 // A thread's share of a leaf, the piece that long groups are cut into. At 64 rows the leaves add 3%
 // to the traffic, and no chain of float32 additions is long enough to lose 1e-5.
 inline constexpr int kLeafRowBits = 6;

@@ -1,8 +1,8 @@
 """Builds the CUDA backend without TensorFlow and checks it against the oracle.
 
-    python tests/cuda/run.py cpu    the same kernels on the CPU, under ASan and UBSan; needs g++
-    python tests/cuda/run.py gpu    on a card, then compute-sanitizer and the benchmark; needs
-                                    nvcc and PyTorch
+python tests/cuda/run.py cpu    the same kernels on the CPU, under ASan and UBSan; needs g++
+python tests/cuda/run.py gpu    on a card, then compute-sanitizer and the benchmark; needs
+                                nvcc and PyTorch
 """
 
 import argparse

@@ -70,6 +70,7 @@ struct CandidateSource {
   using Place = Candidate;
   using Item = StatePack<M, 1>;
   static constexpr int kColumns = 1;
+  static constexpr int kInFlight = 1;  // most runs have a candidate or none
 
   __device__ Place Locate(int64_t at) const { return candidates[at]; }
   __device__ Item Fetch(const Place& place, int64_t column) const {

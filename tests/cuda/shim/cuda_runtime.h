@@ -13,7 +13,7 @@
 #define TPS_CUDA_SHIM
 #define __global__
 #define __device__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __CUDA_ARCH_LIST__ 750
 #define CUDART_VERSION 13000
 
@@ -26,6 +26,18 @@ enum cudaError_t {
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
 enum cudaDeviceAttr { cudaDevAttrComputeCapabilityMajor, cudaDevAttrComputeCapabilityMinor };
 using cudaStream_t = struct Stream*;
+
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+
+template <class T>
+void __stwb(T* address, T value) {
+  *address = value;
+}
 
 struct dim3 {
   unsigned x;
