@@ -1,6 +1,5 @@
 """The rows and groups of one call of a layer, with the Keras masks that come in and go out."""
 
-import traceback
 from typing import Any
 
 import tensorflow as tf
@@ -10,6 +9,7 @@ from tf_partial_sum._operands import as_mask
 from tf_partial_sum._plan import checked
 from tf_partial_sum._pool import pool_groups, pool_ragged, softmax_groups
 from tf_partial_sum._ragged import RaggedRows
+from tf_partial_sum.layers._cut_batches import guard_packed
 
 
 def keras_mask(tensor: Any) -> Any:
@@ -55,8 +55,8 @@ class Rows:
         self.batch_rank -= self.groups.grouping == "ranges"
         if carried is not None:
             self._join(as_mask(carried))
-        if self.groups.grouping == "ids" and axis == 0 and num_groups is None:
-            self.groups = self.groups._replace(index=_uncut(index))
+        if index is not None and axis == 0 and self._ragged is None:
+            self.groups = guard_packed(self.groups)
 
     def _shape(self) -> tf.Tensor:
         """The shape with one entry per row."""
@@ -133,20 +133,3 @@ def _covered(grouping: str, index: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         return tf.cumsum(pool_groups(ones, groups, None, ("sum",), (None,), None)[0], -1)
 
     return up_to_each_row(index[..., 0]) > up_to_each_row(index[..., 1])
-
-
-def _uncut(ids: tf.Tensor) -> tf.Tensor:
-    """Catches the slices that `predict` makes of packed arrays, which give too many groups.
-
-    Elsewhere, ids that ascend from above 0 are taken at their word.
-    """
-    if not any(frame.f_code.co_name == "predict_step" for frame, _ in traceback.walk_stack(None)):
-        return ids
-    is_cut = tf.reduce_any(ids[:1] > 0) & tf.reduce_all(ids[:-1] <= ids[1:])
-    message = (
-        "ids ascend from above 0, so predict has probably cut packed arrays in the middle of a "
-        "group. Pass a tf.data.Dataset of whole batches, as tps.pack makes, or call "
-        "predict_on_batch. If the first groups really are empty, give num_groups."
-    )
-    with tf.control_dependencies([tf.debugging.Assert(~is_cut, [message])]):
-        return tf.identity(ids)
