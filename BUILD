@@ -76,6 +76,48 @@ cc_binary(
     deps = [":glue"],
 )
 
+# The same library with the GPU kernels. It needs nvcc, so wildcards leave it out.
+CUDA_SOURCES = glob(["cc/cuda/**/*.cu"])
+
+[
+    genrule(
+        name = source + "_object",
+        srcs = [source] + glob([
+            "cc/core/*.h",
+            "cc/cuda/**/*.h",
+        ]),
+        outs = [source + ".pic.o"],
+        cmd = "$(location @cuda//:nvcc) -I. -c $(location {}) -o $@".format(source),
+        tags = ["manual"],
+        tools = ["@cuda//:nvcc"],
+    )
+    for source in CUDA_SOURCES
+]
+
+cc_library(
+    name = "cuda",
+    srcs = [source + ".pic.o" for source in CUDA_SOURCES],
+    hdrs = ["cc/cuda/backend.h"],
+    linkstatic = True,
+    tags = ["manual"],
+    deps = [
+        ":core",
+        "@cuda//:runtime",
+    ],
+)
+
+cc_binary(
+    name = "gpu/libtf_partial_sum.so",
+    srcs = ["cc/tensorflow/gpu_kernels.cc"],
+    copts = FLAGS,
+    linkshared = True,
+    tags = ["manual"],
+    deps = [
+        ":cuda",
+        ":glue",
+    ],
+)
+
 cc_test(
     name = "core_test",
     size = "small",

@@ -64,6 +64,17 @@ def choose_architectures(nvcc: list[str]) -> list[int]:
     return sorted(set(map(int, wanted)) or set(ARCHITECTURES) & set(known))
 
 
+def toolchain() -> tuple[list[str], Path]:
+    """The command that compiles a kernel file, and the runtime to link. Bazel uses it too."""
+    nvcc = find_nvcc()
+    runtime = find_runtime(nvcc)
+    architectures = choose_architectures(nvcc)
+    # One PTX, of the oldest, spares the compiler's front end a run per architecture.
+    ptx = f"compute_{architectures[0]}"
+    code = ",".join([*(f"sm_{number}" for number in architectures), ptx])
+    return [*nvcc, *FLAGS, f"-arch={ptx}", f"-code={code}"], runtime
+
+
 def plan(root: Path) -> tuple[list[list[str]], Path | None]:
     """The commands that compile the kernels, and the runtime to link. Says what it has decided."""
     setting = os.environ.get("TPS_CUDA", "")
@@ -72,19 +83,12 @@ def plan(root: Path) -> tuple[list[list[str]], Path | None]:
     try:
         if setting == "0":
             raise NoToolkit("TPS_CUDA=0")
-        nvcc = find_nvcc()
-        runtime = find_runtime(nvcc)
+        command, runtime = toolchain()
     except NoToolkit as reason:
         if setting == "1":
             sys.exit(f"TPS_CUDA=1, but {reason}")
         print(f"tf_partial_sum: building for the CPU only, because {reason}", file=sys.stderr)
         return [], None
-    architectures = choose_architectures(nvcc)
-    # One PTX, of the oldest, spares the compiler's front end a run per architecture.
-    ptx = f"compute_{architectures[0]}"
-    code = ",".join([*(f"sm_{number}" for number in architectures), ptx])
-    print(f"tf_partial_sum: building the GPU kernels with {nvcc[0]} for {code}", file=sys.stderr)
-    base = [*nvcc, *FLAGS, f"-arch={ptx}", f"-code={code}", f"-I{root}"]
+    print(f"tf_partial_sum: building the GPU kernels with {shlex.join(command)}", file=sys.stderr)
     sources = [*sorted(root.glob("cc/cuda/*/*.cu")), *sorted(root.glob("cc/cuda/*.cu"))]
-    sources += sorted(root.glob("cc/xla/*.cu"))
-    return [[*base, str(source)] for source in sources], runtime
+    return [[*command, f"-I{root}", str(source)] for source in sources], runtime

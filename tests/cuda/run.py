@@ -71,7 +71,14 @@ def build_for_gpu(folder: Path, architecture: str) -> tuple[Path, Path]:
     nvcc = find_tool("nvcc") or sys.exit("found no nvcc on PATH or in CUDA_HOME")
     # The toolkit from PyPI has lib where nvcc looks for lib64.
     linker = [str(nvcc), f"-arch={architecture}", f"-L{nvcc.resolve().parents[1] / 'lib'}"]
-    compiler = [*linker, "-O2", "-lineinfo", "--extended-lambda", "-Xcompiler=-fPIC"]
+    compiler = [
+        *linker,
+        "-O2",
+        "-lineinfo",
+        "--extended-lambda",
+        "-diag-suppress=186",
+        "-Xcompiler=-fPIC",
+    ]
     folder /= architecture
     backend = compile_all(compiler, BACKEND, folder)
     run(*linker, *backend, *compile_all(compiler, TESTS, folder), "-o", folder / "check")
