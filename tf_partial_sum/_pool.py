@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-import keras
 import tensorflow as tf
 
-from tf_partial_sum import _native
 from tf_partial_sum._groups import Groups, read_groups
 from tf_partial_sum._operands import as_constant, as_data, as_weights
 from tf_partial_sum._plan import checked, plan_for
 from tf_partial_sum._ragged import RaggedRows
 from tf_partial_sum._reductions import FLOAT, KINDS, names_of
 from tf_partial_sum._routes import route
+from tf_partial_sum._tables import read_table
 
 
 def dynamic_partial_sum(
@@ -86,14 +85,6 @@ def pool(
         groups = read_groups(groupings, num_groups, mask, gather, axis)
         results = pool_groups(as_data(x), groups, weights, names, empties, name)
     return results[0] if isinstance(reduce, str) else tuple(results)
-
-
-def read_table(x: Any) -> Any:
-    """The x of a gather. After a sparse update, a plain read copies the whole of a variable."""
-    variable = x.value if isinstance(x, keras.Variable) else x
-    if isinstance(variable, tf.Variable) and route() is _native:
-        return getattr(variable, "read_value_no_copy", variable.read_value)()
-    return x if isinstance(x, tf.RaggedTensor) else as_data(x)
 
 
 def pool_groups(

@@ -7,8 +7,8 @@ import keras
 import tensorflow as tf
 
 from tf_partial_sum._operands import as_index, as_positive
-from tf_partial_sum._pool import read_table
 from tf_partial_sum._reductions import names_of
+from tf_partial_sum._tables import read_table
 from tf_partial_sum.layers._base import GroupLayer, register
 from tf_partial_sum.layers._group_pooling import read_reduce, side_by_side
 from tf_partial_sum.layers._rows import Rows, keras_mask, with_keras_mask
