@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tf_partial_sum import _native
 from tf_partial_sum._groups import Groups
+from tf_partial_sum._portable.checks import tracing_for_xla
 from tf_partial_sum._reductions import REDUCTIONS, accumulator
 from tf_partial_sum._tangents import differentiate_spread
 
@@ -43,7 +44,7 @@ def _pool_gradient(op: tf.Operation, *gradients: Any) -> list[Any]:
     names, upstreams = zip(*used, strict=True)
     shape = tf.shape(x, tf.int64)
     sparse = call.groups.gather is not None and not (
-        _is_for_forward_mode(upstreams[0]) or _native.is_traced_for_xla()
+        _is_for_forward_mode(upstreams[0]) or tracing_for_xla()
     )
     values, rows, weights = _native.spread(
         names, upstreams, shape, call.groups, x, call.weights, sparse
@@ -58,6 +59,11 @@ def _pool_gradient(op: tf.Operation, *gradients: Any) -> list[Any]:
 @tf.RegisterGradient("PartialSum>Spread")
 def _spread_gradient(op: tf.Operation, of_x: Any, _: Any, of_weights: Any = None) -> list[Any]:
     call = _native.read_call(op, op.inputs)
+    if call.x is not None and call.groups.grouping == "ranges" and tracing_for_xla():
+        raise ValueError(
+            f"XLA cannot compile second derivatives or forward mode of {call.reductions} over "
+            "ranges, whose total length is not known; use another grouping or jit_compile=False"
+        )
     x_shape = op.inputs[len(call.upstreams)]
     of_x = _dense(of_x, op.outputs[0])
     if op.get_attr("sparse"):

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-from tensorflow.python.ops import control_flow_util
 
 from tf_partial_sum import _library
 from tf_partial_sum._groups import Groups
 from tf_partial_sum._plan import Plan, plan_for
+from tf_partial_sum._portable.checks import tracing_for_xla
 from tf_partial_sum._reductions import REDUCTIONS
 
 
@@ -16,26 +16,24 @@ def listed(optional: Any) -> list[Any]:
     return [] if optional is None else [optional]
 
 
-def is_traced_for_xla() -> bool:
-    """False for a function that is traced first and compiled later, as from a SavedModel."""
-    return not tf.executing_eagerly() and control_flow_util.GraphOrParentsInXlaContext(
-        tf.compat.v1.get_default_graph()
-    )
-
-
-def _check_num_groups(groups: Groups) -> None:
-    if groups.grouping == "ids" and groups.num_groups is None and is_traced_for_xla():
+def _counted(groups: Groups) -> Groups:
+    """Under XLA, shapes cannot depend on values."""
+    if groups.grouping != "ids" or groups.num_groups is not None or not tracing_for_xla():
+        return groups
+    ids = tf.get_static_value(groups.index)
+    if ids is None:
         raise ValueError(
             "under XLA, ids need num_groups (or num_segments), as shapes cannot depend on values; "
             "pass it, or turn XLA off with jit_compile=False"
         )
+    count = min(int(ids.max(initial=-1)) + 1, tf.int64.max)
+    return groups._replace(num_groups=tf.constant(count, tf.int64))
 
 
 def pool(
     x: tf.Tensor, groups: Groups, weights: tf.Tensor | None, plan: Plan, name: str | None = None
 ) -> list[tf.Tensor]:
-    _check_num_groups(groups)
-    grouping, index, num_groups, mask, gather, axis = groups
+    grouping, index, num_groups, mask, gather, axis = _counted(groups)
     results: list[tf.Tensor] = _library.ops.partial_sum_pool(
         x,
         listed(index),
@@ -90,7 +88,7 @@ def to_rows(per_group: tf.Tensor, like: tf.Tensor, groups: Groups) -> tf.Tensor:
 
 
 def softmax(x: tf.Tensor, groups: Groups, name: str | None = None) -> tf.Tensor:
-    _check_num_groups(groups)
+    groups = _counted(groups)
     return _library.ops.partial_sum_softmax(
         x,
         listed(groups.index),

@@ -214,6 +214,13 @@ class WindowRangesKernel : public Kernel {
   std::string closed_;
 };
 
+// A gather from a variable reads it with this stock op, which XLA lacks and has no use for.
+class DisableCopyOnReadKernel : public Kernel {
+  using Kernel::Kernel;
+
+  std::vector<xla::XlaOp> Emit(XlaOpKernelContext&) const override { return {}; }
+};
+
 template <class OneKernel>
 void RegisterKernel(const char* op, const char* device) {
   const tensorflow::kernel_factory::OpKernelRegistrar registrar(
@@ -234,6 +241,7 @@ bool Register(const char* device, const char* platform, XLA_FFI_Handler* handler
   RegisterKernel<SpreadKernel>("PartialSum>Spread", device);
   RegisterKernel<SoftmaxKernel>("PartialSum>Softmax", device);
   RegisterKernel<WindowRangesKernel>("PartialSum>WindowRanges", device);
+  RegisterKernel<DisableCopyOnReadKernel>("DisableCopyOnRead", device);
   return true;
 }
 
