@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import tf_partial_sum as tps
 from tf_partial_sum import _library
 
 # More threads than most test machines have cores, so that work is shared out on all of them.
@@ -13,7 +14,12 @@ assert _library.path, "the tests need the op library, and must not pass on stock
 
 pytest.register_assert_rewrite("problems")
 
-ROUTES = {"eager": lambda function: function, "graph": tf.function}
+ROUTES = {
+    "eager": lambda function: function,
+    "graph": tf.function,
+    "xla": tf.function(jit_compile=True),
+    "portable": lambda function: tps.portable()(function),
+}
 
 
 @pytest.fixture

@@ -37,6 +37,14 @@ def require(holds: tf.Tensor, message: str, **values: Any) -> tf.Tensor:
         return tf.identity(holds)
 
 
+def reserve(shape: tf.Tensor) -> list[tf.Operation]:
+    """Ops that raise ResourceExhaustedError unless so many floats fit in memory."""
+    if tracing_for_xla():
+        return []
+    # The assertion keeps the allocation in a graph, and converters drop the two together.
+    return [tf.raw_ops.Assert(condition=True, data=[tf.fill(shape, 0.0)])]
+
+
 def entry(tensor: tf.Tensor) -> Any:
     """For `require`: the entry of `tensor` at the fault."""
 

@@ -12,6 +12,7 @@ from tf_partial_sum._portable.layout import Size, length
 PIECE = 128
 # The children of a node. More make a smaller graph, but a range then needs more nodes.
 BRANCHES = 4
+_HALF = 2**16
 
 Fields = Sequence[tf.Tensor]
 
@@ -93,7 +94,14 @@ class Segments:
         return self._reduce(tf.math.unsorted_segment_sum, values)
 
     def max(self, values: tf.Tensor) -> tf.Tensor:
-        return self._reduce(tf.math.unsorted_segment_max, values)
+        if values.dtype != tf.int32:
+            return self._reduce(tf.math.unsorted_segment_max, values)
+        # tf2onnx fails on a segment max of integers, but a float32 holds either half of one.
+        high = tf.cast(values // _HALF, tf.float32)
+        low = tf.cast(values % _HALF, tf.float32)
+        top = tf.maximum(self.max(high), -_HALF)
+        rest = tf.maximum(self.max(tf.where(high < self.back(top), -float(_HALF), low)), -_HALF)
+        return tf.cast(top, tf.int32) * _HALF + tf.cast(rest, tf.int32)
 
     def back(self, values: tf.Tensor) -> tf.Tensor:
         for ids, _ in reversed(self._stages):
@@ -150,13 +158,13 @@ class Tree:
 
         # A node that no range needs stays empty, or its NaN would reach its other rows' gradients.
         picks = tf.reshape(self._picks, [-1])
-        picked = tf.split(place(tf.ones_like(picks), picks, picks >= 0, sum(sizes)) > 0, sizes)
-        needed, self._children = picked[-1], []
+        picked = tf.split(place(tf.ones_like(picks), picks, picks >= 0, sum(sizes)), sizes)
+        needed, self._children = picked[-1] > 0, []
         for level in reversed(range(len(spans) - 1)):
             nodes = tf.reshape(tf.range(sizes[level + 1] * BRANCHES), [sizes[level + 1], BRANCHES])
             children = (nodes + 1) * tf.cast(needed, tf.int32)[:, None] - 1
             self._children.insert(0, children)
-            needed = picked[level] | (tf.reshape(children, [-1])[: sizes[level]] >= 0)
+            needed = (picked[level] > 0) | (tf.reshape(children, [-1])[: sizes[level]] >= 0)
         self.covered = needed[:-1]
 
     def fold(self, monoid: Monoid, fields: Fields) -> Fields:

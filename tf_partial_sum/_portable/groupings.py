@@ -5,10 +5,12 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tf_partial_sum._groups import Groups
-from tf_partial_sum._portable.checks import entry, require, tracing_for_xla
+from tf_partial_sum._portable.checks import entry, require, reserve, tracing_for_xla
 from tf_partial_sum._portable.folds import place
 from tf_partial_sum._portable.layout import Layout, Size, length
 
+_BEYOND_MEMORY = 2**40
+_INDICES_PER_GROUP = 8
 _LENGTHS_ADVICE = (
     ". lengths are the sizes of consecutive groups; for the sequence lengths of a padded batch, "
     "pass mask=tf.sequence_mask(lengths, steps)"
@@ -89,13 +91,12 @@ def _flat(layout: Layout, places: tf.Tensor, per_example: Size) -> tf.Tensor:
 
 
 def _each_row(layout: Layout, flags: tf.Tensor) -> tf.Tensor:
-    return _flat(layout, flags, 0) > 0
+    return tf.reshape(tf.tile(flags, [1, layout.outer, 1]), [layout.all_rows])
 
 
 def _consecutive(layout: Layout, splits: tf.Tensor) -> Bounds:
     count, rows = length(splits, -1) - 1, tf.cast(layout.rows, tf.int64)
-    shape = [layout.batch, 1, count + 1]
-    splits = tf.broadcast_to(splits, shape) if splits.shape.rank == 1 else tf.reshape(splits, shape)
+    splits = tf.reshape(splits, [layout.batch, 1, count + 1])
     starts, ends = splits[..., :-1], splits[..., 1:]
     # After a step back, groups would overlap.
     in_order = tf.equal(tf.cumsum(tf.cast(ends < starts, tf.int32), -1), 0)
@@ -133,24 +134,18 @@ def _count_ids(groups: Groups, layout: Layout) -> Size:
         if ids is None and tracing_for_xla():
             raise ValueError("under XLA, ids need num_groups, because it sets the result's shape")
         flat = tf.concat([tf.reshape(tf.cast(groups.index, tf.int64), [-1]), [-1]], 0)
-        largest = tf.reduce_max(flat) if ids is None else int(ids.max(initial=-1))
-        count = tf.minimum(tf.cast(largest, tf.int64), tf.int64.max - 1) + 1
-        known = None if ids is None else largest + 1
+        count = tf.minimum(tf.reduce_max(flat), _BEYOND_MEMORY) + 1
+        known = None if ids is None else int(ids.max(initial=-1)) + 1
     else:
         known = tf.get_static_value(count)
-    examples, width = (
-        tf.cast(size, tf.int64) for size in (layout.batch * layout.outer, layout.width)
-    )
-    checks = [require(count >= 0, "num_groups = {count} is negative", count=count)]
-    with tf.control_dependencies(checks):
+    with tf.control_dependencies([require(count >= 0, "num_groups = {n} is negative", n=count)]):
+        total = tf.minimum(count, _BEYOND_MEMORY) * tf.cast(layout.batch * layout.outer, tf.int64)
         # A stray huge id must fail here, at once, and not after its indices have filled the memory.
-        size = tf.minimum(tf.minimum(count, 2**31) * examples, tf.int32.max)
-        shape = tf.cast(tf.stack([size, width]), tf.int32)
-        checks = [] if tracing_for_xla() else [tf.raw_ops.Empty(shape=shape, dtype=tf.float32)]
-    with tf.control_dependencies(checks):
-        message = "{count} groups for each example are more than the portable route can number"
-        fits = require(size < tf.int32.max, message, count=count)
-    if known is not None and 0 <= known < tf.int32.max:
+        room = reserve(tf.stack([total, tf.cast(layout.width + _INDICES_PER_GROUP, tf.int64)]))
+    with tf.control_dependencies(room):
+        message = "{total} groups in all are more than the portable route can number"
+        fits = require(total < 2**30, message, total=total)
+    if known is not None and 0 <= known < 2**30:
         return int(known)
     return tf.cast(count, tf.int32) * tf.cast(fits, tf.int32)
 

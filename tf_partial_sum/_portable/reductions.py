@@ -31,6 +31,11 @@ def _lowest(dtype: tf.DType) -> float:
     return -math.inf if dtype.is_floating else dtype.min
 
 
+def in_unsigned_order(bits: tf.Tensor) -> tf.Tensor:
+    """int64 values that compare as these bits do in uint64, which few kernels take."""
+    return tf.bitwise.bitwise_xor(tf.cast(bits, tf.int64), tf.constant(tf.int64.min, tf.int64))
+
+
 def greatest(parts: Parts, values: tf.Tensor) -> tf.Tensor:
     """A NaN wins, and -inf is an ordinary value. It has no gradient."""
     if not values.dtype.is_floating:
@@ -85,8 +90,10 @@ def _merge_leveled(parts: Parts, levels: tf.Tensor, *sums: tf.Tensor) -> Fields:
 def _exponentials(logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The levels, and exp(logit - level), which is 1 unless the logit is NaN."""
     levels = tf.stop_gradient(logits)
-    zeros = _where(tf.math.is_nan(levels), math.nan, tf.zeros_like(levels))
-    return levels, tf.exp(_with_gradient_of(zeros, logits))
+    zeros = tf.zeros_like(levels)
+    # LiteRT's exp would lose the NaN.
+    nans = _where(tf.math.is_nan(levels), math.nan, zeros)
+    return levels, tf.exp(_with_gradient_of(zeros, logits)) + nans
 
 
 def shares(parts: Parts, logits: tf.Tensor) -> tf.Tensor:
@@ -118,8 +125,9 @@ def _quotient(rows: Rows, root: bool) -> Result:
 def _integer_mean(rows: Rows) -> tf.Tensor:
     """Long division of the totals of the high and low halves, since the whole might not fit."""
     base, count = 2**32, tf.cast(tf.maximum(rows.count, 1), tf.int64)
-    high = rows.x // base % base if rows.dtype == tf.uint64 else rows.x // base
-    low = rows.sum(rows.x % base)
+    x = tf.cast(rows.x, tf.int64)
+    high = x // base % base if rows.dtype == tf.uint64 else x // base
+    low = rows.sum(x % base)
     high = rows.sum(high) + low // base
     rest = high % count * base + low % base
     toward_zero = (high < 0) & (rest % count > 0)
@@ -138,8 +146,8 @@ def _ascending(rows: Rows, values: tf.Tensor, reverse: bool) -> tf.Tensor:
     """Makes the wanted extreme the greatest value. It is its own inverse."""
     if values.dtype.is_floating:
         return -values if reverse else values
-    flips = tf.int64.min if rows.dtype == tf.uint64 else 0
-    return tf.bitwise.bitwise_xor(values, tf.constant(~flips if reverse else flips, tf.int64))
+    values = in_unsigned_order(values) if rows.dtype == tf.uint64 else values
+    return -1 - values if reverse else values
 
 
 def _extreme(rows: Rows, reverse: bool) -> Result:
@@ -175,7 +183,8 @@ def _spread(rows: Rows, root: bool) -> Result:
 
 
 def _logsumexp(rows: Rows) -> Result:
-    top, total = rows.fold(Monoid(_merge_leveled, [-math.inf, 0]), *_exponentials(rows.x))
+    fields = _exponentials(rows.blank(rows.x))
+    top, total = rows.fold(Monoid(_merge_leveled, [-math.inf, 0]), *fields)
     return top + tf.math.log(_where(tf.equal(top, -math.inf), 1, total)), None
 
 

@@ -15,7 +15,7 @@ _TOTAL = Monoid(lambda parts, values: [parts.sum(values)], [0])
 
 
 class Rows:
-    """`x` is float32, float64 or int64. Complex data has real columns, then imaginary ones."""
+    """`x` has 32 or 64 bits and a sign. Complex data has real columns, then imaginary ones."""
 
     def __init__(self, x: tf.Tensor, groups: Groups, weights: tf.Tensor | None = None) -> None:
         self.dtype = x.dtype
@@ -40,10 +40,12 @@ class Rows:
         self.sound = tf.reshape(sound, [length(bounds.starts), 1])
         if groups.gather is not None:
             self._gather(tf.cast(groups.gather, tf.int64))
-        if self.weights is not None:  # or each would put the other's unused NaN into its gradient
-            self.x, self.weights = (
-                tf.where(self.used[:, None], values, 0) for values in (self.x, self.weights)
-            )
+        if self.weights is not None:
+            self.x, self.weights = self.blank(self.x), self.blank(self.weights)
+
+    def blank(self, values: tf.Tensor) -> tf.Tensor:
+        """For arithmetic ahead of a fold: the gradient of an unused NaN would be 0 · NaN."""
+        return tf.where(self.used[:, None], values, 0)
 
     def _gather(self, gather: tf.Tensor) -> None:
         height = length(self.x)
@@ -86,4 +88,6 @@ class Rows:
 def _widen(x: tf.Tensor) -> tf.Tensor:
     if x.dtype.is_complex:
         return tf.concat([tf.math.real(x), tf.math.imag(x)], 1)
-    return tf.cast(x, accumulator(x.dtype) if x.dtype.is_floating else tf.int64)
+    if x.dtype.is_floating:
+        return tf.cast(x, accumulator(x.dtype))
+    return tf.cast(x, tf.int64 if x.dtype in (tf.uint32, tf.int64, tf.uint64) else tf.int32)

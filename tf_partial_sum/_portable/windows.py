@@ -8,13 +8,9 @@ from tf_partial_sum._portable.checks import entry, require
 from tf_partial_sum._portable.folds import owners
 from tf_partial_sum._portable.groupings import splits_of_lengths
 from tf_partial_sum._portable.layout import length
+from tf_partial_sum._portable.reductions import in_unsigned_order
 
 Test = Callable[[tf.Tensor], tf.Tensor]
-
-
-def _ordered(unsigned: tf.Tensor) -> tf.Tensor:
-    """int64 values in the order of these bits read as uint64, which few kernels compare."""
-    return tf.bitwise.bitwise_xor(tf.cast(unsigned, tf.int64), tf.constant(tf.int64.min, tf.int64))
 
 
 def _reaches(now: tf.Tensor, window: tf.Tensor, closed: bool) -> Test:
@@ -34,9 +30,11 @@ def _reaches(now: tf.Tensor, window: tf.Tensor, closed: bool) -> Test:
         )
         whole -= tf.cast(is_endless, tf.int64)
 
+    limit = in_unsigned_order(whole)
+
     def test(then: tf.Tensor) -> tf.Tensor:
-        age = _ordered(now - then)
-        return (age < _ordered(whole)) | (tf.equal(age, _ordered(whole)) & covers_whole)
+        age = in_unsigned_order(now - then)  # unsigned, the difference of any two times fits
+        return (age < limit) | (tf.equal(age, limit) & covers_whole)
 
     return test
 
@@ -75,7 +73,7 @@ def window_ranges(
         series, total, places = owners(splits, rows), splits[-2], tf.range(rows)
         low, high = (tf.minimum(tf.gather(splits, at), total) for at in (series, series + 1))
 
-        keys = _ordered(times) if times.dtype == tf.uint64 else times
+        keys = in_unsigned_order(times) if times.dtype == tf.uint64 else times
         before = tf.maximum(places - 1, 0)
         is_spare = places >= total
         checks = [

@@ -1,0 +1,141 @@
+"""Portable models in LiteRT, with built-in ops only, and in ONNX Runtime."""
+
+import keras
+import numpy as np
+import onnxruntime
+import oracle
+import pytest
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+
+import tf_partial_sum as tps
+
+POOLED = ["sum", "mean", "max"]
+GROUPS = 4
+
+
+def to_litert(model, folder):
+    tps.export(model, folder / "model", portable=True)
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder / "model"))
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+    converter.canonicalizing_inf_as_min_max_float = False
+    runner = Interpreter(model_content=converter.convert()).get_signature_runner("serving_default")
+    return lambda batch: runner(**batch)["output_0"]
+
+
+def to_onnx(model, folder):
+    with tps.portable():
+        model.export(folder / "model.onnx", format="onnx", verbose=False)
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    return lambda batch: session.run(None, batch)[0]
+
+
+@pytest.fixture(params=[to_litert, to_onnx], ids=["litert", "onnx"])
+def convert(request, tmp_path):
+    """convert(function, example, is_static) gives a function from a batch to the result."""
+
+    def convert(function, example, is_static=False):
+        def shape_of(name, array):
+            known = array.ndim if is_static else int(name in ("x", "ranges"))
+            return (None,) * (array.ndim - known) + array.shape[array.ndim - known :]
+
+        inputs = {
+            name: keras.Input(batch_shape=shape_of(name, array), dtype=array.dtype.name, name=name)
+            for name, array in example.items()
+        }
+        return request.param(keras.Model(inputs, function(**inputs)), tmp_path)
+
+    return convert
+
+
+def draw(random, grouping, batch, rows):
+    """The second group is empty, and rows that are masked hold NaN."""
+    x, mask = random.normal(size=(*batch, rows, 3)), random.random((*batch, rows)) < 0.8
+    x[~mask] = np.nan
+    ranges = np.sort(random.integers(0, rows + 1, (*batch, GROUPS, 2)))
+    ranges[..., 1, :] = -1
+    lengths = random.integers(0, rows // 3 + 1, (*batch, GROUPS)) * [1, 0, 1, 1]
+    indices = {
+        "ranges": ranges,
+        "lengths": lengths,
+        "splits": np.cumsum(np.insert(lengths, 0, 0, -1), -1),
+        "ids": random.choice([-1, 0, 2, 3], (*batch, rows)),
+    }
+    chosen = {grouping: np.int32(indices[grouping])} if grouping in indices else {}
+    return {"x": np.float32(x), "mask": mask, **chosen}
+
+
+def count_of(keywords):
+    return {"num_groups": GROUPS} if "ids" in keywords else {}
+
+
+def expected(names, x, **keywords):
+    results = [oracle.pool(x, name, x.ndim - 2, **keywords, **count_of(keywords)) for name in names]
+    return np.concatenate(results, -1)
+
+
+def pooling(x, **keywords):
+    return tps.layers.GroupPooling(POOLED)(x, **keywords, **count_of(keywords))
+
+
+@pytest.mark.parametrize(
+    ("grouping", "batch"), [("lengths", ()), ("ids", (2,)), ("ranges", (2,)), ("mask", (2,))]
+)
+def test_group_pooling_at_any_size(grouping, batch, convert, random):
+    converted = convert(pooling, draw(random, grouping, batch, 9))
+    for rows in (9, 700, 1):
+        given = draw(random, grouping, batch, rows)
+        np.testing.assert_allclose(converted(given), expected(POOLED, **given), 1e-5, 1e-5)
+
+
+def test_the_mask_of_pooled_groups_reaches_the_next_layer(convert, random):
+    def words_then_sentence(x, **keywords):
+        return tps.layers.GroupPooling("mean")(tps.layers.GroupPooling("max")(x, **keywords))
+
+    given = draw(random, "lengths", (2,), 30)
+    has_rows = expected(["count"], **given)[..., 0] > 0
+    means = expected(["mean"], expected(["max"], **given), mask=has_rows)
+    np.testing.assert_allclose(convert(words_then_sentence, given)(given), means, 1e-5, 1e-6)
+
+
+def test_a_bad_index_turns_its_group_nan(convert):
+    given = {"x": np.float32([[1], [2], [4]]), "lengths": np.int32([2, 2])}
+    results = convert(pooling, given, is_static=True)(given)
+    np.testing.assert_array_equal(results, [[3, 1.5, 2], [np.nan] * 3])
+
+
+@pytest.mark.parametrize("grouping", ["splits", "ranges"])
+def test_the_other_reductions(grouping, convert, random):
+    names = ["sqrt_n", "prod", "min", "argmax", "std", "logsumexp", "first", "last", "count"]
+    given = draw(random, grouping, (), 15)
+    given["x"][2], given["mask"][2] = [np.nan, np.inf, -np.inf], True
+    weights = np.float32(random.uniform(0.5, 2, 15))
+
+    def pool(tensors):
+        results = [
+            *tps.pool(**tensors, reduce=names, empty=7),
+            *tps.pool(**tensors, reduce=["mean", "attention"], weights=weights),
+        ]
+        return tf.concat([tf.cast(result, tf.float32) for result in results], -1)
+
+    wanted = [
+        expected(names, **given, empty=7),
+        expected(["mean", "attention"], **given, weights=weights),
+    ]
+    converted = convert(lambda **inputs: keras.layers.Lambda(pool)(inputs), given, is_static=True)
+    np.testing.assert_allclose(converted(given), np.concatenate(wanted, -1), 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("kind", ["AttentionPooling", "GroupSoftmax", "EmbeddingBag"])
+def test_the_other_layers(kind, convert, random):
+    given = draw(random, "lengths", (), 30)
+    layer = getattr(tps.layers, kind)(*([5, 3] if kind == "EmbeddingBag" else []))
+    if kind == "EmbeddingBag":
+        given["x"] = np.int32(random.integers(0, 5, 30))
+
+    def apply(x, **keywords):
+        return layer(x, **keywords)
+
+    converted = convert(apply, given, is_static=True)
+    native = apply(**{name: tf.constant(array) for name, array in given.items()})
+    np.testing.assert_allclose(converted(given), native, 1e-5, 1e-6)
