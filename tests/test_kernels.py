@@ -1,17 +1,27 @@
 """Every CPU target and algorithm against the oracle, forward and backward."""
 
+import re
+import subprocess
+
 import numpy as np
 import problems
 import pytest
 import tensorflow as tf
 
 import tf_partial_sum as tps
+from tf_partial_sum._build import CORE, TARGETS
+from tf_partial_sum._loader import NATIVE
 
-SHARED_OUT = {"elements_per_worker": 1, "batch_elements": 64, "piece_elements": 1}
+SHARED_OUT = {
+    "elements_per_worker": 1,
+    "batch_elements": 64,
+    "piece_elements": 1,
+    "streamed_bytes": 0,
+}
 NEVER = 2**20
 ALGORITHMS = {
     "default": {},
-    "tree_and_sort": SHARED_OUT | {"direct_rows_per_range": -1, "widest_scatter": 0},
+    "table_and_sort": SHARED_OUT | {"direct_rows_per_range": -1, "widest_scatter": 0},
     "direct_and_scatter": SHARED_OUT | {"direct_rows_per_range": NEVER, "widest_scatter": NEVER},
 }
 
@@ -101,3 +111,11 @@ def test_every_16_bit_float_survives_and_means_round_to_even(dtype):
         for name, expected in (("max", wide.max(1)), ("mean", means.astype(np.float32))):
             actual = tps.pool(pairs, name).numpy().astype(np.float32)
             np.testing.assert_array_equal(actual[normal], expected[normal])
+
+
+def test_no_target_exports_code_that_the_linker_could_hand_to_another():
+    table = subprocess.check_output(["nm", "-C", "-g", "--defined-only", NATIVE / CORE], text=True)
+    targets = [part for part in table.split("\n\n") if re.search(r"::Add(Folds|Steps)\(", part)]
+    assert len(targets) == 2 * len(TARGETS)
+    for part in targets:
+        assert len(re.findall(r"^\w+ [TW] ", part, re.MULTILINE)) == 1, part

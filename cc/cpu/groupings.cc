@@ -206,6 +206,25 @@ Sequence SortIds(const Problem& problem, Host& host) {
 
 }  // namespace
 
+bool ReadIds(const Problem& problem, int64_t begin, int64_t end, int64_t* out) {
+  const int64_t rows = problem.rows, groups = problem.groups;
+  const bool* mask = problem.mask;
+  int64_t largest = -1;
+  problem.index.Visit([&](const auto* ids) {
+    for (int64_t position = begin; position < end;) {
+      const int64_t slice = position / rows, shift = (slice / problem.outer - slice) * rows;
+      const int64_t first = slice * groups;
+      for (const int64_t stop = Least(end, (slice + 1) * rows); position < stop; ++position) {
+        const int64_t id = ids[position + shift];
+        largest = Greatest(largest, id);
+        out[position - begin] = SortKey(id, groups) < uint64_t(groups) ? first + id : -1;
+      }
+    }
+  });
+  for (int64_t at = begin; mask && at < end; ++at) out[at - begin] |= (mask[at] & 1) - 1;
+  return largest < groups;
+}
+
 bool LookUnsorted(const Problem& problem) {
   constexpr int64_t kSamples = 64;
   const int64_t step = 1 + problem.rows / kSamples;

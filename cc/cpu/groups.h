@@ -105,13 +105,14 @@ struct Lists {
   int64_t size() const { return static_cast<int64_t>(groups.census.total); }
 };
 
-// A stable counting sort. emit(begin, end, put) calls put(key, value) any number of times for each
-// of the items [begin, end), and in the same way whenever it is asked.
+// A stable counting sort. emit(begin, end, put) calls put(key, value) about `puts_each` times for
+// each of the items [begin, end), and in the same way whenever it is asked.
 template <class Emit>
-Lists SortIntoLists(Host& host, int64_t items, int64_t keys, Emit emit) {
-  // Each shard has a histogram, so more shards pay only where the items outnumber the keys.
-  const int shards = static_cast<int>(
-      std::min<int64_t>(WorkersFor(host, 8.0 * items), 1 + 2 * items / (keys + 1)));
+Lists SortIntoLists(Host& host, int64_t items, int64_t keys, Emit emit, int64_t puts_each = 1) {
+  const double puts = 1.0 * items * puts_each;
+  // Each shard has a histogram, so more shards pay only where the values outnumber the keys.
+  const int shards =
+      static_cast<int>(std::min<double>(WorkersFor(host, 8 * puts), 1 + 2 * puts / (keys + 1)));
   int64_t* cursors = host.New<int64_t>(CheckedProduct(shards, keys));
   ForEachShard(host, shards, items, [=](int shard, int64_t begin, int64_t end) {
     int64_t* counts = cursors + shard * keys;

@@ -3,6 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <fstream>
+
 #include "cc/core/error.h"
 
 namespace tps::cpu {
@@ -18,10 +21,17 @@ void PreferHugePages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes
 }
 
 void Host::Reserve(int64_t bytes) {
-  static const int64_t memory = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  static const int64_t memory = [] {
+    int64_t least = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+    for (const char* container :
+         {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+      if (int64_t limit; std::ifstream(container) >> limit) least = std::min(least, limit);
+    }
+    return least;
+  }();
   if ((reserved_ += bytes) <= memory) return;
   Fail<ResourceExhausted>("the result and its scratch need at least ", reserved_ >> 20,
-                          " MiB, and this machine has ", memory >> 20,
+                          " MiB, and this process may use ", memory >> 20,
                           " MiB; is there a stray huge id or num_groups?");
 }
 

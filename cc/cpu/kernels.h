@@ -20,6 +20,10 @@ inline constexpr int64_t kSlack = 16;
 // which keeps a sum of any length within 1e-5 of the sum of magnitudes.
 inline constexpr int64_t kChunk = 64;
 
+// For overlap.h. A page of entries is one block or several, and a range has so many parts.
+inline constexpr int64_t kPage = 32;
+inline constexpr int kParts = 4;
+
 // Group g is the entries [starts[g], ends[g]) of a source.
 struct Bounds {
   const int64_t* starts = nullptr;
@@ -51,6 +55,7 @@ struct Sink {
   bool adds = false;                // only to accumulators
   const int64_t* lookup = nullptr;  // the row of each entry, unless that is its own number
   void* weights = nullptr;          // one accumulator per entry, always added to
+  bool streams = false;             // past the caches; rows must be whole cache lines
 };
 
 // Which message reaches which entries.
@@ -75,13 +80,21 @@ struct MonoidKernels {
   // scalars the width must be 1.
   FoldKernel narrow_rows = nullptr;
   FoldKernel states = nullptr;
+  // For a page of entries, writes kPage states from each entry to the end of its block, and then
+  // kPage from the start of its block through each entry. It writes nothing else.
+  void (*scan)(const Source&, int64_t page, int64_t block_size, States out) = nullptr;
+  // Combines each kParts consecutive entries of a source of states.
+  void (*join)(const Source&, States out) = nullptr;
+  // The transpose of scan, for messages. Takes those of the suffixes, of the prefixes and of the
+  // entries themselves, kPage each, and writes all that reaches each entry.
+  void (*unscan)(States in, int64_t width, int64_t block_size, States out) = nullptr;
 };
 
 // All that there is for one reduction of one dtype. What it does not need is null.
 struct Kernels {
   MonoidKernels forward, summary, message;
   // Leaves groups with no rows unspecified.
-  void (*finish)(States, Bounds, int64_t width, uint64_t empty, void* out) = nullptr;
+  void (*finish)(States, Bounds, int64_t width, uint64_t empty, void* out, bool streams) = nullptr;
   void (*seed)(States summaries, Bounds, int64_t width, const void* upstream,
                States messages) = nullptr;
   void (*deliver)(const Source&, const Deliveries&, States messages, const Sink&) = nullptr;

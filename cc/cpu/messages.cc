@@ -86,6 +86,18 @@ void SendThroughTranspose(Host& host, const Sequence& sequence, const std::vecto
 
 }  // namespace
 
+void Sender::SeedAll(Host& host, const Groups& groups, int64_t width,
+                     const Consumer& consume) const {
+  const Batching batching(host, groups.count, 0, width);
+  const std::vector<Store> workspace = batching.Workspace(host, kernels.message, batching.size);
+  batching.Run(host, [&](int64_t first, int64_t count, int worker) {
+    const States messages = workspace[worker].From(0);
+    const Batch batch = {first, groups.Slice(first, count), &messages, worker};
+    Seed({}, batch, width, messages);
+    consume(batch);
+  });
+}
+
 void Send(Host& host, const Sequence& sequence, const std::vector<Sender>& senders, Sink sink) {
   if (senders.empty()) return;
   (sequence.ordered ? SendInOrder : SendThroughTranspose)(host, sequence, senders, sink);

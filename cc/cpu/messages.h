@@ -18,6 +18,9 @@ struct Sender {
     kernels.seed(summaries, batch.bounds, width, own, messages);
   }
 
+  // Passes on the messages of all groups, for a reduction that needs no summary.
+  void SeedAll(Host& host, const Groups& groups, int64_t width, const Consumer& consume) const;
+
   Kernels kernels;
   const void* upstream;
   int64_t row_bytes;

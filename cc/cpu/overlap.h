@@ -1,8 +1,15 @@
-// Groups that may overlap, in time that follows entries plus groups. See cc/core/range_tree.h.
+// Groups that may overlap, at a cost that does not follow their total length.
+//
+// The entries are cut into blocks. A range is the suffix of one block, some whole blocks, and the
+// prefix of another. On level k the blocks form stretches of 2^k, and on some level the whole
+// blocks are in turn the suffix of one stretch and the prefix of the next. A table keeps the state
+// of every such suffix and prefix, so a range of any length is four lookups, each within the range.
+// A range inside one block is read directly.
 
 #ifndef TPS_CPU_OVERLAP_H_
 #define TPS_CPU_OVERLAP_H_
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -11,81 +18,94 @@
 
 namespace tps::cpu {
 
-// Numbers the states that are kept for the levels above the entries. For each node there is the
-// node itself, the nodes from it to the end of its block, and those from the block's start to it.
-// A sequence that is cheaper to read range by range has no such levels.
-class Tree {
+// Numbers the table's slots: the identity, the levels from 1 up, and then the entries by page.
+class Table {
  public:
-  enum Kind { kSingle, kSuffix, kPrefix, kKinds };
+  enum Side { kSuffix, kPrefix };
+  static constexpr int64_t kIdentity = 0;
 
-  explicit Tree(const Sequence& sequence);
+  // Each page has `runs` times kPage slots, of which the first two runs are its sides.
+  Table(const Sequence& sequence, int runs);
+
+  static bool Pays(const Sequence& sequence);
+  bool IsInOneBlock(Span range) const {
+    return range.size() == 0 || range.start >> bits_ == (range.end - 1) >> bits_;
+  }
 
   int levels() const { return levels_; }
-  int64_t nodes(int level) const { return entries_ >> (level * kFanOutBits); }
-  int64_t per_kind() const { return offsets_[levels_]; }
-  int64_t slots() const { return kKinds * per_kind(); }
-  int64_t Slot(int kind, int level, int64_t node) const {
-    return kind * per_kind() + offsets_[level] + node;
+  int64_t blocks() const { return blocks_; }
+  int64_t block_size() const { return int64_t{1} << bits_; }
+  int64_t pages() const { return CeilDivide(blocks_ << bits_, kPage); }
+  int64_t slots() const { return OfEntry(0, pages() * kPage); }
+
+  int64_t OfEntry(int run, uint64_t entry) const {
+    return first_entry_ + (entry / kPage * runs_ + run) * kPage + entry % kPage;
+  }
+  // The slots of a level are consecutive. On level 0 both sides are the whole block.
+  int64_t OfBlock(int level, int side, int64_t block) const {
+    return level == 0 ? OfEntry(kSuffix, block << bits_)
+                      : gap_ + 1 + (level - 1) * per_level() + 2 * block + side;
   }
 
-  // The entries of a range that its slots stand for: whole blocks, or none at the range's end.
-  Span Middle(Span range) const {
-    const Span blocks = WholeBlocks(range);
-    if (levels_ == 1 || blocks.start >= blocks.end) return {range.end, range.end};
-    return {blocks.start * kFanOut, blocks.end * kFanOut};
+  // The kParts slots that make up a range that is not in one block.
+  void WriteParts(Span range, int64_t* slots) const {
+    const int64_t left = (range.start >> bits_) + 1;
+    const int64_t right = ((range.end - 1) >> bits_) - 1;
+    const int level = Least(63 - __builtin_clzll((left ^ right) | 1), levels_);
+    const int64_t suffix = OfBlock(level, kSuffix, left), prefix = OfBlock(level, kPrefix, right);
+    slots[0] = OfEntry(kSuffix, range.start);
+    slots[1] = left <= right ? suffix : kIdentity;
+    slots[2] = left < right ? prefix : kIdentity;
+    slots[3] = OfEntry(kPrefix, range.end - 1);
   }
 
-  template <class Visitor>
-  void ForEachSlot(Span middle, Visitor visit) const {
-    ForEachPart(
-        Span{middle.start >> kFanOutBits, middle.end >> kFanOutBits}, 1,
-        [&](int level, int64_t node) { visit(Slot(kSuffix, level, node)); },
-        [&](int level, int64_t node) { visit(Slot(kPrefix, level, node)); },
-        [&](int level, int64_t node) { visit(Slot(kSingle, level, node)); });
-  }
-
-  // The nodes of the block that holds a node.
-  Span BlockOf(int level, int64_t node) const {
-    const int64_t start = node & -kFanOut;
-    return {start, Least(start + kFanOut, nodes(level))};
+  // The slots one level down that make up a slot: its own half of the stretch, and the other half
+  // if that lies on its side.
+  std::array<int64_t, 2> HalvesOf(int level, int side, int64_t block) const {
+    const int64_t half = int64_t{1} << (level - 1), middle = (block & -2 * half) + half;
+    const bool crosses = side == kSuffix ? block < middle && middle < blocks_ : block >= middle;
+    return {OfBlock(level - 1, side, block),
+            crosses ? OfBlock(level - 1, side, middle - side) : kIdentity};
   }
 
  private:
-  int64_t entries_;
-  int levels_;
-  int64_t offsets_[64 / kFanOutBits + 2] = {};
+  int64_t per_level() const { return 2 * blocks_ + gap_; }
+
+  // Unused slots after a level keep a vector that is read from it out of one that is being written.
+  int64_t gap_;
+  int64_t runs_, blocks_;
+  int bits_ = 2, levels_ = 0;
+  int64_t first_entry_;
 };
 
 Batching BatchingFor(const Host& host, const Sequence& sequence);
 
-// Fold, through the tree where that is faster.
+// Fold, through the table where that is faster.
 void FoldGroups(Host& host, const Sequence& sequence, const Monoids& monoids,
                 const Batching& batching, const Consumer& consume);
 
-// The transpose: combines, for each entry, the messages of all the groups that hold it.
+// The transpose: combines, for each entry, the messages of all the groups that hold it. Each slot
+// has a list of what it hears from, so there are no races and no order that depends on threads.
 class Transpose {
  public:
   Transpose(Host& host, const Sequence& sequence);
 
   // The store that Run takes has this many states. The first are the groups' messages.
-  int64_t states() const { return first_total() + tree_.per_kind(); }
+  int64_t states() const { return first_slot_ + (uses_table_ ? table_.OfEntry(0, 0) : 0); }
 
-  // Passes on batches of entries.
+  // Passes on batches of entries, with no bounds but their count.
   void Run(const MonoidKernels& monoid, const Store& messages, const Consumer& consume) const;
 
  private:
-  int64_t first_total() const { return first_slot_ + tree_.slots(); }
-  // The state that gathers all that reaches a node.
-  int64_t Total(int level, int64_t node) const {
-    return first_total() + tree_.Slot(0, level, node);
-  }
-  Lists ListsOfLevel(int level) const;
+  Lists ListsOfSlots() const;
+  Lists ListsOfEntries() const;
 
   Host& host_;
-  Tree tree_;
-  int64_t width_, first_slot_;
-  Lists of_slots_, of_entries_;
-  std::vector<Lists> of_levels_;  // from the top down
+  const Sequence& sequence_;
+  bool uses_table_;
+  Table table_;
+  int64_t first_slot_;
+  Lists lists_;
 };
 
 }  // namespace tps::cpu

@@ -33,7 +33,7 @@ class Loop {
       for (int64_t begin; (begin = stretch.next.fetch_add(claim_)) < stretch.end;) {
         const int64_t end = std::min(begin + claim_, stretch.end);
         body_(begin, end, worker);
-        unfinished_ -= end - begin;
+        unfinished_ -= end - begin;  // which also fences streamed stores
       }
     }
   }

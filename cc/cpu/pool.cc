@@ -6,6 +6,7 @@
 #include "cc/cpu/backend.h"
 #include "cc/cpu/overlap.h"
 #include "cc/cpu/scatter.h"
+#include "cc/cpu/tuning.h"
 
 namespace tps::cpu {
 namespace {
@@ -20,12 +21,15 @@ class Output {
         kernels_(FindKernels(result.reduction, problem.dtype, problem.weighted())),
         monoid_(kernels_.finish ? monoids.Add(kernels_.forward) : -1),
         element_bytes_(IsIndexValued(result.reduction) ? 8 : SizeOf(problem.dtype)),
-        row_bytes_(element_bytes_ * problem.width) {}
+        row_bytes_(element_bytes_ * problem.width),
+        streams_(!IsIndexValued(result.reduction) &&
+                 ShouldStream(result.data, problem.all_groups(), row_bytes_)) {}
 
   void Write(const Batch& batch) const {
     char* out = Advance(result_.data, batch.first * row_bytes_);
     if (kernels_.finish) {
-      kernels_.finish(batch.states[monoid_], batch.bounds, problem_.width, result_.empty, out);
+      kernels_.finish(batch.states[monoid_], batch.bounds, problem_.width, result_.empty, out,
+                      streams_);
     }
     const Reduction reduction = result_.reduction;
     const bool needs_bounds = IsIndexValued(reduction) || PicksOneRow(reduction);
@@ -78,6 +82,7 @@ class Output {
   Kernels kernels_;
   int monoid_;
   int64_t element_bytes_, row_bytes_;
+  bool streams_;
 };
 
 }  // namespace

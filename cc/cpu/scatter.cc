@@ -11,30 +11,38 @@
 namespace tps::cpu {
 namespace {
 
-bool Serves(const Problem& problem, Reduction reduction) {
-  return problem.grouping() == Grouping::kIds && !problem.gathers() && !problem.weighted() &&
-         IsLinear(reduction) && !PicksOneRow(reduction);
+// Calls visit(position, group) for all positions, in parallel.
+template <class Visitor>
+void ForAllIds(const Problem& problem, Host& host, Visitor visit) {
+  std::atomic<bool> sound = true;
+  ParallelFor(host, problem.positions(), problem.width + 4, [&](int64_t begin, int64_t end) {
+    if (!ForEachId(problem, begin, end, visit)) sound = false;
+  });
+  if (!sound) ValidateGrouping(problem);
 }
 
-// Adds visit(position, the totals of its group) into `columns` totals per group. The shards depend
-// on the shapes alone, which keeps the bits the same at any number of threads.
-template <class Total, class Visitor>
-const Total* Tally(const Problem& problem, int64_t columns, Host& host, Visitor visit) {
-  constexpr int64_t kMostShards = 16, kRowsPerTotal = 16;
+// Folds lift(element of x, its state) into [groups, width] states. Group -1 exists too, and takes
+// the rows of no group, which spares a branch. The shards depend on the shapes alone, which keeps
+// the bits the same at any number of threads.
+template <class Monoid, class Lift>
+typename Monoid::State* Tally(const Problem& problem, int64_t width, Host& host, Lift lift) {
+  using State = typename Monoid::State;
+  constexpr int64_t kMostShards = 16, kRowsPerState = 16;
   const int64_t positions = problem.positions(), groups = problem.all_groups();
-  // Rows of no group go to a spare group in front, which spares a branch.
-  const int64_t size = CeilDivide(CheckedProduct(groups + 1, columns), kSlack) * kSlack;
-  const int64_t affordable = positions / Greatest(kRowsPerTotal * groups, tuning.batch_elements);
+  const int64_t size = CeilDivide(CheckedProduct(groups + 1, width), kSlack) * kSlack;
+  const int64_t affordable = positions / Greatest(kRowsPerState * groups, tuning.batch_elements);
   const int64_t least = positions > Greatest(groups, tuning.batch_elements) ? 2 : 1;
   const int64_t shards = std::clamp(affordable & -2, least, kMostShards);
-  Total* totals = host.New<Total>(shards * size);
+  State* states = host.New<State>(shards * size);
   std::atomic<bool> sound = true;
   Share(host, WorkersFor(host, 8.0 * positions), shards, [&](int64_t shard, int64_t end, int) {
     for (; shard < end; ++shard) {
-      std::fill_n(totals + shard * size, size, 0);
-      Total* own = totals + shard * size + columns;
-      const auto add = [=](int64_t position, int64_t group) {
-        visit(position, own + group * columns);
+      std::fill_n(states + shard * size, size, Monoid::Identity());
+      const auto add = [=, own = states + shard * size + width](int64_t position, int64_t group) {
+        int64_t at = position * width, state = group * width;
+        for (const int64_t stop = at + width; at < stop; ++at, ++state) {
+          own[state] = Monoid::Combine(own[state], lift(at, state));
+        }
       };
       if (!ForEachId(problem, positions * shard / shards, positions * (shard + 1) / shards, add)) {
         sound = false;
@@ -44,113 +52,171 @@ const Total* Tally(const Problem& problem, int64_t columns, Host& host, Visitor 
   if (!sound) ValidateGrouping(problem);
   ParallelFor(host, size, 2 * shards, [=](int64_t begin, int64_t end) {
     for (int64_t shard = 1; shard < shards; ++shard) {
-      for (int64_t at = begin; at < end; ++at) totals[at] += totals[shard * size + at];
-    }
-  });
-  return totals + columns;
-}
-
-// Float totals are kept in float64, which makes any order of adding accurate enough.
-template <class T, class Total>
-void Scatter(const Problem& problem, const Result& result, Host& host) {
-  const T* x = static_cast<const T*>(problem.x);
-  const int64_t width = problem.width;
-  const bool counts = result.reduction != Reduction::kSum || result.empty != 0;
-  const int64_t columns = width + counts;
-  const auto add_row = [=](int64_t position, Total* totals) {
-    for (int64_t column = 0; column < width; ++column) {
-      totals[column] += x[position * width + column];
-    }
-    if (counts) ++totals[width];
-  };
-  const auto add_one = [=](int64_t position, Total* total) { *total += x[position]; };
-  const Total* totals = columns == 1 ? Tally<Total>(problem, 1, host, add_one)
-                                     : Tally<Total>(problem, columns, host, add_row);
-  T empty;
-  std::memcpy(&empty, &result.empty, sizeof empty);
-  T* out = static_cast<T*>(result.data);
-  ParallelFor(host, problem.all_groups(), 4 * width, [&](int64_t group, int64_t end) {
-    for (; group < end; ++group) {
-      const Total* own = totals + group * columns;
-      const Total count = counts ? own[width] : 1;
-      const Total divisor = result.reduction == Reduction::kMean    ? count
-                            : result.reduction == Reduction::kSqrtN ? Total(std::sqrt(count))
-                                                                    : 1;
-      for (int64_t column = 0; column < width; ++column) {
-        out[group * width + column] = count == 0 ? empty : static_cast<T>(own[column] / divisor);
+      for (int64_t at = begin; at < end; ++at) {
+        states[at] = Monoid::Combine(states[at], states[shard * size + at]);
       }
     }
   });
+  return states + width;
 }
 
-// Consecutive groups with the lengths of the real ones.
-Groups SizesOfGroups(const Problem& problem, Host& host) {
-  const int64_t* sizes = Tally<int64_t>(problem, 1, host, [](int64_t, int64_t* size) { ++*size; });
-  return FromLengths(host, problem.all_groups(), [sizes](int64_t group) { return sizes[group]; });
+const Fields<int64_t, 1>* CountRows(const Problem& problem, Host& host) {
+  return Tally<Total<int64_t>>(problem, 1, host, [](auto, auto) { return Fields<int64_t, 1>{1}; });
 }
 
-}  // namespace
+// One reduction in scalar code, computed in V.
+template <template <class> class Over, class T, class V>
+class Scatter {
+ public:
+  Scatter(const Problem& problem, Host& host) : problem_(problem), host_(host) {}
 
-bool PoolByScatter(const Problem& problem, const std::vector<Result>& results, Host& host) {
-  const Result& result = results[0];
-  if (results.size() > 1 || !Serves(problem, result.reduction) ||
-      problem.width > tuning.widest_scatter || !LookUnsorted(problem)) {
-    return false;
+  void Pool(const Result& result) const {
+    const auto* states = Fold();
+    const int64_t width = problem_.width;
+    bool needs_counts = result.reduction == Reduction::kMean;
+    if (result.reduction != Reduction::kSum || result.empty != 0) {
+      for (int64_t group = 0; group < problem_.all_groups(); ++group) {
+        needs_counts |= states[group * width].at[0] == On::Forward::Identity().at[0];
+      }
+    }
+    const auto* counts = needs_counts ? CountRows(problem_, host_) : nullptr;
+    T empty;
+    std::memcpy(&empty, &result.empty, sizeof empty);
+    T* out = static_cast<T*>(result.data);
+    ParallelFor(host_, problem_.all_groups(), 4 * width, [=](int64_t group, int64_t end) {
+      for (; group < end; ++group) {
+        const V count = counts ? counts[group].at[0] : 1;
+        for (int64_t at = group * width; at < (group + 1) * width; ++at) {
+          out[at] = count == 0 ? empty : static_cast<T>(On::Finish(states[at], {count, V(empty)}));
+        }
+      }
+    });
   }
-  switch (problem.dtype) {
-    case DType::kFloat32:
-      return Scatter<float, double>(problem, result, host), true;
-    case DType::kFloat64:
-      return Scatter<double, double>(problem, result, host), true;
-    case DType::kInt32:
-      return Scatter<int32_t, int64_t>(problem, result, host), true;
-    case DType::kInt64:
-      if (result.reduction != Reduction::kSum) return false;
-      return Scatter<uint64_t, uint64_t>(problem, result, host), true;
-    default:
-      return false;
+
+  // For min and max. Three passes without a branch beat two that follow the count of the ties.
+  void Spread(const void* upstream, void* gradient) const {
+    const int64_t width = problem_.width;
+    const auto is_tied = [x = x(), best = Fold()](int64_t at, int64_t state) {
+      return (x[at] == best[state].at[0]) | (x[at] != x[at]);
+    };
+    const auto* ties = Tally<Total<int64_t>>(problem_, width, host_, [=](auto at, auto state) {
+      return Fields<int64_t, 1>{is_tied(at, state)};
+    });
+    const T* shares = Tabulate<T>(host_, problem_.all_groups() * width + 1, [=](int64_t at) {
+      return at == 0 ? 0 : static_cast<const T*>(upstream)[at - 1] / ties[at - 1].at[0];
+    });
+    ForAllIds(problem_, host_, [=, out = static_cast<T*>(gradient)](auto position, auto group) {
+      for (int64_t column = 0; column < width; ++column) {
+        const int64_t at = position * width + column, state = group * width + column;
+        out[at] = shares[(state + 1) * (is_tied(at, state) & (group >= 0))];
+      }
+    });
   }
+
+ private:
+  using On = Over<V>;
+
+  const T* x() const { return static_cast<const T*>(problem_.x); }
+
+  const Fields<V, 1>* Fold() const {
+    using Monoid = typename On::Forward;
+    return Tally<Monoid>(problem_, problem_.width, host_, [x = x()](int64_t at, int64_t) {
+      return Monoid::Lift({static_cast<V>(x[at]), 0, 0});
+    });
+  }
+
+  const Problem& problem_;
+  Host& host_;
+};
+
+// Floats are added in float64, which makes any order accurate enough.
+template <class T>
+bool PoolAs(const Problem& problem, const Result& result, Host& host) {
+  using Wide = std::conditional_t<kIsFloat<T>, double, int64_t>;
+  const auto is = [&](Reduction reduction) { return result.reduction == reduction; };
+  if (is(Reduction::kMin)) return Scatter<Min, T, T>(problem, host).Pool(result), true;
+  if (is(Reduction::kMax)) return Scatter<Max, T, T>(problem, host).Pool(result), true;
+  if constexpr (std::is_same_v<T, int64_t>) {
+    if (is(Reduction::kSum)) return Scatter<Sum, T, uint64_t>(problem, host).Pool(result), true;
+  } else {
+    if (is(Reduction::kSum)) return Scatter<Sum, T, Wide>(problem, host).Pool(result), true;
+    if (is(Reduction::kMean)) return Scatter<Mean, T, Wide>(problem, host).Pool(result), true;
+  }
+  return false;
 }
 
-bool SpreadByIds(const Problem& problem, const std::vector<Upstream>& upstreams,
-                 const Gradients& gradients, Host& host) {
-  const Upstream& upstream = upstreams[0];
-  if (upstreams.size() > 1 || !Serves(problem, upstream.reduction) || tuning.widest_scatter == 0) {
-    return false;
-  }
+template <class T>
+void SpreadExtreme(const Problem& problem, const Upstream& upstream, void* out, Host& host) {
+  upstream.reduction == Reduction::kMin
+      ? Scatter<Min, T, T>(problem, host).Spread(upstream.data, out)
+      : Scatter<Max, T, T>(problem, host).Spread(upstream.data, out);
+}
+
+// For each group, the gradient of each of its rows.
+const void* Messages(const Problem& problem, const Upstream& upstream, Host& host) {
+  if (upstream.reduction == Reduction::kSum) return upstream.data;
   const int64_t width = problem.width, row_bytes = problem.row_bytes();
   const Sender sender = {FindKernels(upstream.reduction, problem.dtype, false), upstream.data,
                          row_bytes};
-  const void* rows = upstream.data;
-  if (upstream.reduction != Reduction::kSum) {
-    const Groups groups = SizesOfGroups(problem, host);
-    void* scaled = host.New<char>(groups.count * row_bytes);
-    const Batching batching(host, groups.count, 0, width);
-    const auto workspace = batching.Workspace(host, sender.kernels.message, batching.size);
-    batching.Run(host, [&](int64_t first, int64_t count, int worker) {
-      const States own = workspace[worker].From(0);
-      sender.Seed({}, {first, groups.Slice(first, count), nullptr, worker}, width, own);
-      sender.kernels.round(own.data, count * width, Advance(scaled, first * row_bytes));
-    });
-    rows = scaled;
-  }
-  char* zeros = host.New<char>(row_bytes);
-  std::memset(zeros, 0, row_bytes);
-  std::atomic<bool> sound = true;
+  const auto* counts = CountRows(problem, host);
+  const Groups groups =
+      FromLengths(host, problem.all_groups(), [=](int64_t group) { return counts[group].at[0]; });
+  void* messages = host.New<char>(groups.count * row_bytes);
+  sender.SeedAll(host, groups, width, [&](const Batch& batch) {
+    sender.kernels.round(batch.states->data, batch.bounds.count * width,
+                         Advance(messages, batch.first * row_bytes));
+  });
+  return messages;
+}
+
+void SpreadLinear(const Problem& problem, const Upstream& upstream, void* out, Host& host) {
+  const int64_t row_bytes = problem.row_bytes();
+  const void* messages = Messages(problem, upstream, host);
+  const void* zeros = std::memset(host.New<char>(row_bytes), 0, row_bytes);
   const auto copy_rows = [&](auto bytes) {
-    ParallelFor(host, problem.positions(), width + 4, [&](int64_t begin, int64_t end) {
-      const auto copy = [=, out = gradients.x](int64_t position, int64_t group) {
-        std::memcpy(Advance(out, position * bytes),
-                    group < 0 ? zeros : Advance(rows, group * bytes), bytes);
-      };
-      if (!ForEachId(problem, begin, end, copy)) sound = false;
+    ForAllIds(problem, host, [=](int64_t position, int64_t group) {
+      std::memcpy(Advance(out, position * bytes),
+                  group < 0 ? zeros : Advance(messages, group * bytes), bytes);
     });
   };
   // A copy of a known size is one instruction, and not a call.
   row_bytes == 4   ? copy_rows(std::integral_constant<int64_t, 4>{})
   : row_bytes == 8 ? copy_rows(std::integral_constant<int64_t, 8>{})
                    : copy_rows(row_bytes);
-  if (!sound) ValidateGrouping(problem);
+}
+
+bool HasPlainUnsortedIds(const Problem& problem) {
+  return problem.grouping() == Grouping::kIds && !problem.gathers() && !problem.weighted() &&
+         tuning.widest_scatter > 0 && LookUnsorted(problem);
+}
+
+}  // namespace
+
+bool PoolByScatter(const Problem& problem, const std::vector<Result>& results, Host& host) {
+  if (results.size() > 1 || problem.width > tuning.widest_scatter ||
+      !HasPlainUnsortedIds(problem)) {
+    return false;
+  }
+  if (problem.dtype == DType::kFloat32) return PoolAs<float>(problem, results[0], host);
+  if (problem.dtype == DType::kFloat64) return PoolAs<double>(problem, results[0], host);
+  if (problem.dtype == DType::kInt32) return PoolAs<int32_t>(problem, results[0], host);
+  return problem.dtype == DType::kInt64 && PoolAs<int64_t>(problem, results[0], host);
+}
+
+bool SpreadByIds(const Problem& problem, const std::vector<Upstream>& upstreams,
+                 const Gradients& gradients, Host& host) {
+  if (upstreams.size() > 1 || !HasPlainUnsortedIds(problem)) return false;
+  const Reduction reduction = upstreams[0].reduction;
+  const bool is_extreme = reduction == Reduction::kMin || reduction == Reduction::kMax;
+  if (IsLinear(reduction) && !PicksOneRow(reduction)) {
+    SpreadLinear(problem, upstreams[0], gradients.x, host);
+  } else if (is_extreme && problem.width <= tuning.widest_scatter && SizeOf(problem.dtype) > 2) {
+    (problem.dtype == DType::kFloat32
+         ? SpreadExtreme<float>
+         : SpreadExtreme<double>)(problem, upstreams[0], gradients.x, host);
+  } else {
+    return false;
+  }
   return true;
 }
 

@@ -1,4 +1,4 @@
-// Linear reductions over unsorted ids, without the sort. Each function returns false, having
+// The cheapest reductions over unsorted ids, without the sort. Each function returns false, having
 // written nothing, for a problem that it does not serve.
 
 #ifndef TPS_CPU_SCATTER_H_
@@ -14,7 +14,7 @@ namespace tps::cpu {
 // Adds narrow rows straight into their groups.
 bool PoolByScatter(const Problem& problem, const std::vector<Result>& results, Host& host);
 
-// Copies each row's gradient from its group, in the order of the rows.
+// Takes each row's gradient from its group, in the order of the rows.
 bool SpreadByIds(const Problem& problem, const std::vector<Upstream>& upstreams,
                  const Gradients& gradients, Host& host);
 

@@ -16,6 +16,13 @@ int64_t WordsFor(int64_t positions) { return positions / kWordBits + 1; }
 
 uint64_t BitsBelow(int64_t position) { return (uint64_t{1} << (position % kWordBits)) - 1; }
 
+// Baseline x86-64 has no instruction for this, and the builtin would be a call.
+int64_t CountBits(uint64_t bits) {
+  bits -= (bits >> 1) & 0x5555555555555555;
+  bits = (bits & 0x3333333333333333) + ((bits >> 2) & 0x3333333333333333);
+  return ((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56;
+}
+
 uint64_t* Unmasked(const bool* mask, int64_t positions, Host& host) {
   return Tabulate<uint64_t>(host, WordsFor(positions), [=](int64_t word) {
     uint64_t bytes[8] = {}, bits = 0;
@@ -52,9 +59,8 @@ uint64_t* Covered(const Groups& groups, int64_t positions, Host& host) {
 // Leaves only the positions in `kept` as entries.
 void Compact(const uint64_t* kept, Sequence& sequence, Host& host) {
   const int64_t words = WordsFor(sequence.entries);
-  const int64_t* before = FromLengths(host, words, [kept](int64_t word) {
-                            return __builtin_popcountll(kept[word]);
-                          }).starts;
+  const int64_t* before =
+      FromLengths(host, words, [kept](int64_t word) { return CountBits(kept[word]); }).starts;
   if (before[words] == sequence.entries) return;
   int64_t* positions = host.New<int64_t>(before[words]);
   ParallelFor(host, words, 2 * kWordBits, [=](int64_t begin, int64_t end) {
@@ -67,7 +73,7 @@ void Compact(const uint64_t* kept, Sequence& sequence, Host& host) {
   });
   const auto entry_of = [=](int64_t position) {
     const int64_t word = position / kWordBits;
-    return before[word] + __builtin_popcountll(kept[word] & BitsBelow(position));
+    return before[word] + CountBits(kept[word] & BitsBelow(position));
   };
   const Groups all = sequence.groups;
   sequence.groups = FromSpans(host, all.count, [=](int64_t group) {

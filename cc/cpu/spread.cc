@@ -7,6 +7,7 @@
 #include "cc/cpu/gather_gradient.h"
 #include "cc/cpu/messages.h"
 #include "cc/cpu/scatter.h"
+#include "cc/cpu/tuning.h"
 
 namespace tps::cpu {
 namespace {
@@ -30,11 +31,10 @@ class Backward {
 
   void Run() {
     const Upstream& first = upstreams_[0];
-    const bool is_one_step = upstreams_.size() == 1 && !only_adds_;
     if (!problem_.gathers()) {
-      is_one_step || real_bytes_ == SizeOf(problem_.dtype) ? IntoRows(gradients_.x, false)
-                                                           : IntoRowsAndRound();
-    } else if (is_one_step && IsLinear(first.reduction) && !problem_.weighted() &&
+      is_one_step() || real_bytes_ == SizeOf(problem_.dtype) ? IntoRows(gradients_.x, false)
+                                                             : IntoRowsAndRound();
+    } else if (is_one_step() && IsLinear(first.reduction) && !problem_.weighted() &&
                sequence_.ordered) {
       MessagesIntoTable(SenderOf(first.reduction, first.data));
     } else {
@@ -43,6 +43,8 @@ class Backward {
   }
 
  private:
+  bool is_one_step() const { return upstreams_.size() == 1 && !only_adds_; }
+
   Sender SenderOf(Reduction reduction, const void* upstream) const {
     return {FindKernels(reduction, problem_.dtype, problem_.weighted()), upstream,
             problem_.row_bytes()};
@@ -66,7 +68,8 @@ class Backward {
         }
       });
     }
-    Into({rows, holds_accumulators, only_adds_, sequence_.positions, nullptr});
+    const bool streams = is_one_step() && ShouldStream(rows, problem_.positions(), row_bytes);
+    Into({rows, holds_accumulators, only_adds_, sequence_.positions, nullptr, streams});
   }
 
   // 16-bit gradients are added up in float32.
@@ -84,13 +87,9 @@ class Backward {
     const Groups& groups = sequence_.groups;
     const Store messages(host_, sum_.message, groups.count, problem_.width);
     int64_t* group_of = host_.New<int64_t>(sequence_.entries);
-    const Batching batching(host_, groups.count, 0, problem_.width);
-    const std::vector<Store> workspace = batching.Workspace(host_, sum_.message, batching.size);
-    batching.Run(host_, [&](int64_t first, int64_t count, int worker) {
-      const States own = workspace[worker].From(0);
-      sender.Seed({}, {first, groups.Slice(first, count), nullptr, worker}, problem_.width, own);
-      messages.Write(first, own, 0, count);
-      for (int64_t group = first; group < first + count; ++group) {
+    sender.SeedAll(host_, groups, problem_.width, [&](const Batch& batch) {
+      messages.Write(batch.first, *batch.states, 0, batch.bounds.count);
+      for (int64_t group = batch.first; group < batch.first + batch.bounds.count; ++group) {
         std::fill(group_of + groups.starts[group], group_of + groups.ends[group], group);
       }
     });

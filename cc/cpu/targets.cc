@@ -83,6 +83,7 @@ int64_t* tps_tuning(const char* name) {
       {"batch_elements", &tuning.batch_elements},
       {"piece_elements", &tuning.piece_elements},
       {"direct_rows_per_range", &tuning.direct_rows_per_range},
+      {"streamed_bytes", &tuning.streamed_bytes},
       {"widest_scatter", &tuning.widest_scatter},
   };
   return fields[name];

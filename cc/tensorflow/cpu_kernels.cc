@@ -21,7 +21,7 @@ class CpuDevice : public cpu::Host {
 
   void* Allocate(int64_t bytes) override {
     Reserve(bytes);
-    Check(context_->allocate_temp(tensorflow::DT_INT8, {bytes}, &scratch_.emplace_back()));
+    scratch_.push_back(NewTensor(*context_, tensorflow::DT_INT8, {bytes}, {}));
     return scratch_.back().data();
   }
 

@@ -35,6 +35,17 @@ inline void CheckRank(const char* name, const Tensor& tensor, int rank) {
        ToString(ShapeOf(tensor)));
 }
 
+inline Tensor NewTensor(OpKernelContext& context, tensorflow::DataType type,
+                        const tensorflow::TensorShape& shape,
+                        tensorflow::AllocatorAttributes where) {
+  // An allocator would wait ten seconds for memory to come free, which is worth it only on a card.
+  tensorflow::AllocationAttributes how;
+  how.retry_on_failure = context.op_device_context() != nullptr;
+  Tensor tensor;
+  Check(context.allocate_temp(type, shape, &tensor, where, how));
+  return tensor;
+}
+
 template <class Device>
 class Kernel : public tensorflow::OpKernel {
  public:
@@ -55,9 +66,10 @@ class Kernel : public tensorflow::OpKernel {
     Check(tensorflow::TensorShape::BuildTensorShape(sizes, &shape));
     device.Reserve(CheckedProduct(shape.num_elements(),
                                   tensorflow::DataTypeSize(context.expected_output_dtype(at))));
-    Tensor* tensor;
-    Check(context.allocate_output(at, shape, &tensor));
-    return tensor->data();
+    const Tensor tensor =
+        NewTensor(context, context.expected_output_dtype(at), shape, context.output_alloc_attr(at));
+    context.set_output(at, tensor);
+    return tensor.data();
   }
 };
 

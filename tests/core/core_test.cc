@@ -166,7 +166,8 @@ struct Case {
   const bool weighted = reduction == Reduction::kAttention ||
                         (reduction <= Reduction::kSqrtN && IsFloat(dtype) && Below(2));
   const int64_t batch = OneOf({1, 1, 2}), outer = OneOf({1, 1, 1, 2}), table = OneOf({1, 40});
-  const int64_t width = OneOf({1, 1, 1, 2, 3, 4, 8, 17, 70}), groups = OneOf({0, 1, 3, 3, 19, 19});
+  const int64_t width = OneOf({1, 1, 1, 2, 3, 4, 8, 17, 32, 70}),
+                groups = OneOf({0, 1, 3, 3, 19, 19});
   const int64_t rows = OneOf({0, 1, 7, 7, 40, 40, width < 4 ? 1300 : 90});
   const int64_t positions = batch * outer * rows;
   Integers index;
@@ -241,7 +242,7 @@ void CheckGradients(const Case& test, const Problem& problem) {
 
 void CheckOneProblem() {
   cpu::tuning = {};
-  if (Below(3)) cpu::tuning = {1, 64, 1, OneOf({-1, 1 << 20}), OneOf({0, 1 << 20})};
+  if (Below(3)) cpu::tuning = {1, 64, 1, OneOf({-1, 1 << 20}), OneOf({0, 1 << 20}), 0};
   Case test;
   if (Below(4) == 0) test.Corrupt();
   const auto numbers = [](const Integers& values) { return Numbers(values.begin(), values.end()); };

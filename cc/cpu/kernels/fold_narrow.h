@@ -49,6 +49,7 @@ class NarrowFold {
   // whose count varied from group to group would spend most of its time on mispredictions.
   static constexpr int kVectors = Monoid::kFields == 1 ? Greatest(1, 64 / kVectorBytes) : 1;
   static constexpr int kStep = kVectors * kLanes<V>;
+  static constexpr int64_t kBytesAhead = 2048;
 
   TPS_INLINE explicit NarrowFold(const Source& source)
       : data_(static_cast<const T*>(source.data)),
@@ -61,6 +62,7 @@ class NarrowFold {
     State sum = Monoid::Identity();
     do {
       const T* values = padded_data_(data_ + at);
+      Prefetch(values, kBytesAhead);
 #pragma GCC unroll 4
       for (int lane = 0; lane < kStep; lane += kLanes<V>) {
         Row<V> row = {Load<V>(values + lane), V{}, V{}};

@@ -3,60 +3,31 @@
 #ifndef TPS_CPU_KERNELS_FOLD_WIDE_H_
 #define TPS_CPU_KERNELS_FOLD_WIDE_H_
 
-#include "cc/cpu/kernels/states.h"
+#include "cc/cpu/kernels/readers.h"
 
 namespace tps::cpu {
 namespace {
-
-// Reads rows of data, and lifts them to states.
-template <class Monoid, class T>
-class RowReader {
- public:
-  using V = VectorOf<Monoid>;
-  using Element = T;
-
-  TPS_INLINE explicit RowReader(const Source& source)
-      : weights_(static_cast<const LaneOf<V>*>(source.weights)),
-        padded_(static_cast<const T*>(source.data), source.size) {}
-
-  template <bool kPastRow>
-  TPS_INLINE typename Monoid::State Read(const T* at, int64_t entry) const {
-    Row<V> row = {Load<V>(kPastRow ? padded_(at) : at), V{}, V{}};
-    if constexpr (Monoid::kReadsWeights) row.weight = Splat<V>(weights_[entry]);
-    if constexpr (Monoid::kReadsPositions) row.position = Splat<V>(entry);
-    return Monoid::Lift(row);
-  }
-
- private:
-  const LaneOf<V>* weights_;
-  Padded<T, kLanes<V>> padded_;
-};
-
-template <class Monoid>
-class StateReader {
- public:
-  using Element = LaneOf<VectorOf<Monoid>>;
-
-  TPS_INLINE explicit StateReader(const Source& source) : plane_(source.size) {}
-
-  template <bool kPastRow>
-  TPS_INLINE typename Monoid::State Read(const Element* at, int64_t /*entry*/) const {
-    return LoadState<Monoid>(at, plane_, 0);
-  }
-
- private:
-  int64_t plane_;
-};
 
 template <class Monoid, class Reader>
 class WideFold {
  public:
   static void Run(const Source& source, Bounds groups, int64_t longest, States out) {
-    const WideFold fold(source, out);
-    for (int64_t group = 0; group < groups.count; ++group) {
-      const int64_t start = groups.starts[group], end = groups.ends[group];
-      fold.Columns<kWidestTile>(start, end - start > longest ? start : end, 0,
-                                group * source.width);
+    const Reader reader(source);
+    const WideFold fold(source, reader, out);
+    const auto each_group = [&](auto fold_group) __attribute__((always_inline)) {
+      for (int64_t group = 0; group < groups.count; ++group) {
+        const int64_t start = groups.starts[group], end = groups.ends[group];
+        fold_group(start, end - start > longest ? start : end, group * fold.width_);
+      }
+    };
+    if (fold.width_ <= kLanes<V>) {
+      each_group([&](int64_t start, int64_t end, int64_t out_at) __attribute__((always_inline)) {
+        fold.template Tile<1>(start, end, 0, out_at);
+      });
+    } else {
+      each_group([&](int64_t start, int64_t end, int64_t out_at) __attribute__((always_inline)) {
+        fold.template Columns<kWidestTile>(start, end, 0, out_at);
+      });
     }
   }
 
@@ -65,20 +36,24 @@ class WideFold {
   using State = typename Monoid::State;
   using T = typename Reader::Element;
 
-  // Eight accumulators leave half of AVX2's registers for the arithmetic.
+  // The accumulators leave half of the registers for the arithmetic.
   static constexpr int kWidestTile = Monoid::kFields == 1      ? Least(8, 256 / kVectorBytes)
                                      : Monoid::kReadsPositions ? 1
+                                     : kVectorBytes == 64      ? 4
                                                                : 2;
-  // About 2 KB of loads ahead covers the latency of main memory.
-  static constexpr int64_t kRowsAhead = 12;
+  // So much of loads ahead covers the latency of main memory.
+  static constexpr int64_t kBytesAhead = 4096, kMostRowsAhead = 16;
 
-  TPS_INLINE WideFold(const Source& source, States out)
+  TPS_INLINE WideFold(const Source& source, const Reader& reader, States out)
       : data_(static_cast<const T*>(source.data)),
         width_(source.width),
+        plane_(source.size),
         lookup_(source.lookup),
         last_entry_(source.entries - 1),
+        ahead_(Least<int64_t>(CeilDivide<int64_t>(kBytesAhead, width_ * sizeof(T)),
+                              lookup_ ? kMostRowsAhead : kBytesAhead)),
         out_(out),
-        reader_(source) {}
+        reader_(reader) {}
 
   // Covers a row with ever narrower tiles. The last may reach past the row.
   template <int kTile>
@@ -101,7 +76,7 @@ class WideFold {
       for (int k = 0; k < kTile; ++k) sums[k] = Monoid::Identity();
       for (const int64_t stop = Least(entry + kChunk, end); entry < stop; ++entry) {
         const T* at = data_ + (lookup_ ? lookup_[entry] : entry) * width_ + column;
-        Prefetch<kTile>(entry + kRowsAhead, column);
+        PrefetchTile<kTile>(entry + ahead_, column);
 #pragma GCC unroll 8
         for (int k = 0; k < kTile; ++k) {
           const State next = reader_.template Read<kTile == 1>(at + k * kLanes<V>, entry);
@@ -131,22 +106,23 @@ class WideFold {
   }
 
   template <int kTile>
-  TPS_INLINE void Prefetch(int64_t entry, int64_t column) const {
-    const int64_t row = lookup_ ? lookup_[Least(entry, last_entry_)] : entry;
-    // An integer, because the address may lie past the data.
-    const uintptr_t at = reinterpret_cast<uintptr_t>(data_) + (row * width_ + column) * sizeof(T);
+  TPS_INLINE void PrefetchTile(int64_t entry, int64_t column) const {
+    const int64_t at = (lookup_ ? lookup_[Least(entry, last_entry_)] : entry) * width_ + column;
+#pragma GCC unroll 4
+    for (int plane = 0; plane < Reader::kPlanes; ++plane) {
 #pragma GCC unroll 8
-    for (size_t byte = 0; byte < kTile * kLanes<V> * sizeof(T); byte += kCacheLine) {
-      __builtin_prefetch(reinterpret_cast<const void*>(at + byte));
+      for (size_t byte = 0; byte < kTile * kLanes<V> * sizeof(T); byte += kCacheLine) {
+        Prefetch(data_, (plane * plane_ + at) * sizeof(T) + byte);
+      }
     }
   }
 
   const T* data_;
-  int64_t width_;
+  int64_t width_, plane_;
   const int64_t* lookup_;
-  int64_t last_entry_;
+  int64_t last_entry_, ahead_;
   States out_;
-  Reader reader_;
+  const Reader& reader_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "cc/cpu/kernels.h"
 #include "cc/cpu/kernels/fold_narrow.h"
 #include "cc/cpu/kernels/fold_wide.h"
+#include "cc/cpu/kernels/scans.h"
 
 namespace tps::cpu {
 namespace {
@@ -21,6 +22,10 @@ TPS_INLINE void Describe(MonoidKernels& kernels) {
     if constexpr (!std::is_void_v<T>) {
       kernels.rows = WideFold<Monoid, RowReader<Monoid, T>>::Run;
       kernels.narrow_rows = NarrowFold<Monoid, T>::Run;
+      kernels.scan = Scan<Monoid, T>;
+      kernels.join = Join<Monoid>;
+    } else {
+      kernels.unscan = Unscan<Monoid>;
     }
   }
 }

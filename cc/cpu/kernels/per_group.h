@@ -10,36 +10,49 @@ namespace {
 
 // Calls body(at, count) for the vectors of a [groups, width] array in order, where count holds the
 // rows of each lane's group, and at least 1. A vector may reach into the next groups.
-template <class V, class Body>
+template <class On, class Body>
 TPS_INLINE void ForEachVector(Bounds groups, int64_t width, Body body) {
-  const auto rows_of = [&](int64_t group) {
-    return Greatest<int64_t>(groups.ends[group] - groups.starts[group], 1);
-  };
-  for (int64_t group = 0; group < groups.count; group += width == 1 ? kLanes<V> : 1) {
-    V count = Splat<V>(rows_of(group));
-    if (width == 1) {
-#pragma GCC unroll 16
-      for (int lane = 1; lane < kLanes<V>; ++lane) {
-        count[lane] = rows_of(Least(group + lane, groups.count - 1));
-      }
+  using V = VectorOf<typename On::Forward>;
+  constexpr bool kIgnoresCount =
+      std::is_same_v<On, Sum<V>> || std::is_same_v<On, Min<V>> || std::is_same_v<On, Max<V>>;
+  if constexpr (kIgnoresCount) {
+    for (int64_t at = 0; at < groups.count * width; at += kLanes<V>) body(at, V{});
+    return;
+  }
+  // Whole vectors of counts are loaded long after they were stored one by one, which would stall.
+  constexpr int64_t kTogether = 256;
+  for (int64_t first = 0; first < groups.count; first += kTogether) {
+    const int64_t size = Least(kTogether, groups.count - first);
+    LaneOf<V> counts[kTogether + kLanes<V>];
+    for (int64_t at = 0; at < size; ++at) {
+      counts[at] = Greatest<int64_t>(groups.ends[first + at] - groups.starts[first + at], 1);
     }
-    for (int64_t column = 0; column < width; column += kLanes<V>) {
-      body(group * width + column, count);
+    Store(Splat<V>(1), counts + size);
+    if (width == 1) {
+      for (int64_t at = 0; at < size; at += kLanes<V>) body(first + at, Load<V>(counts + at));
+      continue;
+    }
+    for (int64_t at = 0; at < size; ++at) {
+      for (int64_t column = 0; column < width; column += kLanes<V>) {
+        body((first + at) * width + column, Splat<V>(counts[at]));
+      }
     }
   }
 }
 
 template <class On, class T>
-void Finish(States states, Bounds groups, int64_t width, uint64_t empty_bits, void* out) {
+void Finish(States states, Bounds groups, int64_t width, uint64_t empty_bits, void* out,
+            bool streams) {
   using Monoid = typename On::Forward;
   using V = VectorOf<Monoid>;
   T empty_row[kLanes<V>];
   for (T& element : empty_row) std::memcpy(&element, &empty_bits, sizeof element);
   const V empty = Load<V>(empty_row);
   const int64_t size = groups.count * width;
-  ForEachVector<V>(groups, width, [=](int64_t at, V count) __attribute__((always_inline)) {
+  ForEachVector<On>(groups, width, [=](int64_t at, V count) __attribute__((always_inline)) {
     const V result = On::Finish(LoadState<Monoid>(states.data, states.plane, at), {count, empty});
-    StoreAtMost(result, static_cast<T*>(out) + at, size - at);
+    T* to = static_cast<T*>(out) + at;
+    streams ? Stream(result, to) : StoreAtMost(result, to, size - at);
   });
 }
 
@@ -48,7 +61,7 @@ void Seed(States summaries, Bounds groups, int64_t width, const void* upstream, 
   using Monoid = typename On::Summary;
   using V = VectorOf<Monoid>;
   const int64_t size = groups.count * width;
-  ForEachVector<V>(groups, width, [=](int64_t at, V count) __attribute__((always_inline)) {
+  ForEachVector<On>(groups, width, [=](int64_t at, V count) __attribute__((always_inline)) {
     const V scale =
         upstream ? LoadAtMost<V>(static_cast<const T*>(upstream) + at, size - at) : Splat<V>(1);
     const auto summary = Monoid::kReadsRows ? LoadState<Monoid>(summaries.data, summaries.plane, at)

@@ -24,25 +24,13 @@ class Delivery {
  public:
   static void Run(const Source& source, const Deliveries& deliveries, States messages,
                   const Sink& sink) {
-    const Delivery delivery(source, messages, sink);
-    const Bounds runs = deliveries.runs;
-    const bool in_order = !sink.lookup && !sink.adds;
-    const bool along_rows = !kWeighted && source.width == 1 && !source.lookup && !sink.lookup;
-    // This call will write all entries up to here, in order, so a vector may spill onto them.
-    int64_t owned = runs.starts ? -1 : deliveries.first_entry + runs.count;
-    for (int64_t run = 0; run < runs.count; ++run) {
-      const int64_t start = runs.starts ? runs.starts[run] : deliveries.first_entry + run;
-      const int64_t end = runs.starts ? runs.ends[run] : start + 1;
-      if (end == start || end - start > deliveries.longest) continue;
-      if (in_order && owned < end) owned = EndOfStretch(deliveries, run);
-      const int64_t message = (deliveries.message ? deliveries.message[run] : run) * source.width;
-      if (along_rows) {
-        delivery.AlongRows(start, end, message, in_order ? owned : end);
-      } else {
-        for (int64_t entry = start; entry < end; ++entry) {
-          delivery.AcrossRow(entry, message, in_order ? owned - entry : 1);
-        }
-      }
+    const Padded<T, kLanes<V>> padded(kReadsX ? static_cast<const T*>(source.data) : nullptr,
+                                      source.size);
+    const Delivery delivery(source, padded, messages, sink);
+    if (!kWeighted && source.width == 1 && !source.lookup && !sink.lookup) {
+      delivery.template EachRun<true>(deliveries);
+    } else {
+      delivery.template EachRun<false>(deliveries);
     }
   }
 
@@ -56,13 +44,38 @@ class Delivery {
   static constexpr int kStep =
       kReadsX ? kLanes<V> : Greatest(kLanes<V>, 64 / int{sizeof(Accumulator)});
   static constexpr int64_t kRowsAhead = 8;
+  // While this batch is written, the next one is read.
+  static constexpr int64_t kNextBatchBytes = 32 << 10;
 
-  TPS_INLINE Delivery(const Source& source, States messages, const Sink& sink)
+  TPS_INLINE Delivery(const Source& source, const Padded<T, kLanes<V>>& padded, States messages,
+                      const Sink& sink)
       : source_(source),
         messages_(messages),
         sink_(sink),
         x_(static_cast<const T*>(source.data)),
-        padded_(kReadsX ? x_ : nullptr, source.size) {}
+        padded_(padded) {}
+
+  template <bool kAlongRows>
+  TPS_INLINE void EachRun(const Deliveries deliveries) const {
+    const Bounds runs = deliveries.runs;
+    const bool in_order = !sink_.lookup && !sink_.adds;
+    // This call will write all entries up to here, in order, so a vector may spill onto them.
+    int64_t owned = runs.starts ? -1 : deliveries.first_entry + runs.count;
+    for (int64_t run = 0; run < runs.count; ++run) {
+      const int64_t start = runs.starts ? runs.starts[run] : deliveries.first_entry + run;
+      const int64_t end = runs.starts ? runs.ends[run] : start + 1;
+      if (end == start || end - start > deliveries.longest) continue;
+      if (in_order && owned < end) owned = EndOfStretch(deliveries, run);
+      const int64_t message = (deliveries.message ? deliveries.message[run] : run) * source_.width;
+      if constexpr (kAlongRows) {
+        AlongRows(start, end, message, in_order ? owned : end);
+      } else {
+        for (int64_t entry = start; entry < end; ++entry) {
+          AcrossRow(entry, message, in_order ? owned - entry : 1);
+        }
+      }
+    }
+  }
 
   // Where the runs that follow on from `run` without a gap end.
   static TPS_INLINE int64_t EndOfStretch(const Deliveries& deliveries, int64_t run) {
@@ -83,6 +96,7 @@ class Delivery {
       message.at[field] = Splat<V>(plane[message_at]);
     }
     for (int64_t step = start; step < end; step += kStep) {
+      Prefetch(sink_.data, step * sizeof(T) + 2048);
 #pragma GCC unroll 4
       for (int lane = 0; lane < kStep; lane += kLanes<V>) {
         const int64_t at = Least(step + lane, owned);
@@ -96,18 +110,32 @@ class Delivery {
     const int64_t width = source_.width;
     const int64_t from = (source_.lookup ? source_.lookup[entry] : entry) * width;
     const int64_t to = (sink_.lookup ? sink_.lookup[entry] : entry) * width;
-    if (sink_.lookup) Prefetch(sink_.lookup[Least(entry + kRowsAhead, source_.entries - 1)]);
+    if (sink_.lookup && !sink_.streams) {
+      PrefetchRow(sink_.lookup[Least(entry + kRowsAhead, source_.entries - 1)]);
+    }
     Row<V> row = {};
-    if constexpr (kWeighted)
+    if constexpr (kWeighted) {
       row.weight = Splat<V>(static_cast<const Accumulator*>(source_.weights)[entry]);
+    }
     V weight_gradient = {};
-    for (int64_t column = 0; column < width; column += kLanes<V>) {
+    int64_t column = 0;
+    for (; column + kLanes<V> <= width; column += kLanes<V>) {
+      const auto message = LoadState<Message>(messages_.data, messages_.plane, message_at + column);
+      if constexpr (kReadsX) {
+        row.value = Load<V>(x_ + from + column);
+        if (!source_.lookup) Prefetch<false>(x_ + from + column, kNextBatchBytes);
+      }
+      const V gradient = On::Gradient(message, row);
+      sink_.streams ? Stream(gradient, static_cast<T*>(sink_.data) + to + column)
+                    : Put<T>(gradient, sink_, to + column, kLanes<V>);
+      if constexpr (kWeighted) weight_gradient += On::WeightGradient(message, row);
+    }
+    if (column < width) {
       const auto message = LoadState<Message>(messages_.data, messages_.plane, message_at + column);
       if constexpr (kReadsX) row.value = Load<V>(padded_(x_ + from + column));
       Put<T>(On::Gradient(message, row), sink_, to + column, owned_rows * width - column);
       if constexpr (kWeighted) {
-        const auto in_row = FirstLanes<V>(Least<int64_t>(width - column, kLanes<V>));
-        weight_gradient += in_row ? On::WeightGradient(message, row) : V{};
+        weight_gradient += FirstLanes<V>(width - column) ? On::WeightGradient(message, row) : V{};
       }
     }
     if constexpr (kWeighted) {
@@ -118,11 +146,11 @@ class Delivery {
   }
 
   // The hardware follows a row by itself once it has seen the first few lines.
-  TPS_INLINE void Prefetch(int64_t row) const {
+  TPS_INLINE void PrefetchRow(int64_t row) const {
     const int64_t bytes =
         source_.width * (sink_.holds_accumulators ? sizeof(Accumulator) : sizeof(T));
     for (int64_t byte = 0; byte < Least<int64_t>(bytes, 4 * kCacheLine); byte += kCacheLine) {
-      __builtin_prefetch(static_cast<const char*>(sink_.data) + row * bytes + byte, 1);
+      Prefetch(sink_.data, row * bytes + byte);
     }
   }
 
@@ -130,7 +158,7 @@ class Delivery {
   States messages_;
   Sink sink_;
   const T* x_;
-  Padded<T, kLanes<V>> padded_;
+  const Padded<T, kLanes<V>>& padded_;
 };
 
 // The product of the rows before, times the product of the rows after and the upstream gradient.

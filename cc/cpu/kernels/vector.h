@@ -10,7 +10,7 @@
 #include <cstring>
 #include <type_traits>
 
-#ifdef __AVX2__
+#ifdef __SSE2__
 #include <immintrin.h>
 #endif
 
@@ -163,8 +163,25 @@ TPS_INLINE void Store(V value, T* to) {
   std::memcpy(static_cast<void*>(to), &raw, sizeof raw);
 }
 
+// A store that goes past the caches, which spares reading the line that it replaces. `to` must be
+// aligned to the vector.
+template <class T, class V>
+TPS_INLINE void Stream(V value, T* to) {
+  [[maybe_unused]] const auto raw = Convert<T>(value);
+#ifdef __AVX512F__
+  if constexpr (sizeof raw == 64) return _mm512_stream_si512((__m512i*)to, BitCast<__m512i>(raw));
+#endif
+#ifdef __AVX2__
+  if constexpr (sizeof raw == 32) return _mm256_stream_si256((__m256i*)to, BitCast<__m256i>(raw));
+#endif
+#ifdef __SSE2__
+  if constexpr (sizeof raw == 16) return _mm_stream_si128((__m128i*)to, BitCast<__m128i>(raw));
+#endif
+  Store(value, to);
+}
+
 // Copies fewer than 2 * kPart elements. A row's tail has the same length every time, so these
-// branches cost less than a masked store does on AMD's cores.
+// branches cost less than AVX2's masked store does on AMD's cores.
 template <int kPart, class T>
 TPS_INLINE void CopyFew(const T* from, int64_t count, T* to) {
   if (count & kPart) {
@@ -179,6 +196,12 @@ TPS_INLINE void CopyFew(const T* from, int64_t count, T* to) {
 template <class V, class T>
 TPS_INLINE V LoadAtMost(const T* from, int64_t room) {
   if (room >= kLanes<V>) return Load<V>(from);
+#ifdef __AVX512F__
+  if constexpr (sizeof(T) * kLanes<V> <= kVectorBytes) {
+    const __m512i bytes = _mm512_maskz_loadu_epi8((uint64_t{1} << room * sizeof(T)) - 1, from);
+    return Load<V>(reinterpret_cast<const T*>(&bytes));
+  }
+#endif
   T few[kLanes<V>] = {};
   CopyFew<kLanes<V> / 2>(from, room, few);
   return Load<V>(few);
@@ -187,9 +210,23 @@ TPS_INLINE V LoadAtMost(const T* from, int64_t room) {
 template <class T, class V>
 TPS_INLINE void StoreAtMost(V value, T* to, int64_t room) {
   if (room >= kLanes<V>) return Store(value, to);
+#ifdef __AVX512F__
+  if constexpr (sizeof(T) * kLanes<V> <= kVectorBytes) {
+    __m512i bytes = {};
+    Store(value, reinterpret_cast<T*>(&bytes));
+    return _mm512_mask_storeu_epi8(to, (uint64_t{1} << room * sizeof(T)) - 1, bytes);
+  }
+#endif
   T few[kLanes<V>];
   Store(value, few);
   CopyFew<kLanes<V> / 2>(few, room, to);
+}
+
+// Into L1, or else L2. The offset is added as an integer, because it may lead past the array.
+template <bool kNear = true>
+TPS_INLINE void Prefetch(const void* data, int64_t bytes) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data) + bytes), 0,
+                     kNear ? 3 : 2);
 }
 
 // Makes it safe to read kReach elements from anywhere in an array, its end included, by turning

@@ -1,0 +1,56 @@
+// A vector across a source's row, as a state.
+
+#ifndef TPS_CPU_KERNELS_READERS_H_
+#define TPS_CPU_KERNELS_READERS_H_
+
+#include "cc/cpu/kernels/states.h"
+
+namespace tps::cpu {
+namespace {
+
+// Reads rows of data, and lifts them to states.
+template <class Monoid, class T>
+class RowReader {
+ public:
+  using V = VectorOf<Monoid>;
+  using Element = T;
+  static constexpr int kPlanes = 1;
+
+  TPS_INLINE explicit RowReader(const Source& source)
+      : weights_(static_cast<const LaneOf<V>*>(source.weights)),
+        padded_(static_cast<const T*>(source.data), source.size) {}
+
+  template <bool kPastRow>
+  TPS_INLINE typename Monoid::State Read(const T* at, int64_t entry) const {
+    Row<V> row = {Load<V>(kPastRow ? padded_(at) : at), V{}, V{}};
+    if constexpr (Monoid::kReadsWeights) row.weight = Splat<V>(weights_[entry]);
+    if constexpr (Monoid::kReadsPositions) row.position = Splat<V>(entry);
+    return Monoid::Lift(row);
+  }
+
+ private:
+  const LaneOf<V>* weights_;
+  Padded<T, kLanes<V>> padded_;
+};
+
+template <class Monoid>
+class StateReader {
+ public:
+  using Element = LaneOf<VectorOf<Monoid>>;
+  static constexpr int kPlanes = Monoid::kFields;
+
+  TPS_INLINE explicit StateReader(const Source& source) : plane_(source.size) {}
+
+  template <bool kPastRow>
+  TPS_INLINE typename Monoid::State Read(const Element* at, int64_t /*entry*/) const {
+    return LoadState<Monoid>(at, plane_, 0);
+  }
+
+ private:
+  int64_t plane_;
+};
+
+}  // namespace
+}  // namespace tps::cpu
+
+#endif  // TPS_CPU_KERNELS_READERS_H_
