@@ -1,5 +1,7 @@
 # The op library and the core's test. `pip install .` builds the same without Bazel.
 
+load("@tensorflow//:features.bzl", "HAS_XLA")
+
 FLAGS = [
     "-std=c++17",
     "-fvisibility=hidden",
@@ -70,10 +72,28 @@ cc_library(
     alwayslink = True,
 )
 
+cc_library(
+    name = "xla",
+    srcs = [
+        "cc/tensorflow/xla_kernels.cc",
+        "cc/xla/call.cc",
+        "cc/xla/cpu_handler.cc",
+    ],
+    hdrs = ["cc/cuda/backend.h"] + glob(["cc/xla/*.h"]),
+    copts = FLAGS,
+    tags = ["manual"],
+    deps = [
+        ":cpu",
+        ":glue",
+        "@tensorflow//:xla",
+    ],
+    alwayslink = True,
+)
+
 cc_binary(
     name = "libtf_partial_sum.so",
     linkshared = True,
-    deps = [":glue"],
+    deps = [":glue"] + ([":xla"] if HAS_XLA else []),
 )
 
 # The same library with the GPU kernels. It needs nvcc, so wildcards leave it out.

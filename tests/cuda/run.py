@@ -2,10 +2,11 @@
 
 python tests/cuda/run.py cpu    the same kernels on the CPU, under ASan and UBSan; needs g++
 python tests/cuda/run.py gpu    on a card, then compute-sanitizer and the benchmark; needs
-                                nvcc and PyTorch
+                                nvcc and PyTorch, and JAX to check the XLA handler too
 """
 
 import argparse
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -66,8 +67,8 @@ def find_tool(name: str) -> Path | None:
     return Path(found) if found else None
 
 
-def build_for_gpu(folder: Path, architecture: str) -> tuple[Path, Path]:
-    """Returns the test program and the benchmark's library."""
+def build_for_gpu(folder: Path, architecture: str) -> tuple[Path, Path, Path | None]:
+    """Returns the test program, the benchmark's library and, if there is JAX, the XLA handler."""
     nvcc = find_tool("nvcc") or sys.exit("found no nvcc on PATH or in CUDA_HOME")
     # The toolkit from PyPI has lib where nvcc looks for lib64.
     linker = [str(nvcc), f"-arch={architecture}", f"-L{nvcc.resolve().parents[1] / 'lib'}"]
@@ -84,7 +85,14 @@ def build_for_gpu(folder: Path, architecture: str) -> tuple[Path, Path]:
     run(*linker, *backend, *compile_all(compiler, TESTS, folder), "-o", folder / "check")
     bindings = compile_all(compiler, sources("benchmarks/gpu/*.cu"), folder)
     run(*linker, "-shared", *backend, *bindings, "-o", folder / "benchmark.so")
-    return folder / "check", folder / "benchmark.so"
+    handler = None
+    if (jaxlib := importlib.util.find_spec("jaxlib")) and jaxlib.origin:
+        handler = folder / "handler.so"
+        host = ["g++", "-O2", "-fPIC", f"-isystem{Path(jaxlib.origin).with_name('include')}"]
+        glue = compile_all(host, sources("cc/xla/call.cc", "cc/xla/gpu_handler.cc"), folder)
+        glue += compile_all(compiler, sources("cc/xla/*.cu"), folder)
+        run(*linker, "-shared", *backend, *glue, "-o", handler)
+    return folder / "check", folder / "benchmark.so", handler
 
 
 def on_gpu(folder: Path, only: str) -> None:
@@ -92,8 +100,13 @@ def on_gpu(folder: Path, only: str) -> None:
 
     if not torch.cuda.is_available():
         sys.exit("PyTorch sees no GPU")
-    tests, library = build_for_gpu(folder, "sm_{}{}".format(*torch.cuda.get_device_capability()))
+    architecture = "sm_{}{}".format(*torch.cuda.get_device_capability())
+    tests, library, handler = build_for_gpu(folder, architecture)
     run(tests, only)
+    if handler:
+        run(sys.executable, ROOT / "tests/cuda/through_jax.py", "gpu", handler)
+    else:
+        print("the XLA handler is not checked, because JAX is not installed")
     sanitizer = find_tool("compute-sanitizer")
     if sanitizer:
         # racecheck would have nothing to do: it watches shared memory, which only CUB uses.
