@@ -1,0 +1,252 @@
+"""One check for every layer, in each style of model, on packed and padded batches."""
+
+import dataclasses
+import json
+import pickle
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_partial_sum as tps
+from tf_partial_sum.layers import AttentionPooling, EmbeddingBag, GroupPooling, GroupSoftmax
+
+WIDTH, TOKENS, BATCH = 3, 7, 4
+LENGTHS = np.array([3, 1, 5, 2, 4, 2, 1, 4], np.int32)
+TARGETS = np.linspace(-1, 1, len(LENGTHS), dtype=np.float32)[:, None]
+
+
+def softmax(logits):
+    return np.exp(logits) / np.exp(logits).sum(0)
+
+
+# For each kind, its layer, and what the layer and its weights make of the rows of one group.
+KINDS = {
+    "GroupPooling": (
+        lambda: GroupPooling(["mean", "max"], empty=-np.inf),
+        lambda x: np.concatenate([x.mean(0), x.max(0)]),
+    ),
+    "AttentionPooling": (
+        lambda: AttentionPooling(4),
+        lambda x, kernel, bias, query: (softmax(np.tanh(x @ kernel + bias) @ query) * x).sum(0),
+    ),
+    "GroupSoftmax": (GroupSoftmax, lambda x: softmax(x).max(0)),
+    "EmbeddingBag": (
+        lambda: EmbeddingBag(TOKENS, 4, mask_zero=True, embeddings_initializer="he_normal"),
+        lambda tokens, table: table[tokens].mean(0),
+    ),
+}
+FORMS = [
+    ("sequential", "padded"),
+    ("functional", "padded"),
+    ("functional", "packed"),
+    ("subclassed", "padded"),
+    ("subclassed", "packed"),
+]
+
+
+def stack_of(kind, packed):
+    """The layers from the input to the output. Padding is zero, and Masking finds it."""
+    layers = [] if packed or kind == "EmbeddingBag" else [keras.layers.Masking()]
+    layers += [] if kind == "EmbeddingBag" else [keras.layers.Dense(WIDTH)]
+    layers += [KINDS[kind][0](), *([GroupPooling("max")] if kind == "GroupSoftmax" else [])]
+    return [*layers, keras.layers.Dense(1)]
+
+
+def through(layers, inputs):
+    x = inputs["values"] if isinstance(inputs, dict) else inputs
+    for layer in layers:
+        takes_lengths = isinstance(inputs, dict) and type(layer).__name__ in KINDS
+        x = layer(x, lengths=inputs["lengths"]) if takes_lengths else layer(x)
+    return x
+
+
+@keras.saving.register_keras_serializable("tests")
+class Subclassed(keras.Model):
+    def __init__(self, kind, packed, **keywords):
+        super().__init__(**keywords)
+        self.stack = stack_of(kind, packed)
+
+    def call(self, inputs):
+        return through(self.stack, inputs)
+
+
+@dataclasses.dataclass
+class Case:
+    kind: str
+    style: str
+    layout: str
+
+    def __post_init__(self):
+        keras.utils.set_random_seed(0)
+        random, packed = np.random.default_rng(0), self.layout == "packed"
+        if self.kind == "EmbeddingBag":
+            self.sequences = [random.integers(1, TOKENS, size, np.int32) for size in LENGTHS]
+        else:
+            self.sequences = [random.standard_normal((size, WIDTH), "f") for size in LENGTHS]
+        dtype, inner = self.sequences[0].dtype.name, self.sequences[0].shape[1:]
+        if packed:
+            self.batch = {"lengths": LENGTHS, "values": np.concatenate(self.sequences)}
+            self.data = [tps.pack(self.sequences, TARGETS, batch_size=BATCH, pad_multiple=16)]
+            inputs = {
+                "lengths": keras.Input((), dtype="int32", name="lengths"),
+                "values": keras.Input(inner, dtype=dtype, name="values"),
+            }
+        else:
+            self.batch = keras.utils.pad_sequences(self.sequences, dtype=dtype, padding="post")
+            self.data = [self.batch, TARGETS]
+            inputs = keras.Input((None, *inner), dtype=dtype)
+        if self.style == "sequential":
+            self.model = keras.Sequential([inputs, *stack_of(self.kind, packed)])
+        elif self.style == "functional":
+            self.model = keras.Model(inputs, through(stack_of(self.kind, packed), inputs))
+        else:
+            self.model = Subclassed(self.kind, packed)
+            self.model(self.batch)
+        self.layer = next(each for each in self.model.layers if type(each).__name__ == self.kind)
+
+    def tensors(self):
+        return tf.nest.map_structure(tf.constant, self.batch)
+
+    def expected(self):
+        """The model's outputs from its weights, one sequence at a time."""
+        *weights, kernel, bias = self.model.get_weights()
+        sequences = self.sequences
+        if self.kind != "EmbeddingBag":
+            sequences = [rows @ weights[0] + weights[1] for rows in sequences]
+        pooled = [KINDS[self.kind][1](rows, *self.layer.get_weights()) for rows in sequences]
+        return np.stack(pooled) @ kernel + bias
+
+    def check_training(self, tolerance=1e-5, jit_compile=False):
+        """Returns the trained weights."""
+        self.model.compile(keras.optimizers.SGD(0.05), "mse", jit_compile=jit_compile)
+        assert self.model.jit_compile == jit_compile
+        before, first_loss = self.model.get_weights(), np.mean((self.expected() - TARGETS) ** 2)
+        self.model.fit(*self.data, epochs=3, shuffle=False, verbose=0)
+        loss = np.mean((self.expected() - TARGETS) ** 2)
+        assert loss < first_loss
+        # The first kernel is upstream of the layer, or else its table.
+        assert np.abs(self.model.get_weights()[0] - before[0]).max() > 1e-4
+        assert self.model.evaluate(*self.data, verbose=0) == pytest.approx(loss, abs=tolerance)
+        predicted = self.model.predict(self.data[0], verbose=0).astype(np.float32)
+        np.testing.assert_allclose(predicted, self.expected(), atol=tolerance)
+        return self.model.get_weights()
+
+
+every_kind = pytest.mark.parametrize("kind", KINDS)
+every_layout = pytest.mark.parametrize("layout", ["packed", "padded"])
+
+
+@every_kind
+@pytest.mark.parametrize(("style", "layout"), FORMS)
+def test_training_summary_and_config(kind, style, layout, tmp_path):
+    case = Case(kind, style, layout)
+    case.check_training()
+
+    lines = []
+    case.model.summary(print_fn=lambda text, **_: lines.extend(text.splitlines()))
+    line = next(line for line in lines if f" {case.layer.name} " in line)
+    size, front = ("None", "None, None") if style != "subclassed" else ("8", "8, 5")
+    if layout == "packed":
+        front = "None" if style != "subclassed" else str(LENGTHS.sum())
+    widths = {"GroupPooling": 2 * WIDTH, "EmbeddingBag": 4}
+    assert f"({front if kind == 'GroupSoftmax' else size}, {widths.get(kind, WIDTH)})" in line
+
+    config = case.layer.get_config()
+    assert type(case.layer).from_config(json.loads(json.dumps(config))).get_config() == config
+    case.model.save(tmp_path / "model.keras")
+    reloaded = keras.saving.load_model(tmp_path / "model.keras")
+    np.testing.assert_allclose(reloaded(case.batch), case.expected(), atol=1e-5)
+
+
+@every_kind
+@every_layout
+def test_xla_trains_to_the_same_weights(kind, layout):
+    plain, compiled = (
+        Case(kind, "functional", layout).check_training(jit_compile=flag) for flag in (False, True)
+    )
+    for expected, actual in zip(plain, compiled, strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+@pytest.fixture(params=["mixed_float16", "mixed_bfloat16"])
+def policy(request):
+    keras.config.set_dtype_policy(request.param)
+    yield request.param
+    keras.config.set_dtype_policy("float32")
+
+
+@every_kind
+@every_layout
+def test_mixed_precision(kind, layout, policy):
+    case = Case(kind, "functional", layout)
+    assert case.layer.output.dtype == policy.removeprefix("mixed_")
+    assert all(weight.dtype == "float32" for weight in case.layer.weights)
+    case.check_training({"mixed_float16": 0.01, "mixed_bfloat16": 0.05}[policy])
+
+
+RELOAD = """
+import pathlib, pickle, sys
+import keras, numpy as np, tensorflow as tf
+import tf_partial_sum
+
+for folder in pathlib.Path(sys.argv[1]).iterdir():
+    batch = pickle.loads((folder / "batch.pickle").read_bytes())
+    np.save(folder / "exported.npy", tf.saved_model.load(folder / "exported").serve(batch))
+    if (folder / "model.keras").exists():
+        np.save(folder / "saved.npy", keras.saving.load_model(folder / "model.keras")(batch))
+"""
+
+
+def test_files_load_in_a_fresh_process(tmp_path):
+    cases = {
+        tmp_path / "_".join([kind, *form]): Case(kind, *form) for kind in KINDS for form in FORMS
+    }
+    for folder, case in cases.items():
+        folder.mkdir()
+        (folder / "batch.pickle").write_bytes(pickle.dumps(case.batch))
+        if case.style == "subclassed":  # Keras would guess float32 for every input
+            signature = [tf.nest.map_structure(tf.TensorSpec.from_tensor, case.tensors())]
+            case.model.export(folder / "exported", verbose=False, input_signature=signature)
+        else:
+            case.model.export(folder / "exported", verbose=False)
+            case.model.save(folder / "model.keras")
+    subprocess.run([sys.executable, "-c", RELOAD, tmp_path], check=True, timeout=300)
+    for folder, case in cases.items():
+        for name in ["exported.npy", *(["saved.npy"] if case.style != "subclassed" else [])]:
+            np.testing.assert_allclose(np.load(folder / name), case.expected(), atol=1e-5)
+
+
+def test_an_exported_embedding_bag_can_be_compiled(tmp_path):
+    case = Case("EmbeddingBag", "functional", "packed")
+    case.model.export(tmp_path, verbose=False)
+    loaded = tf.saved_model.load(tmp_path)
+    compiled = tf.function(loaded.serve, jit_compile=True)
+    np.testing.assert_allclose(compiled(case.tensors()), case.expected(), atol=1e-5)
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.parametrize("kind", ["GroupPooling", "AttentionPooling", "EmbeddingBag"])
+def test_padded_groups_reach_neither_later_layers_nor_the_loss(kind, jit_compile, tmp_path):
+    tokens, spans = keras.Input((None,), dtype="int32"), keras.Input((None, 2), dtype="int32")
+    rows = (
+        tokens if kind == "EmbeddingBag" else keras.layers.Embedding(5, 3, mask_zero=True)(tokens)
+    )
+    words = (GroupPooling() if kind == "GroupPooling" else KINDS[kind][0]())(rows, ranges=spans)
+    words = keras.layers.Dense(1, bias_initializer="ones")(words)
+    outputs = [words, keras.layers.GlobalAveragePooling1D()(words)]
+    keras.Model([tokens, spans], outputs).save(tmp_path / "model.keras")
+    model = keras.saving.load_model(tmp_path / "model.keras")
+    model.compile("sgd", ["mse", None], jit_compile=jit_compile)
+
+    # The second span has only padding in it, and the last two are empty.
+    batch = [np.array([[1, 2, 3, 0]]), np.array([[[0, 2], [3, 4], [1, 3], [0, 0], [-1, -1]]])]
+    is_real = np.array([[True, False, True, False, False]])
+    each, mean = model.predict(batch, verbose=0)
+    np.testing.assert_allclose(mean, each[is_real].mean(), rtol=1e-5)
+    targets = [np.where(is_real, 0.0, 1e3)[..., None], mean]
+    loss = model.fit(batch, targets, verbose=0).history["loss"]
+    np.testing.assert_allclose(loss, np.mean(each[is_real] ** 2), rtol=1e-5)
