@@ -75,7 +75,6 @@ cc_library(
 cc_library(
     name = "xla",
     srcs = [
-        "cc/tensorflow/xla_kernels.cc",
         "cc/xla/call.cc",
         "cc/xla/cpu_handler.cc",
     ],
@@ -92,12 +91,14 @@ cc_library(
 
 cc_binary(
     name = "libtf_partial_sum.so",
+    srcs = ["cc/tensorflow/xla_kernels.cc"] if HAS_XLA else [],
+    copts = FLAGS,
     linkshared = True,
     deps = [":glue"] + ([":xla"] if HAS_XLA else []),
 )
 
 # The same library with the GPU kernels. It needs nvcc, so wildcards leave it out.
-CUDA_SOURCES = glob(["cc/cuda/**/*.cu"])
+CUDA_SOURCES = glob(["cc/**/*.cu"])
 
 [
     genrule(
@@ -105,6 +106,7 @@ CUDA_SOURCES = glob(["cc/cuda/**/*.cu"])
         srcs = [source] + glob([
             "cc/core/*.h",
             "cc/cuda/**/*.h",
+            "cc/xla/download.h",
         ]),
         outs = [source + ".pic.o"],
         cmd = "$(location @cuda//:nvcc) -I. -c $(location {}) -o $@".format(source),
@@ -128,14 +130,18 @@ cc_library(
 
 cc_binary(
     name = "gpu/libtf_partial_sum.so",
-    srcs = ["cc/tensorflow/gpu_kernels.cc"],
+    srcs = ["cc/tensorflow/gpu_kernels.cc"] + ([
+        "cc/tensorflow/xla_kernels.cc",
+        "cc/xla/gpu_handler.cc",
+    ] if HAS_XLA else []),
     copts = FLAGS,
     linkshared = True,
+    local_defines = ["TPS_WITH_CUDA"],
     tags = ["manual"],
     deps = [
         ":cuda",
         ":glue",
-    ],
+    ] + ([":xla"] if HAS_XLA else []),
 )
 
 cc_test(

@@ -40,8 +40,9 @@ def batches(
 
     def pad(*ragged: tf.RaggedTensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         # Widths that are multiples of 32 keep XLA's shapes few on a GPU.
+        dense = (rows.to_tensor() for rows in ragged)
         characters, lengths, targets = (
-            rows.to_tensor(shape=[None, (rows.bounding_shape(1) // 32 + 1) * 32]) for rows in ragged
+            tf.pad(rows, [[0, 0], [0, -tf.shape(rows)[1] % 32]]) for rows in dense
         )
         ends = tf.where(lengths > 0, tf.cumsum(lengths, 1), 0)
         return {"characters": characters, "spans": tf.stack([ends - lengths, ends], -1)}, targets

@@ -87,6 +87,8 @@ def reduce_rows(name, x, w, rows):
     if name == "logsumexp":
         top = x.max(0)
         return np.where(np.isinf(top), top, top + np.log(np.exp(x - top).sum(0)))
+    if name in ("var", "std"):
+        x = x - x[0]  # so that equal rows give exactly 0
     return getattr(x, name)(0)
 
 

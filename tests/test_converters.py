@@ -43,7 +43,9 @@ def convert(request, tmp_path):
             name: keras.Input(batch_shape=shape_of(name, array), dtype=array.dtype.name, name=name)
             for name, array in example.items()
         }
-        return request.param(keras.Model(inputs, function(**inputs)), tmp_path)
+        model = keras.Model(inputs, function(**inputs))
+        model(tf.nest.map_structure(np.zeros_like, example))  # or Keras refuses to write ONNX
+        return request.param(model, tmp_path)
 
     return convert
 
@@ -122,8 +124,10 @@ def test_the_other_reductions(grouping, convert, random):
         expected(names, **given, empty=7),
         expected(["mean", "attention"], **given, weights=weights),
     ]
-    converted = convert(lambda **inputs: keras.layers.Lambda(pool)(inputs), given, is_static=True)
-    np.testing.assert_allclose(converted(given), np.concatenate(wanted, -1), 1e-5, 1e-5)
+    wanted = np.concatenate(wanted, -1)
+    layer = keras.layers.Lambda(pool, lambda _: wanted.shape)
+    converted = convert(lambda **inputs: layer(inputs), given, is_static=True)
+    np.testing.assert_allclose(converted(given), wanted, 1e-5, 1e-5)
 
 
 @pytest.mark.parametrize("kind", ["AttentionPooling", "GroupSoftmax", "EmbeddingBag"])

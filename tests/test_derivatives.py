@@ -85,17 +85,17 @@ def test_forward_mode(grouping, weighted, random):
     smooth.assert_slope(accumulator.jvp(results), smooth.pool)
 
 
-@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
-def test_forward_mode_through_a_gather_and_beside_integer_results(wrap, run):
+def test_forward_mode_through_a_gather_and_beside_integer_results(run):
     def pool(table):
         return tps.pool(table, ["max", "argmax"], gather=[2, 0, 1, 1], lengths=[2, 2])
 
-    def tangent(table):
+    def tangent(table, pool=pool):
         with tf.autodiff.ForwardAccumulator(table, tf.constant([1.0, 10.0, 100.0])) as accumulator:
-            top, _ = wrap(pool)(table)
+            top, _ = pool(table)
         return accumulator.jvp(top)
 
     assert run(tangent, [1.0, 5.0, 3.0]).tolist() == [100, 10]
+    assert tangent(tf.constant([1.0, 5.0, 3.0]), tf.function(pool)).numpy().tolist() == [100, 10]
 
 
 def test_forward_over_backward(random):

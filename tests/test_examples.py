@@ -26,7 +26,9 @@ def test_speakers():
 
 def test_solubility():
     errors = figures(lines_of("solubility.py", "--quick")[-3:])
-    ours, baseline = (errors[f"test RMSE of {name}"] for name in ("message passing", "a linear model"))
+    ours, baseline = (
+        errors[f"test RMSE of {name}"] for name in ("message passing", "a linear model")
+    )
     assert ours < min(baseline, 0.8)
 
 

@@ -37,7 +37,10 @@ print(json.dumps(results | {name: serve(name) for name in ("keras", "module")}))
 
 
 def keras_model():
-    inputs = {"lengths": keras.Input((), dtype="int32"), "values": keras.Input((1,))}
+    inputs = {
+        "lengths": keras.Input((), dtype="int32", name="lengths"),
+        "values": keras.Input((1,), name="values"),
+    }
     pooled = tps.layers.GroupPooling("max")(inputs["values"], lengths=inputs["lengths"])
     return keras.Model(inputs, pooled)
 
@@ -118,7 +121,7 @@ class TestAFailedExportLeavesTheEarlierOne:
 
     def test_when_a_custom_op_remains(self, path):
         model = module()
-        model.serve(BATCH)
+        model.traced = model.serve.get_concrete_function()
         with pytest.raises(ValueError, match="not portable: it holds PartialSum>Pool"):
             tps.export(model, path, portable=True)
 

@@ -68,7 +68,10 @@ def through(layers, inputs):
 class Subclassed(keras.Model):
     def __init__(self, kind, packed, **keywords):
         super().__init__(**keywords)
-        self.stack = stack_of(kind, packed)
+        self.kind, self.packed, self.stack = kind, packed, stack_of(kind, packed)
+
+    def get_config(self):
+        return {"kind": self.kind, "packed": self.packed}
 
     def call(self, inputs):
         return through(self.stack, inputs)
@@ -142,7 +145,8 @@ every_layout = pytest.mark.parametrize("layout", ["packed", "padded"])
 
 @every_kind
 @pytest.mark.parametrize(("style", "layout"), FORMS)
-def test_training_summary_and_config(kind, style, layout, tmp_path):
+def test_training_summary_and_config(kind, style, layout, tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
     case = Case(kind, style, layout)
     case.check_training()
 
@@ -195,7 +199,8 @@ import tf_partial_sum
 
 for folder in pathlib.Path(sys.argv[1]).iterdir():
     batch = pickle.loads((folder / "batch.pickle").read_bytes())
-    np.save(folder / "exported.npy", tf.saved_model.load(folder / "exported").serve(batch))
+    exported = tf.saved_model.load(folder / "exported")
+    np.save(folder / "exported.npy", exported.serve(batch))
     if (folder / "model.keras").exists():
         np.save(folder / "saved.npy", keras.saving.load_model(folder / "model.keras")(batch))
 """
@@ -250,3 +255,24 @@ def test_padded_groups_reach_neither_later_layers_nor_the_loss(kind, jit_compile
     targets = [np.where(is_real, 0.0, 1e3)[..., None], mean]
     loss = model.fit(batch, targets, verbose=0).history["loss"]
     np.testing.assert_allclose(loss, np.mean(each[is_real] ** 2), rtol=1e-5)
+
+
+@keras.saving.register_keras_serializable("tests")
+class Messages(keras.Model):
+    def __init__(self, **keywords):
+        super().__init__(**keywords)
+        self.head = keras.layers.Dense(1)
+
+    def call(self, inputs):
+        x, gather, ids, mask = inputs
+        return self.head(tps.pool(x, gather=gather, ids=ids, mask=mask))
+
+
+def test_a_subclassed_model_that_calls_pool_keeps_its_weights(tmp_path):
+    model, index = Messages(), np.array([1, 0, 1])
+    batch = [np.float32([[1, 2], [3, 4]]), index, index, index > 0]
+    expected = model(batch)
+    model.save(tmp_path / "model.keras")
+    np.testing.assert_array_equal(
+        keras.saving.load_model(tmp_path / "model.keras")(batch), expected
+    )

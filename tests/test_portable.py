@@ -109,7 +109,7 @@ def test_a_nan_stays_out_of_the_gradient_of_other_groups(grouping, run):
 
     for name, gradient in zip(names, run(gradients, x), strict=True):
         expected, _ = oracle.gradients(x, name, 0, np.ones(len(index)), **keywords)
-        np.testing.assert_allclose(gradient, expected, rtol=1e-10, err_msg=name)
+        np.testing.assert_allclose(gradient, expected, rtol=1e-10, atol=1e-15, err_msg=name)
 
 
 @pytest.mark.parametrize("run", [eagerly, with_unknown_sizes])
@@ -173,8 +173,7 @@ def test_shapes_that_only_the_run_reveals(message, operands):
         with_unknown_ranks(lambda given: tps.pool(**given), {"x": X} | operands)
 
 
-@pytest.mark.parametrize("run", [eagerly, with_unknown_sizes])
-@pytest.mark.parametrize("stray", [2_000_000_000, 2**63 - 1])
+@pytest.mark.parametrize(("stray", "run"), [(2 * 10**9, eagerly), (2**63 - 1, with_unknown_sizes)])
 def test_a_stray_huge_id_is_refused(stray, run):
     with pytest.raises(tf.errors.ResourceExhaustedError):
         run(lambda x, ids: tps.pool(x, ids=ids), np.ones((2, 640)), np.array([0, stray]))

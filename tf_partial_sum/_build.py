@@ -23,7 +23,7 @@ STAMP = "tensorflow_version.txt"
 FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-Wno-psabi"]
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 # NEON is the baseline of aarch64.
-TARGETS = {"baseline": []} | (
+TARGETS: dict[str, list[str]] = {"baseline": []} | (
     {"avx2": AVX2, "avx512": [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]}
     if platform.machine() == "x86_64"
     else {}
@@ -84,7 +84,7 @@ def compile_all(commands: Sequence[Command], folder: Path) -> list[str]:
     objects = [str(folder / f"{at}.o") for at in range(len(commands))]
     jobs = [[*command, "-c", "-o", out] for command, out in zip(commands, objects, strict=True)]
     # A compiler takes up to 2 GB.
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
+    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8)) as threads:
         list(threads.map(subprocess.check_call, jobs))
     return objects
 

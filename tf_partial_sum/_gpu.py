@@ -25,4 +25,4 @@ def obstacle() -> str:
 def warn_if_unusable() -> None:
     """Not for import time: listing GPUs starts CUDA, which fixes the cards that a process sees."""
     if _library.path and tf.config.get_visible_devices("GPU") and (reason := obstacle()):
-        warnings.warn(f"tf_partial_sum cannot use the GPU: {reason}", RuntimeWarning, stacklevel=4)
+        warnings.warn(f"tf_partial_sum cannot use the GPU: {reason}", RuntimeWarning, stacklevel=5)

@@ -15,7 +15,7 @@ Shape = tuple[int | None, ...] | None
 
 class Groups(NamedTuple):
     grouping: str  # "ranges", "splits", "lengths", "ids" or "whole"
-    index: tf.Tensor | None = None
+    index: tf.Tensor | None = None  # type: ignore[assignment]  # tuple.index is of no use here
     num_groups: tf.Tensor | None = None
     mask: tf.Tensor | None = None
     gather: tf.Tensor | None = None

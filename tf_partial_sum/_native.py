@@ -151,8 +151,11 @@ def read_call(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> Call:
     operand = {name: inputs[at] for name, at in numbers.items()}.get
     groups = Groups(
         tf.compat.as_str(op.get_attr("grouping")),
-        *map(operand, ("groups", "num_groups", "mask", "gather")),
-        axis=next(iter(op.get_attr("axis")), None),
+        operand("groups"),
+        operand("num_groups"),
+        operand("mask"),
+        operand("gather"),
+        next(iter(op.get_attr("axis")), None),
     )
     names = [] if op.type == "PartialSum>Softmax" else op.get_attr("reductions")
     return Call(

@@ -90,5 +90,5 @@ def plan(root: Path) -> tuple[list[list[str]], Path | None]:
         print(f"tf_partial_sum: building for the CPU only, because {reason}", file=sys.stderr)
         return [], None
     print(f"tf_partial_sum: building the GPU kernels with {shlex.join(command)}", file=sys.stderr)
-    sources = [*sorted(root.glob("cc/cuda/*/*.cu")), *sorted(root.glob("cc/cuda/*.cu"))]
+    sources = [*sorted(root.glob("cc/cuda/*/*.cu")), *sorted(root.glob("cc/*/*.cu"))]
     return [[*command, f"-I{root}", str(source)] for source in sources], runtime

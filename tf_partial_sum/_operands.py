@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_partial_sum._callers import is_guessing_dtypes
 from tf_partial_sum._reductions import FLOAT, INTEGER, KINDS, accumulator
 
 
@@ -41,7 +42,7 @@ def as_index(name: str, value: Any) -> tf.Tensor:
     if isinstance(value, tf.Tensor) and (value.dtype is tf.int32 or value.dtype is tf.int64):
         return value
     index = _tensor(name, value, tf.int64)
-    if KINDS.get(index.dtype) != INTEGER:
+    if KINDS.get(index.dtype) != INTEGER and not is_guessing_dtypes():
         raise TypeError(
             f"{name} must be integers, not {index.dtype.name}: floats may already have been "
             'rounded. For a keras.Input, set dtype="int32".'
@@ -69,9 +70,9 @@ def as_count(name: str, value: Any) -> tf.Tensor:
 
 def as_mask(value: Any) -> tf.Tensor:
     mask = _tensor("mask", value, tf.bool)
-    if mask.dtype != tf.bool:
+    if mask.dtype != tf.bool and not is_guessing_dtypes():
         raise TypeError(f"mask must be bool, not {mask.dtype.name}; compare it with 0, or cast it")
-    return mask
+    return tf.cast(mask, tf.bool)
 
 
 def as_weights(value: Any, data: tf.DType) -> tf.Tensor:

@@ -62,7 +62,7 @@ class RaggedRows:
             return tf.identity(per_row.flat_values)
 
     def within_row(self, places: tf.Tensor, empty: Any) -> tf.Tensor:
-        """Counts places among the flat rows from the start of their group. -1 marks an empty one."""
+        """Counts places in the flat rows from the start of their group. -1 marks an empty one."""
         starts = tf.cast(self._ragged.nested_row_splits[-1][:-1], tf.int64)
         column = tf.concat([tf.shape(starts), tf.ones([tf.rank(places) - 1], tf.int32)], 0)
         return tf.where(places < 0, empty, places - tf.reshape(starts, column))

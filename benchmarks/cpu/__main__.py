@@ -7,10 +7,12 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from benchmarks.cpu import headline, limit, scaling, sweep, tasks
+from benchmarks.cpu import headline, limit, scaling, sweep, tasks, training
 from tf_partial_sum import _library
 
-PARTS = {"headline": headline.run, "tasks": tasks.run, "scaling": scaling.run, "sweep": sweep.run}
+PARTS = {
+    part.__name__.split(".")[-1]: part.run for part in (headline, tasks, training, scaling, sweep)
+}
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 #include "cc/cpu/host.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -21,15 +22,15 @@ void PreferHugePages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes
 }
 
 void Host::Reserve(int64_t bytes) {
-  static const int64_t memory = [] {
-    int64_t least = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-    for (const char* container :
-         {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-      if (int64_t limit; std::ifstream(container) >> limit) least = std::min(least, limit);
-    }
-    return least;
-  }();
-  if ((reserved_ += bytes) <= memory) return;
+  constexpr int64_t kWorthAsking = 256 << 20;
+  if ((reserved_ += bytes) < kWorthAsking) return;
+  int64_t memory = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  for (const char* container :
+       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    if (int64_t limit; std::ifstream(container) >> limit) memory = std::min(memory, limit);
+  }
+  if (rlimit cap; getrlimit(RLIMIT_AS, &cap) == 0) memory = std::min<rlim_t>(memory, cap.rlim_cur);
+  if (reserved_ <= memory) return;
   Fail<ResourceExhausted>("the result and its scratch need at least ", reserved_ >> 20,
                           " MiB, and this process may use ", memory >> 20,
                           " MiB; is there a stray huge id or num_groups?");

@@ -28,7 +28,8 @@ def build(folder, compiler, flags, only_baseline=False):
 
 
 def address(folder):
-    flags = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    flags = ["-O1", "-fsanitize=address,undefined", "-fsanitize-trap=undefined"]
+    flags += ["-fsanitize-address-outline-instrumentation"]  # it compiles much faster
     return [[build(folder, "clang++", [*flags, "-Wall", "-Wextra", "-Werror"])]]
 
 
@@ -44,7 +45,9 @@ def aarch64(folder):
 def old_x86(folder):
     core = Path(find_spec("tf_partial_sum").origin).with_name("native") / BUILD["CORE"]
     subprocess.check_call(["c++", "-O1", *TEST, core, "-pthread", "-o", folder / "test"])
-    return [["qemu-x86_64", "-cpu", cpu, folder / "test"] for cpu in ("Nehalem", "Haswell")]
+    # Without check=off, qemu warns for every thread of features that only a kernel would use.
+    cpus = ["Nehalem", "Haswell,check=off"]
+    return [["qemu-x86_64", "-cpu", cpu, folder / "test"] for cpu in cpus]
 
 
 WAYS = {"address": address, "thread": thread, "aarch64": aarch64, "old-x86": old_x86}

@@ -21,7 +21,8 @@ import keras, tensorflow as tf, tf_partial_sum as tps
 from tf_partial_sum import _library
 layer = tps.layers.GroupPooling("sum")
 for pool in (layer, tf.function(layer, jit_compile=True)):
-    assert pool(tf.constant([[1.0], [2], [4]]), lengths=tf.constant([2, 1])).numpy().tolist() == [[3], [4]]
+    sums = pool(tf.constant([[1.0], [2], [4]]), lengths=tf.constant([2, 1]))
+    assert sums.numpy().tolist() == [[3], [4]]
 print(_library.path)
 """
 

@@ -59,5 +59,5 @@ def entry(tensor: tf.Tensor) -> Any:
 
 def same_shape(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     """Whether two shape vectors are equal, in length too."""
-    x, y = (tf.concat([tf.shape(shape), shape], 0) for shape in (a, b))
-    return tf.reduce_all(tf.raw_ops.Equal(x=x, y=y, incompatible_shape_error=False))
+    # Both sides have one length, and no size is -1.
+    return tf.reduce_all(tf.equal(tf.concat([a, [-1], b], 0), tf.concat([b, [-1], a], 0)))

@@ -37,10 +37,15 @@ class Monoid(NamedTuple):
     has_segment_op: bool = True
 
 
+def _gather(values: tf.Tensor, picks: tf.Tensor) -> tf.Tensor:
+    """The reshape makes the gradient dense. XLA gets a sparse one wrong behind a concat."""
+    return tf.gather(tf.reshape(values, tf.shape(values)), picks)
+
+
 def take(values: tf.Tensor, picks: tf.Tensor, fill: Any) -> tf.Tensor:
     """Gathers rows. A pick of -1 gives a row of `fill`."""
     filler = tf.fill([1, length(values, 1)], tf.constant(fill, values.dtype))
-    return tf.gather(tf.concat([filler, values], 0), picks + 1)
+    return _gather(tf.concat([filler, values], 0), picks + 1)
 
 
 def take_states(fields: Fields, picks: tf.Tensor, monoid: Monoid) -> Fields:
@@ -105,8 +110,7 @@ class Segments:
 
     def back(self, values: tf.Tensor) -> tf.Tensor:
         for ids, _ in reversed(self._stages):
-            # The gradient of a gather is sparse, and that of the next gather needs it dense.
-            values = tf.gather(tf.reshape(values, tf.shape(values)), ids)
+            values = _gather(values, ids)
         return values
 
     def fold(self, monoid: Monoid, fields: Fields) -> Fields:
@@ -159,7 +163,8 @@ class Tree:
         # A node that no range needs stays empty, or its NaN would reach its other rows' gradients.
         picks = tf.reshape(self._picks, [-1])
         picked = tf.split(place(tf.ones_like(picks), picks, picks >= 0, sum(sizes)), sizes)
-        needed, self._children = picked[-1] > 0, []
+        needed = picked[-1] > 0
+        self._children: list[tf.Tensor] = []
         for level in reversed(range(len(spans) - 1)):
             nodes = tf.reshape(tf.range(sizes[level + 1] * BRANCHES), [sizes[level + 1], BRANCHES])
             children = (nodes + 1) * tf.cast(needed, tf.int32)[:, None] - 1

@@ -20,7 +20,7 @@ _LENGTHS_ADVICE = (
 class Bounds(NamedTuple):
     """Safe to follow, whatever the grouping held."""
 
-    count: Size  # of the groups of one example
+    groups: Size  # of one example
     starts: tf.Tensor
     ends: tf.Tensor
     sound: tf.Tensor  # [batch, 1, count or 1]: false for the groups that a bad index spoils

@@ -1,12 +1,14 @@
 """Sees the data as `[batch, outer, rows, width]`, however little is known of its shape."""
 
+from typing import TypeAlias
+
 import tensorflow as tf
 
 from tf_partial_sum._groups import Groups
 from tf_partial_sum._portable.checks import require, same_shape
 
 # A Python number wherever the trace knows it, which keeps graphs small and shapes static.
-Size = int | tf.Tensor
+Size: TypeAlias = int | tf.Tensor
 
 
 def dimensions(tensor: tf.Tensor, start: Size = 0, stop: Size | None = None) -> tf.Tensor:
@@ -38,7 +40,8 @@ class Layout:
         rank = tf.rank(x) if gather is None else tf.rank(gather) + tf.rank(x) - 1
         operands = [tensor for tensor in (x, index, gather) if tensor is not None]
         has_ranks = all(tensor.shape.rank is not None for tensor in operands)
-        self._axis = axis = groups.axis if has_ranks else groups.dynamic_axis(rank)
+        axis: Size = groups.axis if has_ranks else groups.dynamic_axis(rank)
+        self._axis = axis
         self._inner = axis + 1 if gather is None else 1
         batch_rank = 0
         if index is not None:

@@ -23,7 +23,7 @@ def pool(
 ) -> list[tf.Tensor]:
     with tf.name_scope(name or "pool"):
         rows = Rows(x, groups, weights)
-        shape, numbers = rows.layout.result_shape(rows.bounds.count), tf.range(length(rows.sound))
+        shape, numbers = rows.layout.result_shape(rows.bounds.groups), tf.range(length(rows.sound))
         results = []
         for reduction, dtype, empty in zip(plan.reductions, plan.dtypes, plan.empties, strict=True):
             values, filled = FORMULAS[reduction](rows)

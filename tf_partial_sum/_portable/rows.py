@@ -36,7 +36,7 @@ class Rows:
         # The rows in the order of the bounds. One spare row keeps empty tensors from the runtimes.
         self.picks = tf.concat([picks, [-1]], 0)
 
-        sound = tf.zeros([layout.batch, layout.outer, bounds.count], tf.bool) | bounds.sound
+        sound = tf.zeros([layout.batch, layout.outer, bounds.groups], tf.bool) | bounds.sound
         self.sound = tf.reshape(sound, [length(bounds.starts), 1])
         if groups.gather is not None:
             self._gather(tf.cast(groups.gather, tf.int64))

@@ -68,8 +68,8 @@ class AttentionPooling(GroupLayer):
         rows = Rows(x, groupings, num_groups, mask, keras_mask(inputs), axis)
         if rows.axis != rows.x.shape.rank - 2:
             raise ValueError(
-                f"AttentionPooling needs one feature axis after the rows, but the rows of "
-                f"the input of shape {x.shape.as_list()} lie on axis {rows.axis}. Packed rows need a "
+                f"AttentionPooling needs one feature axis after the rows, but the rows of the "
+                f"input of shape {x.shape.as_list()} lie on axis {rows.axis}. Packed rows need a "
                 "grouping, and a padded batch needs a mask or a grouping of shape [batch, ...]."
             )
         # An unused row has a zero gradient, but 0 · NaN would still reach the kernel's.

@@ -4,8 +4,8 @@ import warnings
 
 import tensorflow as tf
 
+from tf_partial_sum._callers import is_predicting
 from tf_partial_sum._groups import Groups
-from tf_partial_sum._tables import called_from
 
 _BY_PREDICT = (
     "ids ascend from above 0, so predict has probably cut packed arrays in the middle of a group. "
@@ -29,7 +29,7 @@ def guard_packed(groups: Groups) -> Groups:
     if ids is None or groups.grouping != "ids" or groups.num_groups is not None:
         return groups  # the other groupings differ in length from the rows, so Keras refuses them
     # Outside `predict`, ids that ascend from above 0 are taken at their word.
-    if not called_from("predict_step"):
+    if not is_predicting():
         return groups
     is_cut = tf.reduce_any(ids[:1] > 0) & tf.reduce_all(ids[:-1] <= ids[1:])
     with tf.control_dependencies([tf.debugging.Assert(~is_cut, [_BY_PREDICT])]):

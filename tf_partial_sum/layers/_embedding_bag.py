@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_partial_sum._callers import is_guessing_dtypes
 from tf_partial_sum._operands import as_index, as_positive
 from tf_partial_sum._reductions import names_of
 from tf_partial_sum._tables import read_table
@@ -81,7 +82,7 @@ class EmbeddingBag(GroupLayer):
         mask: Any = None,
         weights: Any = None,
     ) -> Any:
-        if inputs.dtype.is_floating:
+        if inputs.dtype.is_floating and not is_guessing_dtypes():
             raise TypeError(
                 f"tokens must be integers, not {inputs.dtype.name}: floats may already have been "
                 'rounded. Start the model, a Sequential too, with keras.Input(..., dtype="int32").'
