@@ -60,12 +60,12 @@ def test_a_matrix_with_nothing_in_it():
 @pytest.mark.parametrize(
     ("matrix", "message"),
     [
-        (tps.CSR([1.0], [-1], [0, 1], (1, 2)), "indices reach from"),
-        (tps.CSR([1.0], [2], [0, 1], (1, 2)), "indices reach from"),
+        (tps.CSR([1.0], [-1], [0, 1], (1, 2)), "indices reach"),
+        (tps.CSR([1.0], [2], [0, 1], (1, 2)), "indices reach"),
         (tps.CSR([1.0], [0], [0, 1], (2, 2)), "indptr has"),
         (tps.CSR([1.0, 2.0], [0, 1], [0, 1], (1, 2)), "indptr must rise"),
         (tps.CSR([1.0, 2.0], [0, 1], [0, 3, 2], (2, 2)), "indptr must rise"),
-        (tf.SparseTensor([[-1, 0]], [1.0], [2, 2]), "indices reach from"),
+        (tf.SparseTensor([[-1, 0]], [1.0], [2, 2]), "indices reach"),
     ],
 )
 def test_a_malformed_matrix(matrix, message, axis):

@@ -31,9 +31,11 @@ class _Entries(NamedTuple):
 
 
 def _within(name: str, indices: tf.Tensor, sizes: tf.Tensor) -> tuple[tf.Tensor, list[Any]]:
-    low, high = (tf.cast(end, tf.int64) for end in pool(indices, ["min", "max"], axis=0))
-    fits = tf.reduce_all((low >= 0) & (high < sizes)) | (tf.size(indices, tf.int64) == 0)
-    return fits, [f"{name} reach from", low, "to", high, "but must be 0 or more and below", sizes]
+    # Without a sign, a negative index is the greatest, so one reduction checks both ends.
+    unsigned = tf.bitcast(indices, tf.uint32 if indices.dtype == tf.int32 else tf.uint64)
+    worst = tf.cast(tf.bitcast(pool(unsigned, "max", axis=0), indices.dtype), tf.int64)
+    fits = tf.reduce_all((worst >= 0) & (worst < sizes)) | (tf.size(indices, tf.int64) == 0)
+    return fits, [f"{name} reach", worst, "but must be 0 or more and below", sizes]
 
 
 def _vector(name: str, tensor: tf.Tensor, size: int | None = None) -> tf.Tensor:
@@ -47,10 +49,9 @@ def _read_csr(matrix: CSR) -> _Entries:
     indices = _vector("the indices", as_index("indices", matrix.indices), values.shape[0])
     indptr = _vector("the indptr", as_index("indptr", matrix.indptr))
     shape = tf.cast(_vector("the shape", as_index("shape", matrix.shape), 2), tf.int64)
-    count, bounds = tf.size(values, tf.int64), tf.cast(indptr, tf.int64)
-    size, columns = tf.size(bounds, tf.int64), tf.size(indices, tf.int64)
-    steps = tf.concat([bounds, [count]], 0) - tf.concat([tf.zeros([1], tf.int64), bounds], 0)
-    rises = tf.reduce_all(steps >= 0) & (steps[0] == 0) & (steps[-1] == 0)
+    count, size, columns = (tf.size(each, tf.int64) for each in (values, indptr, indices))
+    first, last = (tf.cast(tf.reduce_sum(end), tf.int64) for end in (indptr[:1], indptr[-1:]))
+    rises = tf.reduce_all(indptr[:-1] <= indptr[1:]) & (first == 0) & (last == count)
     checks = [
         (size == shape[0] + 1, ["indptr has", size, "entries for a matrix of shape", shape]),
         (rises, ["indptr must rise from 0 to the", count, "stored values:", indptr]),

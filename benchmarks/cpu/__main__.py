@@ -24,6 +24,7 @@ def main() -> None:
     options = parser.parse_args()
 
     tf.config.set_visible_devices([], "GPU")
+    tf.get_logger().setLevel("ERROR")  # it takes the many contenders for retracing
     processor = re.search(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())
     peers = [] if options.tensorflow_only else ["torch", "jax"]
     print(

@@ -79,15 +79,14 @@ def run(options: argparse.Namespace) -> None:
         ):
             progress(label)
             stock[0].set_weights(ours[0].get_weights())
-            steps = {
-                "ours": _step(ours, optimizer, targets),
-                "TF": _step(stock, optimizer, targets),
-            }
-            for step in steps.values():
-                step()
+            # With SGD, because Keras's Adam squares the repeated rows of a sparse gradient apart.
+            for side in (ours, stock):
+                _step(side, "sgd", targets)()
             assert_agree("a stock step", [ours[0](ours[1])], [stock[0](stock[1])], 1e-3)
-            steps["XLA"] = _step(stock, optimizer, targets, jit_compile=True)
-            steps["XLA"]()
+            steps = {}
+            for family, side in {"ours": ours, "TF": stock, "XLA": stock}.items():
+                steps[family] = _step(side, optimizer, targets, family == "XLA")
+                steps[family]()
             times = milliseconds(steps, 0.5)
             ratios = [at_least(times[peer] / times["ours"], target) for peer in ("TF", "XLA")]
             rows.append([label, *ratios, f"{times['ours']:.3g}"])

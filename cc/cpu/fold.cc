@@ -1,6 +1,7 @@
 #include "cc/cpu/fold.h"
 
 #include <cstring>
+#include <numeric>
 
 #include "cc/cpu/tuning.h"
 
@@ -135,10 +136,15 @@ void Fold(Host& host, const Source& source, const Groups& groups, const Monoids&
   }
   std::vector<FoldKernel> kernels;
   for (const MonoidKernels& monoid : monoids) kernels.push_back(KernelFor(source, monoid));
+  // The first monoid waits for memory, so the one with the most arithmetic to do meanwhile leads.
+  std::vector<size_t> order(monoids.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(),
+            [&](size_t a, size_t b) { return monoids[a].fields > monoids[b].fields; });
   batching.Run(host, [&](int64_t first, int64_t count, int worker) {
     const Bounds bounds = groups.Slice(first, count);
     const size_t own = worker * monoids.size();
-    for (size_t at = 0; at < monoids.size(); ++at) {
+    for (const size_t at : order) {
       kernels[at](source, bounds, longest, states[own + at]);
       pieces.ForEachLongGroup(first, count, [&](int64_t long_group, int64_t group) {
         stores[own + at].Write(group, long_states[at].From(0), long_group, 1);

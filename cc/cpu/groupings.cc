@@ -140,24 +140,39 @@ Sequence ReadRanges(const Problem& problem, const Index* ranges, Host& host) {
 // Negative ids, which pad, sort last.
 uint64_t SortKey(int64_t id, int64_t groups) { return Least<uint64_t>(id, groups); }
 
+template <class Key>
+bool Ascend(const Key* keys, int64_t count) {
+  // At -O2 the compiler makes vector code only of a loop whose count it knows.
+  constexpr int64_t kAtOnce = 64;
+  int64_t at = 0;
+  for (; at + kAtOnce < count; at += kAtOnce) {
+    Key descents = 0;
+    for (int k = 0; k < kAtOnce; ++k) descents |= keys[at + k + 1] < keys[at + k];
+    if (descents) return false;
+  }
+  return std::is_sorted(keys + at, keys + count);
+}
+
 // Sets ends[id] to the row after the last one with that id, for the ids of the rows [begin, end).
 // Returns false if the ids are not sorted and sound. One store per row beats a branch that would be
 // mispredicted once per group.
 template <class Index>
 bool MarkEnds(const Index* ids, int64_t begin, int64_t end, int64_t rows, int64_t groups,
               int64_t* ends) {
-  uint64_t last = begin == 0 ? 0 : SortKey(ids[begin - 1], groups);
+  const auto* keys = reinterpret_cast<const std::make_unsigned_t<Index>*>(ids);
+  if (!Ascend(keys + begin, Least(end + 1, rows) - begin)) return false;
+  const auto first_from = [&](uint64_t key) {
+    const auto is_before = [=](int64_t id) { return SortKey(id, groups) < key; };
+    return std::partition_point(ids + begin, ids + end, is_before) - ids;
+  };
+  if (const int64_t padding = first_from(groups); padding < end && ids[padding] >= 0) return false;
   // The thread that has the end of a group marks it.
-  const uint64_t goes_on = end == rows ? groups : SortKey(ids[end], groups);
-  bool sound = true;
-  for (int64_t row = begin; row < end; ++row) {
-    const uint64_t key = SortKey(ids[row], groups);
-    sound &= (key >= last) & (ids[row] < groups);
-    last = key;
+  const int64_t stop = first_from(end == rows ? groups : SortKey(ids[end], groups));
+  for (int64_t row = begin; row < stop; ++row) {
     // Atomic only because threads may meet in ids that turn out to be unsorted.
-    if (key < goes_on) __atomic_store_n(ends + key, row + 1, __ATOMIC_RELAXED);
+    __atomic_store_n(ends + ids[row], row + 1, __ATOMIC_RELAXED);
   }
-  return sound;
+  return true;
 }
 
 template <class Index>
@@ -205,25 +220,6 @@ Sequence SortIds(const Problem& problem, Host& host) {
 }
 
 }  // namespace
-
-bool ReadIds(const Problem& problem, int64_t begin, int64_t end, int64_t* out) {
-  const int64_t rows = problem.rows, groups = problem.groups;
-  const bool* mask = problem.mask;
-  int64_t largest = -1;
-  problem.index.Visit([&](const auto* ids) {
-    for (int64_t position = begin; position < end;) {
-      const int64_t slice = position / rows, shift = (slice / problem.outer - slice) * rows;
-      const int64_t first = slice * groups;
-      for (const int64_t stop = Least(end, (slice + 1) * rows); position < stop; ++position) {
-        const int64_t id = ids[position + shift];
-        largest = Greatest(largest, id);
-        out[position - begin] = SortKey(id, groups) < uint64_t(groups) ? first + id : -1;
-      }
-    }
-  });
-  for (int64_t at = begin; mask && at < end; ++at) out[at - begin] |= (mask[at] & 1) - 1;
-  return largest < groups;
-}
 
 bool LookUnsorted(const Problem& problem) {
   constexpr int64_t kSamples = 64;

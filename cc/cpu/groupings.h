@@ -15,22 +15,28 @@ Sequence ReadGrouping(const Problem& problem, Host& host);
 // Whether a few samples show the ids to be unsorted.
 bool LookUnsorted(const Problem& problem);
 
-// Writes the group of each of the positions [begin, end) of a problem with ids. Groups count across
-// slices, and are -1 for a row that is masked or in no group. Returns whether all ids are below the
-// number of groups; those that are not count as -1.
-bool ReadIds(const Problem& problem, int64_t begin, int64_t end, int64_t* groups);
-
-// The same with visit(position, group).
+// Calls visit(position, group) for the positions [begin, end) of a problem with ids. Groups count
+// across slices, and are -1 for a row that is masked or in no group. Returns whether all ids are
+// below the number of groups; those that are not count as -1.
 template <class Visitor>
 bool ForEachId(const Problem& problem, int64_t begin, int64_t end, Visitor visit) {
-  constexpr int64_t kAtOnce = 512;
-  bool sound = true;
-  for (int64_t groups[kAtOnce]; begin < end; begin += kAtOnce) {
-    const int64_t count = Least(kAtOnce, end - begin);
-    sound &= ReadIds(problem, begin, begin + count, groups);
-    for (int64_t at = 0; at < count; ++at) visit(begin + at, groups[at]);
-  }
-  return sound;
+  return problem.index.Visit([&problem, begin, end, visit](const auto* ids) {
+    const int64_t rows = problem.rows, groups = problem.groups;
+    const bool* const mask = problem.mask;
+    int64_t largest = -1;
+    for (int64_t position = begin; position < end;) {
+      const int64_t slice = position / rows, shift = (slice / problem.outer - slice) * rows;
+      const int64_t first = slice * groups;
+      for (const int64_t stop = Least(end, (slice + 1) * rows); position < stop; ++position) {
+        const int64_t id = ids[position + shift];
+        largest = Greatest(largest, id);
+        int64_t group = uint64_t(id) < uint64_t(groups) ? first + id : -1;
+        if (mask) group |= (mask[position] & 1) - 1;
+        visit(position, group);
+      }
+    }
+    return largest < groups;
+  });
 }
 
 }  // namespace tps::cpu

@@ -8,7 +8,7 @@
 #include <limits>
 #include <vector>
 
-#include "cc/core/range_tree.h"
+#include "cc/core/span.h"
 #include "cc/cpu/kernels.h"
 #include "cc/cpu/parallel.h"
 

@@ -11,6 +11,10 @@
 namespace tps::cpu {
 namespace {
 
+// A size that the compiler knows spares a loop, or makes a copy one instruction and not a call.
+template <int64_t kSize>
+using Known = std::integral_constant<int64_t, kSize>;
+
 // Calls visit(position, group) for all positions, in parallel.
 template <class Visitor>
 void ForAllIds(const Problem& problem, Host& host, Visitor visit) {
@@ -38,15 +42,17 @@ typename Monoid::State* Tally(const Problem& problem, int64_t width, Host& host,
   Share(host, WorkersFor(host, 8.0 * positions), shards, [&](int64_t shard, int64_t end, int) {
     for (; shard < end; ++shard) {
       std::fill_n(states + shard * size, size, Monoid::Identity());
-      const auto add = [=, own = states + shard * size + width](int64_t position, int64_t group) {
-        int64_t at = position * width, state = group * width;
-        for (const int64_t stop = at + width; at < stop; ++at, ++state) {
-          own[state] = Monoid::Combine(own[state], lift(at, state));
-        }
+      const auto add_rows = [&, own = states + shard * size + width](auto columns) {
+        const auto add = [=](int64_t position, int64_t group) {
+          for (int64_t column = 0; column < columns; ++column) {
+            const int64_t at = position * columns + column, state = group * columns + column;
+            own[state] = Monoid::Combine(own[state], lift(at, state));
+          }
+        };
+        const int64_t begin = positions * shard / shards, end = positions * (shard + 1) / shards;
+        if (!ForEachId(problem, begin, end, add)) sound = false;
       };
-      if (!ForEachId(problem, positions * shard / shards, positions * (shard + 1) / shards, add)) {
-        sound = false;
-      }
+      width == 1 ? add_rows(Known<1>{}) : add_rows(width);
     }
   });
   if (!sound) ValidateGrouping(problem);
@@ -179,10 +185,10 @@ void SpreadLinear(const Problem& problem, const Upstream& upstream, void* out, H
                   group < 0 ? zeros : Advance(messages, group * bytes), bytes);
     });
   };
-  // A copy of a known size is one instruction, and not a call.
-  row_bytes == 4   ? copy_rows(std::integral_constant<int64_t, 4>{})
-  : row_bytes == 8 ? copy_rows(std::integral_constant<int64_t, 8>{})
-                   : copy_rows(row_bytes);
+  row_bytes == 4    ? copy_rows(Known<4>{})
+  : row_bytes == 8  ? copy_rows(Known<8>{})
+  : row_bytes == 12 ? copy_rows(Known<12>{})
+                    : copy_rows(row_bytes);
 }
 
 bool HasPlainUnsortedIds(const Problem& problem) {

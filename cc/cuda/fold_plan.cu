@@ -15,7 +15,9 @@ int LaneBitsFor(int64_t rows, int64_t row_bytes) {
 int64_t NodesFor(const Tree& tree, int64_t longest) {
   if (!tree.IsLong(longest)) return 0;
   Level level = tree.leaves;
-  for (int left = LevelsFor(longest >> tree.leaf_bits); left > 0; --left) level = level.Above();
+  for (int64_t nodes = longest >> tree.leaf_bits; nodes > 0; nodes >>= kFanOutBits) {
+    level = level.Above();
+  }
   return level.first;
 }
 

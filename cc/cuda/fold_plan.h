@@ -2,16 +2,17 @@
 //
 // A team of up to a warp of lanes takes one pack of columns of one span. A long span is cut at
 // fixed boundaries: the leaves that lie wholly in it are folded first, all over the card, and the
-// levels of cc/core/range_tree.h stand on the leaves. So no team has more than two leaves' worth of
-// rows and a few nodes per level, however skewed the spans, and spans that overlap share nodes.
+// levels of a tree stand on the leaves. So no team has more than two leaves' worth of rows and a
+// few nodes per level, however skewed the spans, and spans that overlap share nodes.
 
 #ifndef TPS_CUDA_FOLD_PLAN_H_
 #define TPS_CUDA_FOLD_PLAN_H_
 
 #include <cstdint>
 
-#include "cc/core/range_tree.h"
+#include "cc/core/span.h"
 #include "cc/cuda/layout.h"
+#include "cc/cuda/tuning.h"
 
 namespace tps::cuda {
 

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "cc/core/range_tree.h"
+#include "cc/core/span.h"
 #include "cc/cuda/runtime.h"
 
 namespace tps::cuda {

@@ -30,6 +30,11 @@ inline constexpr int kFoldBlocksPerCore = 2;
 // to the traffic, and no chain of float32 additions is long enough to lose 1e-5.
 inline constexpr int kLeafRowBits = 6;
 
+// The children of a node above the leaves. A span's loose nodes on a level average one fewer, and
+// all levels together add 1 / (kFanOut - 1) to the leaves. Eight keeps both small.
+inline constexpr int kFanOutBits = 3;
+inline constexpr int64_t kFanOut = int64_t{1} << kFanOutBits;
+
 }  // namespace tps::cuda
 
 #endif  // TPS_CUDA_TUNING_H_

@@ -41,8 +41,8 @@ class WideFold {
                                      : Monoid::kReadsPositions ? 1
                                      : kVectorBytes == 64      ? 4
                                                                : 2;
-  // So much of loads ahead covers the latency of main memory.
-  static constexpr int64_t kBytesAhead = 4096, kMostRowsAhead = 16;
+  // So much of loads ahead covers the latency of main memory. Scattered rows take twice as long.
+  static constexpr int64_t kBytesAhead = 4096, kMostRowsAhead = 32;
 
   TPS_INLINE WideFold(const Source& source, const Reader& reader, States out)
       : data_(static_cast<const T*>(source.data)),
@@ -50,8 +50,9 @@ class WideFold {
         plane_(source.size),
         lookup_(source.lookup),
         last_entry_(source.entries - 1),
-        ahead_(Least<int64_t>(CeilDivide<int64_t>(kBytesAhead, width_ * sizeof(T)),
-                              lookup_ ? kMostRowsAhead : kBytesAhead)),
+        ahead_(
+            Least<int64_t>(CeilDivide<int64_t>(kBytesAhead * (lookup_ ? 2 : 1), width_ * sizeof(T)),
+                           lookup_ ? kMostRowsAhead : kBytesAhead)),
         out_(out),
         reader_(reader) {}
 

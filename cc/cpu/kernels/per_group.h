@@ -62,6 +62,7 @@ void Seed(States summaries, Bounds groups, int64_t width, const void* upstream, 
   using V = VectorOf<Monoid>;
   const int64_t size = groups.count * width;
   ForEachVector<On>(groups, width, [=](int64_t at, V count) __attribute__((always_inline)) {
+    if (upstream) Prefetch(upstream, at * sizeof(T) + 4096);
     const V scale =
         upstream ? LoadAtMost<V>(static_cast<const T*>(upstream) + at, size - at) : Splat<V>(1);
     const auto summary = Monoid::kReadsRows ? LoadState<Monoid>(summaries.data, summaries.plane, at)

@@ -27,10 +27,12 @@ class Delivery {
     const Padded<T, kLanes<V>> padded(kReadsX ? static_cast<const T*>(source.data) : nullptr,
                                       source.size);
     const Delivery delivery(source, padded, messages, sink);
-    if (!kWeighted && source.width == 1 && !source.lookup && !sink.lookup) {
-      delivery.template EachRun<true>(deliveries);
+    if (kWeighted || source.width >= kLanes<V>) {
+      delivery.template EachRun<kWide>(deliveries);
+    } else if (source.lookup || sink.lookup) {
+      delivery.template EachRun<kNarrowAndApart>(deliveries);
     } else {
-      delivery.template EachRun<false>(deliveries);
+      delivery.template EachRun<kNarrow>(deliveries);
     }
   }
 
@@ -41,8 +43,9 @@ class Delivery {
 
   // Linear reductions are given no x.
   static constexpr bool kReadsX = kWeighted || On::Summary::kReadsRows;
-  static constexpr int kStep =
-      kReadsX ? kLanes<V> : Greatest(kLanes<V>, 64 / int{sizeof(Accumulator)});
+  enum Rows { kWide, kNarrow, kNarrowAndApart };
+  // Most short runs of narrow rows take one step, whose loop is then never mispredicted.
+  static constexpr int kVectorsPerStep = kReadsX ? 1 : kCacheLine / kVectorBytes;
   static constexpr int64_t kRowsAhead = 8;
   // While this batch is written, the next one is read.
   static constexpr int64_t kNextBatchBytes = 32 << 10;
@@ -55,10 +58,15 @@ class Delivery {
         x_(static_cast<const T*>(source.data)),
         padded_(padded) {}
 
-  template <bool kAlongRows>
+  template <Rows kRows>
   TPS_INLINE void EachRun(const Deliveries deliveries) const {
     const Bounds runs = deliveries.runs;
     const bool in_order = !sink_.lookup && !sink_.adds;
+    const int64_t width = source_.width, stride = kRows == kNarrow ? kLanes<V> / width * width : 0;
+    IntegersLike<V> columns{};
+    for (int lane = 1; kRows == kNarrow && lane < kLanes<V>; ++lane) {
+      columns[lane] = columns[lane - 1] + 1 == width ? 0 : columns[lane - 1] + 1;
+    }
     // This call will write all entries up to here, in order, so a vector may spill onto them.
     int64_t owned = runs.starts ? -1 : deliveries.first_entry + runs.count;
     for (int64_t run = 0; run < runs.count; ++run) {
@@ -66,9 +74,12 @@ class Delivery {
       const int64_t end = runs.starts ? runs.ends[run] : start + 1;
       if (end == start || end - start > deliveries.longest) continue;
       if (in_order && owned < end) owned = EndOfStretch(deliveries, run);
-      const int64_t message = (deliveries.message ? deliveries.message[run] : run) * source_.width;
-      if constexpr (kAlongRows) {
-        AlongRows(start, end, message, in_order ? owned : end);
+      const int64_t message = (deliveries.message ? deliveries.message[run] : run) * width;
+      if constexpr (kRows == kNarrow) {
+        AlongRows(start * width, end * width, Repeat(message, columns), stride,
+                  (in_order ? owned : end) * width);
+      } else if constexpr (kRows == kNarrowAndApart) {
+        RowByRow(start, end, LoadState<Message>(messages_.data, messages_.plane, message));
       } else {
         for (int64_t entry = start; entry < end; ++entry) {
           AcrossRow(entry, message, in_order ? owned - entry : 1);
@@ -80,6 +91,8 @@ class Delivery {
   // Where the runs that follow on from `run` without a gap end.
   static TPS_INLINE int64_t EndOfStretch(const Deliveries& deliveries, int64_t run) {
     const Bounds& runs = deliveries.runs;
+    const int64_t last = runs.ends[runs.count - 1];
+    if (runs.ends == runs.starts + 1 && last - runs.ends[run] <= deliveries.longest) return last;
     int64_t end = runs.ends[run];
     while (++run < runs.count && runs.starts[run] == end &&
            runs.ends[run] - end <= deliveries.longest) {
@@ -88,21 +101,41 @@ class Delivery {
     return end;
   }
 
-  TPS_INLINE void AlongRows(int64_t start, int64_t end, int64_t message_at, int64_t owned) const {
-    typename Message::State message;
+  // The message of a narrow row, as often as it fits in a vector.
+  TPS_INLINE auto Repeat(int64_t at, IntegersLike<V> columns) const {
+    auto message = LoadState<Message>(messages_.data, messages_.plane, at);
 #pragma GCC unroll 4
-    for (int field = 0; field < Message::kFields; ++field) {
-      const auto* plane = static_cast<const Accumulator*>(messages_.data) + field * messages_.plane;
-      message.at[field] = Splat<V>(plane[message_at]);
-    }
-    for (int64_t step = start; step < end; step += kStep) {
-      Prefetch(sink_.data, step * sizeof(T) + 2048);
+    for (V& field : message.at) field = Permute(field, columns);
+    return message;
+  }
+
+  // In elements. A vector holds `stride` of them in whole rows.
+  TPS_INLINE void AlongRows(int64_t start, int64_t end, typename Message::State message,
+                            int64_t stride, int64_t owned) const {
+    const auto gradient = [&](int64_t at) __attribute__((always_inline)) {
+      return On::Gradient(message, {kReadsX ? Load<V>(padded_(x_ + at)) : V{}, V{}, V{}});
+    };
+    const bool is_plain = !sink_.adds && (sizeof(T) > 2 || !sink_.holds_accumulators);
+    while (__builtin_expect(is_plain && start + kVectorsPerStep * kLanes<V> <= owned, 1)) {
+      Prefetch(sink_.data, start * sizeof(T) + 2048);
 #pragma GCC unroll 4
-      for (int lane = 0; lane < kStep; lane += kLanes<V>) {
-        const int64_t at = Least(step + lane, owned);
-        const Row<V> row = {kReadsX ? Load<V>(padded_(x_ + at)) : V{}, V{}, V{}};
-        Put<T>(On::Gradient(message, row), sink_, at, owned - at);
+      for (int k = 0; k < kVectorsPerStep; ++k, start += stride) {
+        Store(gradient(start), static_cast<T*>(sink_.data) + start);
       }
+      if (start >= end) return;
+    }
+    for (; start < end; start += stride) {
+      Put<T>(gradient(start), sink_, start, Least(end - start, stride));
+    }
+  }
+
+  TPS_INLINE void RowByRow(int64_t entry, int64_t end, typename Message::State message) const {
+    const int64_t width = source_.width;
+    for (; entry < end; ++entry) {
+      const int64_t from = (source_.lookup ? source_.lookup[entry] : entry) * width;
+      const int64_t to = (sink_.lookup ? sink_.lookup[entry] : entry) * width;
+      const Row<V> row = {kReadsX ? Load<V>(padded_(x_ + from)) : V{}, V{}, V{}};
+      Put<T>(On::Gradient(message, row), sink_, to, width);
     }
   }
 

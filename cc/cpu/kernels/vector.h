@@ -71,6 +71,17 @@ TPS_INLINE auto FirstLanes(int64_t count) {
   return Iota<Integers>() < static_cast<LaneOf<Integers>>(count);
 }
 
+template <class V>
+TPS_INLINE V Permute(V lanes, IntegersLike<V> picks) {
+#ifdef __clang__
+  V picked{};
+  for (int lane = 0; lane < kLanes<V>; ++lane) picked[lane] = lanes[picks[lane]];
+  return picked;
+#else
+  return __builtin_shuffle(lanes, picks);
+#endif
+}
+
 using Floats = Vector<float>;
 using Words = Vector<uint32_t>;
 using Halves = Vector<uint16_t, kLanes<Floats>>;
@@ -130,6 +141,22 @@ TPS_INLINE Halves Round(Floats values, Float16) {
 #endif
 }
 
+template <int kBytes, bool kSigned>
+using Integer = std::conditional_t<kBytes == 2, std::conditional_t<kSigned, int16_t, uint16_t>,
+                                   std::conditional_t<kSigned, int32_t, uint32_t>>;
+
+// Widens by doubling, because GCC would take a greater step one lane at a time.
+template <class V, class From>
+TPS_INLINE V Extend(From lanes) {
+  using T = LaneOf<From>;
+  if constexpr (sizeof(V) > 2 * sizeof(From)) {
+    using Twice = Vector<Integer<2 * sizeof(T), std::is_signed_v<T>>, kLanes<V>>;
+    return Extend<V>(__builtin_convertvector(lanes, Twice));
+  } else {
+    return __builtin_convertvector(lanes, V);
+  }
+}
+
 // Reads a whole vector's worth of T, and converts it.
 template <class V, class T>
 TPS_INLINE V Load(const T* from) {
@@ -137,7 +164,7 @@ TPS_INLINE V Load(const T* from) {
   if constexpr (std::is_arithmetic_v<T>) {
     Vector<T, kCount> raw;
     std::memcpy(&raw, from, sizeof raw);
-    return __builtin_convertvector(raw, V);
+    return Extend<V>(raw);
   } else {
     Halves bits{};
     std::memcpy(&bits, from, kCount * sizeof(T));
