@@ -1,3 +1,4 @@
+import os
 import zlib
 
 import numpy as np
@@ -11,6 +12,9 @@ from tf_partial_sum import _library
 tf.config.threading.set_intra_op_parallelism_threads(3)
 
 assert _library.path, "the tests need the op library, and must not pass on stock ops instead"
+
+# Code that AutoGraph cannot convert would only warn.
+os.environ["AUTOGRAPH_STRICT_CONVERSION"] = "1"
 
 pytest.register_assert_rewrite("problems")
 

@@ -138,3 +138,14 @@ def test_the_gradient_of_a_table_with_many_rows(random):
     rows, counts = np.unique(gather, return_counts=True)
     np.testing.assert_array_equal(gradient.indices, rows)
     np.testing.assert_array_equal(gradient.values, counts)
+
+
+def test_the_gradient_of_a_gather_in_a_branch(run):
+    table = tf.Variable([1.0, 1.0])
+
+    def gradient(taken):
+        with tf.GradientTape() as tape:
+            total = tf.cond(taken, lambda: tps.pool(table, "sum", gather=[0, 0]), lambda: 0.0)
+        return tf.convert_to_tensor(tape.gradient(total, table))
+
+    assert run(gradient, True).tolist() == [2, 0]

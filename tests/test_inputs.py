@@ -111,3 +111,19 @@ def test_a_list_of_reductions_gives_a_tuple():
 def test_the_sign_of_an_empty_zero_is_kept():
     signs = [np.signbit(tps.pool(X, lengths=[0], empty=zero)[0]) for zero in (0.0, -0.0)]
     assert signs == [False, True]
+
+
+def test_a_list_of_tensors_keeps_their_gradients(run):
+    def gradients(a, b):
+        with tf.GradientTape() as tape:
+            tape.watch([a, b])
+            total = tps.pool([*X, 8.0], "sum", weights=[a * 2, b * 2, a * b, 1])
+        return tape.gradient(total, [a, b])
+
+    assert run(gradients, 1.0, 2.0) == [10, 8]
+
+
+def test_a_list_of_mixed_integers(run):
+    assert tps.pool(X, "sum", splits=[*np.uint64([0, 2]), 3]).numpy().tolist() == [3, 4]
+    sums = run(lambda a, b: tps.pool(X, "sum", splits=[0, a, b]), np.int32(2), np.int64(3))
+    assert sums.tolist() == [3, 4]

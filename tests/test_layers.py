@@ -107,7 +107,7 @@ def test_group_softmax(grouping, random):
             expected[where][rows] = np.exp(x[where][rows]) / np.exp(x[where][rows]).sum(0)
         result = GroupSoftmax()(masked(x, draw.carried), **draw.keywords)
         close(result, expected)
-        assert mask_of(result) == draw.carried.tolist()
+        assert mask_of(result) == draw.for_oracle["mask"].tolist()
 
 
 @pytest.mark.parametrize("grouping", problems.GROUPINGS)
@@ -282,7 +282,7 @@ MISTAKES = {
         (TypeError, 'dtype="int32"'),
     ),
     "float tokens": (
-        lambda: keras.Sequential([EmbeddingBag(5, 2)])(np.ones((1, 2), int)),
+        lambda: EmbeddingBag(5, 2)(keras.Input((None,))),
         (TypeError, r'keras.Input\(..., dtype="int32"\)'),
     ),
     "sequence lengths": (
@@ -313,6 +313,12 @@ MISTAKES = {
     "attention on integers": (
         lambda: AttentionPooling()(PADDED.astype(int)),
         (TypeError, "float data"),
+    ),
+    "ragged features": (
+        lambda: keras.Sequential([keras.Input((None, 1), ragged=True), GroupPooling()])(
+            tf.ragged.constant([[[1.0], [2.0]]])
+        ),
+        (ValueError, "ragged_rank=1"),
     ),
     "two groupings": (
         lambda: GroupPooling()(PADDED, lengths=[2], splits=[0, 2]),
@@ -346,12 +352,25 @@ def model_with_ids(**keywords):
     return keras.Model([x, ids], GroupPooling("sum")(x, ids=ids, **keywords))
 
 
-def test_packed_arrays_cut_by_predict_are_refused():
-    model, arrays = model_with_ids(), [np.ones((50, 1)), np.arange(50) // 10]
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"tps\.pack"):
+@pytest.mark.parametrize("keywords", [{}, {"num_groups": 3}])
+@pytest.mark.parametrize("ids", [np.arange(60) // 20, np.arange(60) % 3, 1 + np.arange(60) // 40])
+def test_packed_arrays_cut_by_predict_are_refused(ids, keywords):
+    model, arrays = model_with_ids(**keywords), [np.ones((60, 1)), ids]
+    with pytest.raises(ValueError, match=r"tps\.pack"):
         model.predict(arrays, verbose=0)
-    assert model.predict_on_batch(arrays).tolist() == [[10]] * 5
-    assert model([np.ones((2, 1)), np.array([1, 1])]).numpy().tolist() == [[0], [2]]
+    for sums in (model.predict_on_batch(arrays), model.predict(arrays, batch_size=60, verbose=0)):
+        np.testing.assert_array_equal(sums[:, 0], np.bincount(ids))
+
+
+def test_a_sequential_needs_no_input_to_keep_its_tokens_whole():
+    table = keras.initializers.Constant(np.arange(300.0)[:, None] % 2)
+    model = keras.Sequential([EmbeddingBag(300, 1, "sum", False, table, dtype="mixed_bfloat16")])
+    assert float(model(np.array([[257, 259, 2]]))[0, 0]) == 2
+
+
+def test_output_shapes_before_the_build():
+    assert AttentionPooling().compute_output_shape((None, 4, 3)) == (None, 3)
+    assert EmbeddingBag(9, 2).compute_output_shape((None, 4)) == (None, 2)
 
 
 def test_ids_under_xla_need_num_groups():

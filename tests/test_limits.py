@@ -56,7 +56,7 @@ tf.config.set_visible_devices([], "GPU")
 tps.pool(tf.ones([1 << 20]), "max")
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 30),) * 2)
-for stray in (10**8, 2 * 10**9, 2**62):
+for stray in (10**9, 2 * 10**9, 2**62):
     try:
         tps.pool(tf.ones([2, 2]), "max", ids=[0, stray])
     except tf.errors.ResourceExhaustedError:

@@ -82,3 +82,8 @@ def test_ids_must_be_a_prefix_of_the_data():
         tps.segment_sum(data, ids)
     with pytest.raises(tf.errors.InvalidArgumentError, match="prefix"):
         tf.function(lambda *both: tps.segment_sum(*both), input_signature=unknown)(data, ids)
+
+
+def test_ragged_data_is_refused():
+    with pytest.raises(TypeError, match="must be dense"):
+        tps.unsorted_segment_sum(tf.ragged.constant([[1.0], []]), [0, 1], 2)

@@ -73,6 +73,15 @@ def test_a_malformed_matrix(matrix, message, axis):
         tps.sparse_reduce(matrix, axis=axis)
 
 
+def test_a_malformed_matrix_on_every_route(run):
+    def total(indices):
+        return tps.sparse_reduce(tps.CSR([1, 2], indices, [0, 1, 2], (2, 2)), "sum", 0)
+
+    assert run(total, [0, 0]).tolist() == [3, 0]
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        run(total, [0, -1])
+
+
 def test_bad_arguments():
     matrix = scipy.sparse.eye(2)
     with pytest.raises(ValueError, match="sum and mean"):

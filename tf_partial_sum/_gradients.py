@@ -49,11 +49,11 @@ def _pool_gradient(op: tf.Operation, *gradients: Any) -> list[Any]:
     values, rows, weights = _native.spread(
         names, upstreams, shape, call.groups, x, call.weights, sparse
     )
-    return _by_input(
-        op,
-        x=tf.IndexedSlices(values, rows, shape) if sparse else values,
-        weights=weights[0] if weights else None,
-    )
+    if sparse:
+        # tf.cond joins this with zeros whose dense shape is int32.
+        is_huge = any((size or 0) > tf.int32.max for size in x.shape or ())
+        values = tf.IndexedSlices(values, rows, shape if is_huge else tf.shape(x))
+    return _by_input(op, x=values, weights=weights[0] if weights else None)
 
 
 @tf.RegisterGradient("PartialSum>Spread")

@@ -4,27 +4,47 @@ import numbers
 import operator
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from tf_partial_sum._callers import is_guessing_dtypes
 from tf_partial_sum._reductions import FLOAT, INTEGER, KINDS, accumulator
 
+_TENSORS = (tf.Tensor, tf.Variable, keras.Variable)
+
+
+def _stack(name: str, parts: Any) -> tf.Tensor:
+    """A list that holds tensors. NumPy would cut them off from their gradients."""
+    tensors = [_tensor(name, part, tf.int64) for part in parts]
+    if len({tensor.dtype for tensor in tensors}) > 1:
+        dtype = tf.float64 if any(tensor.dtype.is_floating for tensor in tensors) else tf.int64
+        tensors = [tf.cast(tensor, dtype) for tensor in tensors]
+    return tf.stack(tensors)
+
+
+def _array(name: str, value: Any, kinds: set[type]) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind == "f" and all(issubclass(kind, numbers.Integral) for kind in kinds):
+            array = np.asarray(value, np.int64)  # NumPy joins uint64 and int in a float
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must be rectangular, and fit one dtype: {error}") from None
+    if array.dtype.kind in "OSUMm":
+        raise TypeError(f"{name} must hold numbers of at most 64 bits, not {array.dtype}")
+    return array
+
 
 def _tensor(name: str, value: Any, dtype_if_empty: tf.DType) -> tf.Tensor:
     """Keeps the full precision of Python numbers."""
     if isinstance(value, tf.RaggedTensor | tf.SparseTensor):
         raise TypeError(f"{name} must be dense here, not a {type(value).__name__}")
+    if isinstance(value, keras.Variable):
+        value = value.value
     if not tf.is_tensor(value):
-        try:
-            value = np.asarray(value)
-        except (NotImplementedError, TypeError):  # it holds symbolic tensors
-            pass
-        except ValueError as error:
-            raise ValueError(f"{name} must be rectangular: {error}") from None
-        else:
-            if value.dtype.kind in "OSUMm":
-                raise TypeError(f"{name} must hold numbers of at most 64 bits, not {value.dtype}")
+        kinds = set(map(type, tf.nest.flatten(value)))
+        has_tensors = any(issubclass(kind, _TENSORS) for kind in kinds)
+        value = _stack(name, value) if has_tensors else _array(name, value, kinds)
     tensor = tf.convert_to_tensor(value)
     return tf.cast(tensor, dtype_if_empty) if tensor.shape.num_elements() == 0 else tensor
 
@@ -34,6 +54,8 @@ def as_data(x: Any) -> tf.Tensor:
         return x
     if isinstance(x, tf.SparseTensor):
         raise TypeError("x is a SparseTensor; use sparse_reduce, or pool its values")
+    if isinstance(x, tf.RaggedTensor):
+        raise TypeError("the data must be dense here; tps.pool takes a RaggedTensor")
     return tf.convert_to_tensor(x)
 
 

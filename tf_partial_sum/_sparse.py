@@ -134,9 +134,10 @@ def sparse_reduce(
         sizes = tf.cast(tf.maximum(shape, 1), result.dtype)
         for reduced in {0, 1} - {kept}:
             result = (tf.truncatediv if dtype.is_integer else tf.divide)(result, sizes[reduced])
-    if not dtype.is_integer:  # XLA and converters drop assertions
+    if not tf.executing_eagerly():
+        # XLA and converters drop assertions. A bad range raises there, or else gives NaN.
         is_sound = tf.reduce_all([condition for condition, _ in checks])
-        result = tf.where(is_sound, result, tf.constant(float("nan"), result.dtype))
+        result += pool(tf.zeros([1], result.dtype), "sum", splits=[0, tf.where(is_sound, 1, 2)])[0]
     result = tf.cast(result, dtype)
     if not keepdims:
         return result

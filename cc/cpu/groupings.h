@@ -23,19 +23,22 @@ bool ForEachId(const Problem& problem, int64_t begin, int64_t end, Visitor visit
   return problem.index.Visit([&problem, begin, end, visit](const auto* ids) {
     const int64_t rows = problem.rows, groups = problem.groups;
     const bool* const mask = problem.mask;
-    int64_t largest = -1;
+    bool sound = true;
     for (int64_t position = begin; position < end;) {
       const int64_t slice = position / rows, shift = (slice / problem.outer - slice) * rows;
       const int64_t first = slice * groups;
       for (const int64_t stop = Least(end, (slice + 1) * rows); position < stop; ++position) {
         const int64_t id = ids[position + shift];
-        largest = Greatest(largest, id);
-        int64_t group = uint64_t(id) < uint64_t(groups) ? first + id : -1;
+        int64_t group = first + id;
+        if (__builtin_expect_with_probability(uint64_t(id) >= uint64_t(groups), false, 1)) {
+          sound &= id < 0;
+          group = -1;
+        }
         if (mask) group |= (mask[position] & 1) - 1;
         visit(position, group);
       }
     }
-    return largest < groups;
+    return sound;
   });
 }
 

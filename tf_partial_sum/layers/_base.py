@@ -25,10 +25,24 @@ class GroupLayer(keras.layers.Layer):
             )
         # Autocast would round the weights, and Keras would do it before `call` sees them.
         super().__init__(**{"autocast": False, **kwargs})
+        # The ranks and ragged ranks of the inputs that a model has declared.
+        self._ragged_forms: frozenset[tuple[int, int]] = frozenset()
 
     def _autocast(self, x: Any) -> Any:
-        x = x if isinstance(x, tf.RaggedTensor) else as_data(x)
+        if isinstance(x, tf.RaggedTensor):
+            self._check_ragged_rank(x)
+        else:
+            x = as_data(x)
         return tf.cast(x, self.compute_dtype) if x.dtype.is_floating else x
+
+    def _check_ragged_rank(self, x: tf.RaggedTensor) -> None:
+        """Keras does not, and the wrong dimension would be pooled."""
+        declared = [ragged for rank, ragged in self._ragged_forms if rank == x.shape.rank]
+        if declared and x.ragged_rank not in declared:
+            raise ValueError(
+                f"the model declares an input with ragged_rank={declared[0]}, but this one has "
+                f"{x.ragged_rank}; make it with tf.ragged.constant(..., ragged_rank={declared[0]})"
+            )
 
     def _typical_input_dtype(self) -> str:
         return str(self.compute_dtype)
@@ -51,6 +65,8 @@ class GroupLayer(keras.layers.Layer):
         """Keras's default would put the mask of the rows onto the groups."""
 
     def compute_output_shape(self, inputs_shape: Shape, **grouping_shapes: Shape) -> Shape:
+        if not self.built:
+            self.build(inputs_shape)
         groupings = {
             name.removesuffix("_shape"): keras.KerasTensor(shape, "int32")
             for name, shape in grouping_shapes.items()
@@ -77,6 +93,8 @@ class GroupLayer(keras.layers.Layer):
             for name, value in arguments.items()
             if isinstance(value, keras.KerasTensor)
         }
+        if isinstance(spec := specs.get("inputs"), tf.RaggedTensorSpec):
+            self._ragged_forms |= {(spec.shape.rank, spec.ragged_rank)}
         traced, mask = trace.get_concrete_function(specs).structured_outputs
         outputs = _symbolic(traced)
         if mask is None or isinstance(mask, tf.RaggedTensor):

@@ -4,13 +4,11 @@ import warnings
 
 import tensorflow as tf
 
-from tf_partial_sum._callers import is_predicting
-from tf_partial_sum._groups import Groups
+from tf_partial_sum._callers import size_of_cut_batches
 
 _BY_PREDICT = (
-    "ids ascend from above 0, so predict has probably cut packed arrays in the middle of a group. "
-    "Pass a tf.data.Dataset of whole batches, as tps.pack makes, or call predict_on_batch. If the "
-    "first groups really are empty, give num_groups."
+    "predict is cutting packed arrays every {size} rows, in the middle of groups. Pass a "
+    "tf.data.Dataset of whole batches, as tps.pack makes, or call predict_on_batch."
 )
 _BY_STRATEGY = (
     "A packed batch is pooled on several replicas. tf.distribute cuts the batches of a plain "
@@ -20,17 +18,11 @@ _BY_STRATEGY = (
 )
 
 
-def guard_packed(groups: Groups) -> Groups:
-    """The groups of a packed batch, once they are checked for signs of a cut."""
+def guard_packed(index: tf.Tensor) -> None:
+    """Looks for signs that the packed batch with this grouping is a piece of a larger one."""
     if tf.distribute.get_strategy().num_replicas_in_sync > 1:
         # Padding can make each piece look like a whole batch, so the values cannot tell.
         warnings.warn(_BY_STRATEGY, stacklevel=1)
-    ids = groups.index
-    if ids is None or groups.grouping != "ids" or groups.num_groups is not None:
-        return groups  # the other groupings differ in length from the rows, so Keras refuses them
-    # Outside `predict`, ids that ascend from above 0 are taken at their word.
-    if not is_predicting():
-        return groups
-    is_cut = tf.reduce_any(ids[:1] > 0) & tf.reduce_all(ids[:-1] <= ids[1:])
-    with tf.control_dependencies([tf.debugging.Assert(~is_cut, [_BY_PREDICT])]):
-        return groups._replace(index=tf.identity(ids))
+    is_fed = not tf.executing_eagerly() and tf.get_static_value(index) is None
+    if is_fed and (size := size_of_cut_batches()) and index.shape[0] == size:
+        raise ValueError(_BY_PREDICT.format(size=size))

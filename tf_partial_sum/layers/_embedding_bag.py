@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_partial_sum._callers import is_guessing_dtypes
+from tf_partial_sum._callers import is_guessing_dtypes, is_sequential_asking
 from tf_partial_sum._operands import as_index, as_positive
 from tf_partial_sum._reductions import names_of
 from tf_partial_sum._tables import read_table
@@ -59,6 +59,11 @@ class EmbeddingBag(GroupLayer):
         self.mask_zero = bool(mask_zero)
         self.embeddings_initializer = keras.initializers.get(embeddings_initializer)
 
+    @property
+    def compute_dtype(self) -> str:
+        """A Sequential with no `keras.Input` casts its input to this, which must not round it."""
+        return "int64" if is_sequential_asking() else str(super().compute_dtype)
+
     def _typical_input_dtype(self) -> str:
         return "int32"
 
@@ -85,7 +90,7 @@ class EmbeddingBag(GroupLayer):
         if inputs.dtype.is_floating and not is_guessing_dtypes():
             raise TypeError(
                 f"tokens must be integers, not {inputs.dtype.name}: floats may already have been "
-                'rounded. Start the model, a Sequential too, with keras.Input(..., dtype="int32").'
+                'rounded. Start the model with keras.Input(..., dtype="int32").'
             )
         tokens = inputs if isinstance(inputs, tf.RaggedTensor) else as_index("inputs", inputs)
         groupings = {"ranges": ranges, "splits": splits, "lengths": lengths, "ids": ids}

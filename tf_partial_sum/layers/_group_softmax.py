@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import tensorflow as tf
+
 from tf_partial_sum._groups import Shape
 from tf_partial_sum._operands import as_axis
 from tf_partial_sum.layers._base import GroupLayer, register
@@ -17,7 +19,7 @@ class GroupSoftmax(GroupLayer):
             and with no grouping to 1.
 
     Call arguments:
-        inputs: Dense or ragged logits. Their Keras mask is honoured and passed on.
+        inputs: Dense or ragged logits. Their Keras mask is honoured and passed on, with `mask`.
         splits, lengths, ids, num_groups, mask: As in `tps.softmax`.
 
     Shapes:
@@ -47,7 +49,8 @@ class GroupSoftmax(GroupLayer):
         groupings = {"splits": splits, "lengths": lengths, "ids": ids}
         carried = keras_mask(inputs)
         rows = Rows(self._autocast(inputs), groupings, num_groups, mask, carried, self.axis)
-        return with_keras_mask(rows.softmax(), carried)
+        is_joined = mask is not None and mask is not carried and isinstance(inputs, tf.Tensor)
+        return with_keras_mask(rows.softmax(), rows.groups.mask if is_joined else carried)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "axis": self.axis}

@@ -56,7 +56,7 @@ class Rows:
         if carried is not None:
             self._join(as_mask(carried))
         if index is not None and axis == 0 and self._ragged is None:
-            self.groups = guard_packed(self.groups)
+            guard_packed(index)
 
     def _shape(self) -> tf.Tensor:
         """The shape with one entry per row."""
