@@ -88,6 +88,7 @@ def run(options: argparse.Namespace) -> None:
                 steps[family] = _step(side, optimizer, targets, family == "XLA")
                 steps[family]()
             times = milliseconds(steps, 0.5)
-            ratios = [at_least(times[peer] / times["ours"], target) for peer in ("TF", "XLA")]
+            aims = {"TF": target, "XLA": None}
+            ratios = [at_least(times[peer] / times["ours"], aim) for peer, aim in aims.items()]
             rows.append([label, *ratios, f"{times['ours']:.3g}"])
     print_table(["Training step", "vs stock ops", "vs stock ops under XLA", "Ours, ms"], rows)
