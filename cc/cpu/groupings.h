@@ -29,7 +29,7 @@ bool ForEachId(const Problem& problem, int64_t begin, int64_t end, Visitor visit
       const int64_t first = slice * groups;
       for (const int64_t stop = Least(end, (slice + 1) * rows); position < stop; ++position) {
         const int64_t id = ids[position + shift];
-        int64_t group = first + id;
+        int64_t group = first + uint64_t(id);  // a bad id may wrap
         if (__builtin_expect_with_probability(uint64_t(id) >= uint64_t(groups), false, 1)) {
           sound &= id < 0;
           group = -1;

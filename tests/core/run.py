@@ -28,7 +28,7 @@ def build(folder, compiler, flags, only_baseline=False):
 
 
 def address(folder):
-    flags = ["-O1", "-fsanitize=address,undefined", "-fsanitize-trap=undefined"]
+    flags = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     flags += ["-fsanitize-address-outline-instrumentation"]  # it compiles much faster
     return [[build(folder, "clang++", [*flags, "-Wall", "-Wextra", "-Werror"])]]
 
