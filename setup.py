@@ -27,8 +27,8 @@ def tensorflow_requirements() -> tuple[str, str]:
 class BuildLibrary(build_ext):
     def run(self) -> None:
         # Importing the package would try to load the library.
-        build = runpy.run_path(str(ROOT / "tf_partial_sum" / "_build.py"))
-        cuda = runpy.run_path(str(ROOT / "tf_partial_sum" / "_nvcc.py"))["plan"](ROOT)
+        build = runpy.run_path(str(ROOT / "tf_partial_sum/_install/build.py"))
+        cuda = runpy.run_path(str(ROOT / "tf_partial_sum/_install/nvcc.py"))["plan"](ROOT)
         # Into the checkout first, so that the package also imports from there.
         build["build_all"](ROOT, ROOT / NATIVE, *cuda)
         # Nothing of an earlier build may stay, least of all its CUDA runtime.

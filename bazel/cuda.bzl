@@ -21,7 +21,7 @@ cc_library(
 """
 
 def _local_cuda(repository):
-    script = Label("//:tf_partial_sum/_nvcc.py")
+    script = Label("//:tf_partial_sum/_install/nvcc.py")
     repository.watch(script)
     answer = repository.execute([repository.getenv("PYTHON", "python3"), "-c", _DESCRIBE, script])
     if answer.return_code != 0:

@@ -6,12 +6,12 @@ import pytest
 import tensorflow as tf
 
 import tf_partial_sum as tps
-from tf_partial_sum import _library
+from tf_partial_sum._routes.native import library
 
 # More threads than most test machines have cores, so that work is shared out on all of them.
 tf.config.threading.set_intra_op_parallelism_threads(3)
 
-assert _library.path, "the tests need the op library, and must not pass on stock ops instead"
+assert library.path, "the tests need the op library, and must not pass on stock ops instead"
 
 # Code that AutoGraph cannot convert would only warn.
 os.environ["AUTOGRAPH_STRICT_CONVERSION"] = "1"
@@ -60,12 +60,12 @@ def run_eagerly():
     return runner("eager")
 
 
-@pytest.fixture(params=_library.cpu_targets())
+@pytest.fixture(params=library.cpu_targets())
 def cpu_target(request):
-    before = _library.cpu_target()
-    _library.set_cpu_target(request.param)
+    before = library.cpu_target()
+    library.set_cpu_target(request.param)
     yield request.param
-    _library.set_cpu_target(before)
+    library.set_cpu_target(before)
 
 
 @pytest.fixture
@@ -75,8 +75,8 @@ def tune():
 
     def change(**thresholds):
         for name, value in thresholds.items():
-            before.setdefault(name, _library.tuning(name).value)
-            _library.tuning(name).value = value
+            before.setdefault(name, library.tuning(name).value)
+            library.tuning(name).value = value
 
     yield change
     change(**before)

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tf_partial_sum import _library
+from tf_partial_sum._routes.native import library
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 
@@ -20,7 +20,7 @@ def figures(lines):
 
 def test_speakers():
     lines = lines_of("speakers.py")
-    assert f"CPU target:  {_library.cpu_target()}" in lines
+    assert f"CPU target:  {library.cpu_target()}" in lines
     assert figures(lines[-1:])["test accuracy"] >= 0.95
 
 

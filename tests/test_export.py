@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 import tf_partial_sum as tps
-from tf_partial_sum import _library
+from tf_partial_sum._routes.native import library
 
 BATCH = {"lengths": np.int32([2, 0, 1]), "values": np.float32([[1], [2], [4]])}
 MAXIMA = [[2], [0], [4]]
@@ -126,7 +126,7 @@ class TestAFailedExportLeavesTheEarlierOne:
             tps.export(model, path, portable=True)
 
     def test_when_the_library_cannot_be_copied(self, path, monkeypatch):
-        monkeypatch.setattr(_library, "path", path / "missing")
+        monkeypatch.setattr(library, "path", path / "missing")
         with pytest.raises(FileNotFoundError):
             tps.export(module(), path)
 

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tf_partial_sum as tps
-from tf_partial_sum import _library
+from tf_partial_sum._routes.native import library
 
 DEVICE = "GPU"
 
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(
 @pytest.fixture(autouse=True)
 def on_the_gpu(monkeypatch):
     """Only our ops are pinned: stock ones lack GPU kernels for some dtypes."""
-    assert DEVICE in _library.kernel_devices()
+    assert DEVICE in library.kernel_devices()
 
     def pinned(op):
         def call(*arguments):
@@ -32,7 +32,7 @@ def on_the_gpu(monkeypatch):
 
     for name in ("pool", "spread", "softmax", "window_ranges"):
         name = f"partial_sum_{name}"
-        monkeypatch.setattr(_library.ops, name, pinned(getattr(_library.ops, name)))
+        monkeypatch.setattr(library.ops, name, pinned(getattr(library.ops, name)))
 
 
 @pytest.mark.parametrize("grouping", problems.GROUPINGS)

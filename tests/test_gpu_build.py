@@ -11,10 +11,11 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels
 
 import tf_partial_sum as tps
-from tf_partial_sum import _build, _gpu, _library, _loader, _nvcc
+from tf_partial_sum._install import build, loader, nvcc
+from tf_partial_sum._routes.native import gpu, library
 
 ROOT = Path(__file__).parents[1]
-HAS_CUDA = (_loader.NATIVE / _build.CUDA_RUNTIME).exists()
+HAS_CUDA = (loader.NATIVE / build.CUDA_RUNTIME).exists()
 HOST_OPERANDS = {
     "Pool": "num_groups",
     "Spread": "x_shape",
@@ -39,7 +40,7 @@ def test_each_op_has_a_gpu_kernel_that_leaves_indices_on_the_device(op):
 
 @needs_cuda_build
 def test_no_cuda_symbol_is_shared_with_tensorflow():
-    table = subprocess.check_output(["nm", "-D", _library.path], text=True)
+    table = subprocess.check_output(["nm", "-D", library.path], text=True)
     names = [line.split()[-1] for line in table.splitlines()]
     assert "tps_gpu_obstacle" in names
     assert not [name for name in names if name.lstrip("_").startswith("cu") or "N3cub" in name]
@@ -51,10 +52,11 @@ def test_an_old_driver_leaves_the_ops_to_the_cpu(driver, has_kernels, tmp_path):
     source = f'extern "C" int cuDriverGetVersion(int* version) {{ *version = {driver}; return 0; }}'
     stand_in = tmp_path / "libcuda.so.1"
     flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-x", "c++", "-", "-o", stand_in]
-    subprocess.run([*_build.compiler(), *flags], input=source, text=True, check=True)
+    subprocess.run([*build.compiler(), *flags], input=source, text=True, check=True)
     script = (
         f"import ctypes; ctypes.CDLL('{stand_in}')\n"
-        "from tf_partial_sum import _library; print('GPU' in _library.kernel_devices())"
+        "from tf_partial_sum._routes.native import library\n"
+        "print('GPU' in library.kernel_devices())"
     )
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert output.split()[-1] == str(has_kernels)
@@ -64,8 +66,8 @@ def test_an_old_driver_leaves_the_ops_to_the_cpu(driver, has_kernels, tmp_path):
 def test_an_unusable_gpu_is_named_once(gpus, monkeypatch):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: gpus)
     if tf.config.list_physical_devices("GPU"):
-        monkeypatch.setattr(_gpu, "obstacle", lambda: "an old driver")
-    _gpu.warn_if_unusable.cache_clear()
+        monkeypatch.setattr(gpu, "obstacle", lambda: "an old driver")
+    gpu.warn_if_unusable.cache_clear()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for _ in range(2):
@@ -108,38 +110,38 @@ class TestSettings:
     def test_architectures(self, setting, code, toolkit, monkeypatch, capsys):
         toolkit("12.5")
         monkeypatch.setenv("TPS_CUDA_ARCHITECTURES", setting)
-        commands, runtime = _nvcc.plan(ROOT)
+        commands, runtime = nvcc.plan(ROOT)
         assert {command[-1] for command in commands} == set(map(str, ROOT.glob("cc/**/*.cu")))
         assert all(f"-code={code}" in command for command in commands)
         assert runtime.exists()
         assert "building the GPU kernels" in capsys.readouterr().err
 
     @pytest.mark.parametrize(
-        ("nvcc", "reason"),
+        ("installed", "reason"),
         [
             (None, "there is no nvcc"),
             (["11.8"], "is not from CUDA 12 or 13"),
             (["13.0", "echo unsupported GNU version >&2; false"], "unsupported GNU version"),
         ],
     )
-    def test_without_a_working_nvcc(self, nvcc, reason, toolkit, monkeypatch, capsys):
-        if nvcc:
-            toolkit(*nvcc)
-        assert _nvcc.plan(ROOT) == ([], None)
+    def test_without_a_working_nvcc(self, installed, reason, toolkit, monkeypatch, capsys):
+        if installed:
+            toolkit(*installed)
+        assert nvcc.plan(ROOT) == ([], None)
         message = capsys.readouterr().err
         assert "CPU only" in message and reason in message
         monkeypatch.setenv("TPS_CUDA", "1")
         with pytest.raises(SystemExit, match=reason):
-            _nvcc.plan(ROOT)
+            nvcc.plan(ROOT)
 
     def test_turning_it_off(self, toolkit, monkeypatch):
         toolkit("13.0")
         monkeypatch.setenv("TPS_CUDA", "0")
-        assert _nvcc.plan(ROOT) == ([], None)
+        assert nvcc.plan(ROOT) == ([], None)
 
     @pytest.mark.parametrize("name", ["TPS_CUDA", "TPS_CUDA_ARCHITECTURES"])
     def test_a_bad_setting(self, name, toolkit, monkeypatch):
         toolkit("13.0")
         monkeypatch.setenv(name, "50")
         with pytest.raises(SystemExit, match=f"{name}='50' must"):
-            _nvcc.plan(ROOT)
+            nvcc.plan(ROOT)

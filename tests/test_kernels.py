@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 
 import tf_partial_sum as tps
-from tf_partial_sum._build import CORE, TARGETS
-from tf_partial_sum._loader import NATIVE
+from tf_partial_sum._install.build import CORE, TARGETS
+from tf_partial_sum._install.loader import NATIVE
 
 SHARED_OUT = {
     "elements_per_worker": 1,

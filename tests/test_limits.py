@@ -11,8 +11,8 @@ import pytest
 import tensorflow as tf
 
 import tf_partial_sum as tps
-from tf_partial_sum import _native
-from tf_partial_sum._groups import Groups
+from tf_partial_sum._operands.grouping import Grouping
+from tf_partial_sum._routes.native import ops
 
 
 def test_more_than_2_to_the_31_elements():
@@ -23,9 +23,9 @@ def test_more_than_2_to_the_31_elements():
         assert [result.numpy().tolist() for result in results] == [[67, 3], [1, 1], [rows - 3, 3]]
         assert tps.pool(x, "argmax", ranges=[[rows - 9, rows]]).numpy().tolist() == [rows - 9]
         del x
-        groups, shape = Groups("lengths", tf.constant([2**25, 1])), [2**25 + 2, 64]
+        groups, shape = Grouping("lengths", tf.constant([2**25, 1])), [2**25 + 2, 64]
         upstream = tf.constant([[2] * 64, [3] * 64], tf.float16)
-        gradient = _native.spread(["sum"], [upstream], tf.constant(shape, tf.int64), groups)[0]
+        gradient = ops.spread(["sum"], [upstream], tf.constant(shape, tf.int64), groups)[0]
         assert gradient[-3:][:, 63].numpy().tolist() == [2, 3, 0]
 
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 from test_errors import AT_RUN_TIME, X
 
 import tf_partial_sum as tps
-from tf_partial_sum import _library
+from tf_partial_sum._routes.native import library
 
 NAN = np.nan
 SMALL = {"sizes": (9, 40), "widths": (1, 3)}
@@ -158,12 +158,12 @@ def test_a_graph_reports_the_values_at_fault():
 @pytest.mark.parametrize(
     ("message", "operands"),
     [
-        ("mask must have shape", {"mask": np.ones((2, 10), bool)}),
-        ("weights must have shape", {"weights": np.ones(20, np.float32)}),
-        ("ids must have shape", {"ids": np.zeros(9, np.int32)}),
-        ("lengths must have shape", {"lengths": np.ones((5, 2), np.int32)}),
+        ("mask must have one entry per row", {"mask": np.ones((2, 10), bool)}),
+        ("weights must have one entry per row", {"weights": np.ones(20, np.float32)}),
+        ("entries for the {rows} rows", {"ids": np.zeros(9, np.int32)}),
+        ("has batch dimensions", {"lengths": np.ones((5, 2), np.int32)}),
         ("ranges must have shape", {"ranges": np.zeros((1, 3), np.int32)}),
-        ("splits must have shape", {"splits": np.zeros(0, np.int32)}),
+        ("at least one boundary", {"splits": np.zeros(0, np.int32)}),
         ("is not an axis of x", {"lengths": np.ones((10, 2, 1), np.int32)}),
         ("give an axis", {"x": np.ones((1, 1, 1, 1))}),
     ],
@@ -251,12 +251,12 @@ class TestChoiceOfRoute:
         assert gradient(tf.constant([1.0, 2.0, 4.0])).numpy().tolist() == [0, 1, 1]
 
     def test_without_a_library(self, monkeypatch):
-        monkeypatch.setattr(_library, "path", None)
-        monkeypatch.setattr(_library, "ops", None)
+        monkeypatch.setattr(library, "path", None)
+        monkeypatch.setattr(library, "ops", None)
         assert tps.segment_sum([1, 2, 4], [1, 0, 1]).numpy().tolist() == [2, 5]
 
     def test_without_xla_kernels(self, monkeypatch):
-        monkeypatch.setattr(_library, "kernel_devices", lambda: frozenset(["CPU"]))
+        monkeypatch.setattr(library, "kernel_devices", lambda: frozenset(["CPU"]))
         function = trace_sum(jit_compile=True)
         assert not custom_ops(function)
         assert function(tf.constant([1.0, 2.0, 4.0])).numpy().tolist() == [3, 4]
@@ -264,6 +264,6 @@ class TestChoiceOfRoute:
 
     @pytest.mark.filterwarnings("ignore:tf_partial_sum cannot use the GPU")
     def test_with_a_gpu_that_has_no_xla_kernels(self, monkeypatch):
-        monkeypatch.setattr(_library, "kernel_devices", lambda: frozenset(["CPU", "XLA_CPU_JIT"]))
+        monkeypatch.setattr(library, "kernel_devices", lambda: frozenset(["CPU", "XLA_CPU_JIT"]))
         monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["a GPU"])
         assert not custom_ops(trace_sum(jit_compile=True))

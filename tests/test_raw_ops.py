@@ -10,7 +10,7 @@ import problems
 import pytest
 import tensorflow as tf
 
-from tf_partial_sum import _library
+from tf_partial_sum._routes.native import library
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 1500))
 NAMES = [*problems.FOR_FLOATS, "attention"]
@@ -98,7 +98,7 @@ def mutate(random, value):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("op", ["pool", "spread", "softmax", "window_ranges"])
 def test_no_input_ends_the_process(op, random):
-    call, refused = getattr(_library.ops, f"partial_sum_{op}"), 0
+    call, refused = getattr(library.ops, f"partial_sum_{op}"), 0
     for turn in range(ROUNDS):
         arguments = sound_arguments(random, op)
         for name in random.choice(list(arguments), random.integers(0, 3)):

@@ -13,9 +13,9 @@ from tensorflow.compiler.tf2xla.python import xla
 from test_derivatives import SMOOTH, Smooth
 
 import tf_partial_sum as tps
-from tf_partial_sum import _build
+from tf_partial_sum._install import build
 
-pytestmark = pytest.mark.skipif(not _build.has_xla(), reason="XLA takes kernels from 2.21 on")
+pytestmark = pytest.mark.skipif(not build.has_xla(), reason="XLA takes kernels from 2.21 on")
 
 compiled = tf.function(jit_compile=True, autograph=False)
 SMALL = {"sizes": (9, 40), "widths": (1, 3, 4)}

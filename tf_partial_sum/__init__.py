@@ -1,11 +1,10 @@
 """Fast, exact pooling over variable-length groups for TensorFlow and Keras."""
 
 from tf_partial_sum import layers
-from tf_partial_sum._export import export
-from tf_partial_sum._pack import pack
-from tf_partial_sum._pool import dynamic_partial_sum, pool, softmax
-from tf_partial_sum._routes import portable
-from tf_partial_sum._segments import (
+from tf_partial_sum._functions.export import export
+from tf_partial_sum._functions.pack import pack
+from tf_partial_sum._functions.pool import dynamic_partial_sum, pool, softmax
+from tf_partial_sum._functions.segments import (
     segment_max,
     segment_mean,
     segment_min,
@@ -18,8 +17,9 @@ from tf_partial_sum._segments import (
     unsorted_segment_sqrt_n,
     unsorted_segment_sum,
 )
-from tf_partial_sum._sparse import CSR, sparse_reduce
-from tf_partial_sum._windows import window_ranges
+from tf_partial_sum._functions.sparse import CSR, sparse_reduce
+from tf_partial_sum._functions.windows import window_ranges
+from tf_partial_sum._routes.choice import portable
 
 __all__ = [
     "CSR",

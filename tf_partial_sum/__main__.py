@@ -4,14 +4,15 @@ import argparse
 
 import tensorflow as tf
 
-from tf_partial_sum import _library, _loader
+from tf_partial_sum._install import loader
+from tf_partial_sum._routes.native import library
 
 
 def report() -> None:
-    devices = _library.kernel_devices()
+    devices = library.kernel_devices()
     print(f"TensorFlow:  {tf.__version__}")
-    print(f"library:     {_library.path or 'none, so stock ops do the work'}")
-    print(f"CPU target:  {_library.cpu_target() if _library.path else 'none'}")
+    print(f"library:     {library.path or 'none, so stock ops do the work'}")
+    print(f"CPU target:  {library.cpu_target() if library.path else 'none'}")
     print(f"GPU kernels: {'yes' if 'GPU' in devices else 'no'}")
     print(f"XLA kernels: {'yes' if 'XLA_CPU_JIT' in devices else 'no'}")
 
@@ -22,9 +23,9 @@ def main() -> None:
     if parser.parse_args().command is None:
         report()
         return
-    library = _loader.cached_library()
-    _loader.rebuild(library, unless_present=False)
-    print(f"built {library}")
+    path = loader.cached_library()
+    loader.rebuild(path, unless_present=False)
+    print(f"built {path}")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from benchmarks.cpu import headline, limit, scaling, sweep, tasks, training
-from tf_partial_sum import _library
+from tf_partial_sum._routes.native import library
 
 PARTS = {
     part.__name__.split(".")[-1]: part.run for part in (headline, tasks, training, scaling, sweep)
@@ -28,7 +28,7 @@ def main() -> None:
     processor = re.search(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())
     peers = [] if options.tensorflow_only else ["torch", "jax"]
     print(
-        f"{limit.THREADS} threads of {processor and processor[1]}, target {_library.cpu_target()}",
+        f"{limit.THREADS} threads of {processor and processor[1]}, target {library.cpu_target()}",
         f"TensorFlow {tf.__version__}",
         *(f"{peer} {metadata.version(peer)}" for peer in peers),
         sep=", ",

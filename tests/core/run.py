@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = runpy.run_path(str(ROOT / "tf_partial_sum" / "_build.py"))
+BUILD = runpy.run_path(str(ROOT / "tf_partial_sum/_install/build.py"))
 TEST = ["-std=c++17", f"-I{ROOT}", str(ROOT / "tests/core/core_test.cc")]
 
 

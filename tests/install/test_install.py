@@ -18,12 +18,12 @@ ROOT = Path(__file__).resolve().parents[2]
 OLDEST = "tensorflow-cpu==2.19.*"
 MAIN_JOB = """
 import keras, tensorflow as tf, tf_partial_sum as tps
-from tf_partial_sum import _library
+from tf_partial_sum._routes.native import library
 layer = tps.layers.GroupPooling("sum")
 for pool in (layer, tf.function(layer, jit_compile=True)):
     sums = pool(tf.constant([[1.0], [2], [4]]), lengths=tf.constant([2, 1]))
     assert sums.numpy().tolist() == [[3], [4]]
-print(_library.path)
+print(library.path)
 """
 
 

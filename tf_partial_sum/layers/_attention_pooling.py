@@ -4,10 +4,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_partial_sum._operands import as_positive
-from tf_partial_sum._reductions import accumulator
+from tf_partial_sum._internals import keras_mask, with_keras_mask
+from tf_partial_sum._operands.dtypes import accumulator
+from tf_partial_sum._operands.grouping import read_grouping
+from tf_partial_sum._operands.inputs import as_positive
 from tf_partial_sum.layers._base import GroupLayer, register
-from tf_partial_sum.layers._rows import Rows, keras_mask, with_keras_mask
+from tf_partial_sum.layers._layer_call import LayerCall
 
 
 @register
@@ -62,20 +64,21 @@ class AttentionPooling(GroupLayer):
         x = self._autocast(inputs)
         if not x.dtype.is_floating:
             raise TypeError(f"AttentionPooling needs float data, not {x.dtype.name}; cast it first")
-        groupings = {"ranges": ranges, "splits": splits, "lengths": lengths, "ids": ids}
-        is_whole = all(index is None for index in groupings.values())
-        axis = -2 if is_whole and isinstance(x, tf.Tensor) and x.shape.rank > 3 else None
-        rows = Rows(x, groupings, num_groups, mask, keras_mask(inputs), axis)
-        if rows.axis != rows.x.shape.rank - 2:
+        grouping = read_grouping(ranges, splits, lengths, ids, num_groups)
+        axis = (
+            -2 if grouping.index is None and isinstance(x, tf.Tensor) and x.shape.rank > 3 else None
+        )
+        call = LayerCall(x, grouping, mask, keras_mask(inputs), axis=axis)
+        if call.axis != call.x.shape.rank - 2:
             raise ValueError(
                 f"AttentionPooling needs one feature axis after the rows, but the rows of the "
-                f"input of shape {x.shape.as_list()} lie on axis {rows.axis}. Packed rows need a "
+                f"input of shape {x.shape.as_list()} lie on axis {call.axis}. Packed rows need a "
                 "grouping, and a padded batch needs a mask or a grouping of shape [batch, ...]."
             )
         # An unused row has a zero gradient, but 0 · NaN would still reach the kernel's.
-        logits = self._logits(tf.where(rows.used()[..., tf.newaxis], rows.x, tf.zeros([], x.dtype)))
-        [outputs] = rows.pool(("attention",), None, rows.like_input(logits))
-        return with_keras_mask(outputs, rows.output_mask())
+        logits = self._logits(tf.where(call.used()[..., tf.newaxis], call.x, tf.zeros([], x.dtype)))
+        [outputs] = call.with_weights(logits).pool(("attention",), None)
+        return with_keras_mask(outputs, call.output_mask())
 
     def _logits(self, x: tf.Tensor) -> tf.Tensor:
         if self.units is not None:

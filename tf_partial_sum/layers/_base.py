@@ -5,9 +5,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_partial_sum._groups import Shape
-from tf_partial_sum._operands import as_data
-from tf_partial_sum.layers._rows import keras_mask, with_keras_mask
+from tf_partial_sum._internals import keras_mask, with_keras_mask
+from tf_partial_sum._operands.geometry import Shape
+from tf_partial_sum._operands.inputs import as_data
 
 # A `.keras` file names a layer as "tf_partial_sum>GroupPooling", whichever module holds it.
 register = keras.saving.register_keras_serializable("tf_partial_sum")

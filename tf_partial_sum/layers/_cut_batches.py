@@ -2,9 +2,10 @@
 
 import warnings
 
+import keras
 import tensorflow as tf
 
-from tf_partial_sum._callers import size_of_cut_batches
+from tf_partial_sum._internals import running_predict
 
 _BY_PREDICT = (
     "predict is cutting packed arrays every {size} rows, in the middle of groups. Pass a "
@@ -18,11 +19,18 @@ _BY_STRATEGY = (
 )
 
 
+def _size_of_cut_batches() -> int | None:
+    """The batch size, if `predict` is cutting arrays into several batches."""
+    inputs, size = running_predict() or ((), 0)
+    shapes = (getattr(each, "shape", ()) for each in keras.tree.flatten(inputs))
+    return int(size) if any(shape and shape[0] > size for shape in shapes) else None
+
+
 def guard_packed(index: tf.Tensor) -> None:
     """Looks for signs that the packed batch with this grouping is a piece of a larger one."""
     if tf.distribute.get_strategy().num_replicas_in_sync > 1:
         # Padding can make each piece look like a whole batch, so the values cannot tell.
         warnings.warn(_BY_STRATEGY, stacklevel=1)
     is_fed = not tf.executing_eagerly() and tf.get_static_value(index) is None
-    if is_fed and (size := size_of_cut_batches()) and index.shape[0] == size:
+    if is_fed and (size := _size_of_cut_batches()) and index.shape[0] == size:
         raise ValueError(_BY_PREDICT.format(size=size))

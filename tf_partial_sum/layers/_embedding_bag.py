@@ -6,13 +6,18 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_partial_sum._callers import is_guessing_dtypes, is_sequential_asking
-from tf_partial_sum._operands import as_index, as_positive
-from tf_partial_sum._reductions import names_of
-from tf_partial_sum._tables import read_table
+from tf_partial_sum._internals import (
+    is_guessing_dtypes,
+    keras_mask,
+    starts_a_sequential_without_input,
+    with_keras_mask,
+)
+from tf_partial_sum._operands.grouping import read_grouping
+from tf_partial_sum._operands.inputs import as_index, as_positive
+from tf_partial_sum._operands.reductions import names_of
 from tf_partial_sum.layers._base import GroupLayer, register
 from tf_partial_sum.layers._group_pooling import read_reduce, side_by_side
-from tf_partial_sum.layers._rows import Rows, keras_mask, with_keras_mask
+from tf_partial_sum.layers._layer_call import LayerCall
 
 
 @register
@@ -62,7 +67,7 @@ class EmbeddingBag(GroupLayer):
     @property
     def compute_dtype(self) -> str:
         """A Sequential with no `keras.Input` casts its input to this, which must not round it."""
-        return "int64" if is_sequential_asking() else str(super().compute_dtype)
+        return "int64" if starts_a_sequential_without_input(self) else str(super().compute_dtype)
 
     def _typical_input_dtype(self) -> str:
         return "int32"
@@ -93,21 +98,20 @@ class EmbeddingBag(GroupLayer):
                 'rounded. Start the model with keras.Input(..., dtype="int32").'
             )
         tokens = inputs if isinstance(inputs, tf.RaggedTensor) else as_index("inputs", inputs)
-        groupings = {"ranges": ranges, "splits": splits, "lengths": lengths, "ids": ids}
-        table = read_table(self.embeddings)
-        rows = Rows(table, groupings, num_groups, mask, keras_mask(inputs), gather=tokens)
-        if rows.groups.index is not None and rows.batch_rank == 0 and rows.axis > 0:
+        grouping = read_grouping(ranges, splits, lengths, ids, num_groups)
+        call = LayerCall(self.embeddings, grouping, mask, keras_mask(inputs), weights, tokens)
+        if call.grouping.index is not None and call.batch_rank == 0 and call.axis > 0:
             raise ValueError(
-                f"tokens of shape {tokens.shape.as_list()} need {rows.groups.grouping} with their "
+                f"tokens of shape {tokens.shape.as_list()} need {call.grouping.kind} with their "
                 "batch dimensions. For the sequence lengths of a padded batch, pass "
                 "mask=tf.sequence_mask(lengths, width) or set mask_zero=True."
             )
         if self.mask_zero:
-            rows.restrict(tf.not_equal(rows.groups.gather, 0))
-        results = rows.pool(names_of(self.reduce), None, weights)
+            call.restrict(tf.not_equal(call.grouping.gather, 0))
+        results = call.pool(names_of(self.reduce), None)
         if isinstance(self.reduce, str):
-            return with_keras_mask(self._autocast(results[0]), rows.output_mask())
-        return with_keras_mask(side_by_side(results, self.compute_dtype), rows.output_mask())
+            return with_keras_mask(self._autocast(results[0]), call.output_mask())
+        return with_keras_mask(side_by_side(results, self.compute_dtype), call.output_mask())
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -5,10 +5,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_partial_sum._operands import as_axis, as_constant
-from tf_partial_sum._reductions import accumulator, names_of
+from tf_partial_sum._internals import keras_mask, with_keras_mask
+from tf_partial_sum._operands.dtypes import accumulator
+from tf_partial_sum._operands.grouping import read_grouping
+from tf_partial_sum._operands.inputs import as_axis, as_constant
+from tf_partial_sum._operands.reductions import BOOL, PLACE, REDUCTIONS, names_of
 from tf_partial_sum.layers._base import GroupLayer, register
-from tf_partial_sum.layers._rows import Rows, keras_mask, with_keras_mask
+from tf_partial_sum.layers._layer_call import LayerCall
 
 
 def read_reduce(reduce: str | Sequence[str]) -> str | list[str]:
@@ -16,8 +19,8 @@ def read_reduce(reduce: str | Sequence[str]) -> str | list[str]:
     names = names_of(reduce)
     if isinstance(reduce, str):
         return reduce
-    for name in ("argmin", "argmax"):
-        if name in names:
+    for name in names:
+        if REDUCTIONS[name].family == PLACE:
             raise ValueError(
                 f"{name!r} gives positions, which a list of reductions would round to floats; "
                 "give it a layer of its own"
@@ -67,7 +70,8 @@ class GroupPooling(GroupLayer):
         self.empty = None if empty is None else as_constant("empty", empty)
 
     def _typical_input_dtype(self) -> str:
-        return "bool" if {"any", "all"} & set(names_of(self.reduce)) else self.compute_dtype
+        is_bool = any(REDUCTIONS[name].kinds == (BOOL,) for name in names_of(self.reduce))
+        return "bool" if is_bool else self.compute_dtype
 
     def call(
         self,
@@ -85,16 +89,16 @@ class GroupPooling(GroupLayer):
         is_list = not isinstance(self.reduce, str)
         if is_list and x.dtype.is_integer:  # the result is float, so a mean must not be truncated
             x = tf.cast(x, accumulator(tf.as_dtype(self.compute_dtype)))
-        groupings = {"ranges": ranges, "splits": splits, "lengths": lengths, "ids": ids}
-        rows = Rows(x, groupings, num_groups, mask, keras_mask(inputs), self.axis)
-        if is_list and rows.axis == rows.x.shape.rank - 1:
+        grouping = read_grouping(ranges, splits, lengths, ids, num_groups)
+        call = LayerCall(x, grouping, mask, keras_mask(inputs), weights, axis=self.axis)
+        if is_list and call.axis == call.x.shape.rank - 1:
             raise ValueError(
                 f"a list of reductions needs a feature axis after the rows, but the input has "
                 f"shape {x.shape.as_list()}; add one with keras.ops.expand_dims(inputs, -1)"
             )
-        results = rows.pool(names_of(self.reduce), self.empty, weights)
+        results = call.pool(names_of(self.reduce), self.empty)
         outputs = side_by_side(results, self.compute_dtype) if is_list else results[0]
-        return with_keras_mask(outputs, rows.output_mask())
+        return with_keras_mask(outputs, call.output_mask())
 
     def get_config(self) -> dict[str, Any]:
         reduce = read_reduce(self.reduce)  # a plain list, not the one that Keras tracks

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import tensorflow as tf
-
-from tf_partial_sum._groups import Shape
-from tf_partial_sum._operands import as_axis
+from tf_partial_sum._internals import keras_mask, with_keras_mask
+from tf_partial_sum._operands.geometry import Shape
+from tf_partial_sum._operands.grouping import read_grouping
+from tf_partial_sum._operands.inputs import as_axis
 from tf_partial_sum.layers._base import GroupLayer, register
-from tf_partial_sum.layers._rows import Rows, keras_mask, with_keras_mask
+from tf_partial_sum.layers._layer_call import LayerCall
 
 
 @register
@@ -46,11 +46,9 @@ class GroupSoftmax(GroupLayer):
         num_groups: Any = None,
         mask: Any = None,
     ) -> Any:
-        groupings = {"splits": splits, "lengths": lengths, "ids": ids}
-        carried = keras_mask(inputs)
-        rows = Rows(self._autocast(inputs), groupings, num_groups, mask, carried, self.axis)
-        is_joined = mask is not None and mask is not carried and isinstance(inputs, tf.Tensor)
-        return with_keras_mask(rows.softmax(), rows.groups.mask if is_joined else carried)
+        grouping = read_grouping(None, splits, lengths, ids, num_groups)
+        call = LayerCall(self._autocast(inputs), grouping, mask, keras_mask(inputs), axis=self.axis)
+        return with_keras_mask(call.softmax(), call.mask_of_rows())
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "axis": self.axis}

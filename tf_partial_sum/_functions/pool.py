@@ -1,0 +1,106 @@
+"""pool, softmax and dynamic_partial_sum."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_partial_sum._operands.call import read_call
+from tf_partial_sum._operands.grouping import read_grouping
+from tf_partial_sum._operands.inputs import as_constant
+from tf_partial_sum._operands.reductions import names_of
+from tf_partial_sum._routes import dispatch
+
+
+def dynamic_partial_sum(
+    data: Any, index: Any, axis: int | None = None, name: str | None = None
+) -> tf.Tensor:
+    """Sums the rows of each `[start, end)` range: `pool(data, "sum", ranges=index)`.
+
+    >>> data = [[1, 1, 1], [10, 10, 10], [100, 100, 100]]
+    >>> tps.dynamic_partial_sum(data, [[0, 2], [2, 3]]).numpy().tolist()
+    [[11, 11, 11], [100, 100, 100]]
+    """
+    if index is None:
+        raise TypeError("index must hold [start, end) ranges, not None")
+    return pool(data, "sum", ranges=index, axis=axis, name=name)
+
+
+def pool(
+    x: Any,
+    reduce: str | Sequence[str] = "mean",
+    *,
+    ranges: Any = None,
+    splits: Any = None,
+    lengths: Any = None,
+    ids: Any = None,
+    num_groups: Any = None,
+    mask: Any = None,
+    weights: Any = None,
+    gather: Any = None,
+    axis: int | None = None,
+    empty: Any = None,
+    name: str | None = None,
+) -> Any:
+    """Reduces each group of rows to one row.
+
+    Give at most one of `ranges`, `splits`, `lengths` and `ids`. Their leading dimensions `B...` are
+    batch dimensions, shared with `x`. With none, the whole axis is one group and is dropped; for a
+    ragged `x` or `gather` that is the innermost ragged dimension.
+
+    Args:
+        x: The data, with N rows along `axis`.
+        reduce: "sum", "mean", "sqrt_n", "prod", "min", "max", "argmin", "argmax", "var", "std",
+            "logsumexp", "attention", "first", "last", "count", "any" or "all", or a list of them.
+        ranges: `[B..., G, 2]` half-open ranges, which may overlap. `start == end` is empty.
+        splits: `[B..., G + 1]` non-decreasing boundaries.
+        lengths: `[B..., G]` sizes of consecutive groups from row 0.
+        ids: `[B..., N]` groups of the rows, in any order. A negative id means no group.
+        num_groups: G, for `ids`. It defaults to the largest id plus one.
+        mask: One bool per row, of shape `x.shape[:axis + 1]`. False rows are left out.
+        weights: One per row, for "sum", "mean" and "sqrt_n", or the logits of "attention".
+        gather: Pools `tf.gather(x, gather)` over the last axis of `gather`, without building it.
+        axis: The axis of the rows. It defaults to the first after the batch dimensions. With no
+            grouping it defaults to 0 for a vector, and to 1 for rank 2 or 3.
+        empty: The result for a group with no rows, in place of the reduction's own.
+        name: A name for the op.
+
+    Returns:
+        `x` with G in place of N, or a tuple of such tensors for a list of reductions.
+
+    >>> tps.pool([2.0, 4.0, 6.0], "mean", lengths=[2, 0, 1]).numpy().tolist()
+    [3.0, 0.0, 6.0]
+    """
+    names = names_of(reduce)
+    empties = (None if empty is None else as_constant("empty", empty),) * len(names)
+    grouping = read_grouping(ranges, splits, lengths, ids, num_groups)
+    call = read_call(x, grouping, mask, weights, gather, axis)
+    results = dispatch.pool(call, names, empties, name)
+    return results[0] if isinstance(reduce, str) else tuple(results)
+
+
+def softmax(
+    x: Any,
+    *,
+    splits: Any = None,
+    lengths: Any = None,
+    ids: Any = None,
+    num_groups: Any = None,
+    mask: Any = None,
+    axis: int | None = None,
+    name: str | None = None,
+) -> Any:
+    """The softmax within each group, in the shape of `x`.
+
+    The arguments are those of `pool`. It needs a grouping, a mask, an axis or a ragged `x`. A row
+    that is masked, in no group, or in a group of only -inf gets 0.
+
+    >>> tps.softmax([3.0, 3.0, 7.0, 9.0], lengths=[2, 1]).numpy().tolist()
+    [0.5, 0.5, 1.0, 0.0]
+    """
+    grouping = read_grouping(None, splits, lengths, ids, num_groups)
+    if not isinstance(x, tf.RaggedTensor) and all(
+        each is None for each in (grouping.index, mask, axis)
+    ):
+        raise ValueError("softmax needs a grouping, a mask or an axis")
+    return dispatch.softmax(read_call(x, grouping, mask, axis=axis), name)

@@ -1,0 +1,1 @@
+"""Compiling the op library, and finding the one that fits."""

@@ -1,0 +1,108 @@
+"""Every private name of TensorFlow and Keras that the package needs.
+
+tests/test_internals.py has a test for each, which fails by name when an upgrade takes one away.
+"""
+
+import inspect
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras.src.backend.common import global_state
+from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow.python.framework import kernels
+from tensorflow.python.ops.parallel_for import pfor
+from tensorflow.python.saved_model import save_context
+
+
+def shape_of(tensor: tf.Tensor | tf.Variable) -> tuple[int | None, ...] | None:
+    """None stands for an unknown size or rank."""
+    if isinstance(tensor, tf.Tensor):
+        # It takes a tenth of the time of tuple(tensor.shape), which shows in a small eager call.
+        return tensor._shape_tuple()
+    return None if tensor.shape.rank is None else tuple(tensor.shape)
+
+
+def tracing_for_xla() -> bool:
+    return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def tracing_for_a_saved_model() -> bool:
+    return bool(save_context.in_save_context())
+
+
+def is_for_forward_mode(upstream: tf.Tensor) -> bool:
+    """Whether TensorFlow wants this gradient only to transpose it into a tangent."""
+    return tf.is_symbolic_tensor(upstream) and "forwardprop_aid" in upstream.name
+
+
+def read_without_copy(variable: tf.Variable) -> tf.Tensor:
+    """After a sparse update, a plain read copies the whole of a variable."""
+    return getattr(variable, "read_value_no_copy", variable.value)()
+
+
+def devices_with_kernel(op: str) -> frozenset[str]:
+    found = kernels.get_registered_kernels_for_op(op).kernel
+    return frozenset(kernel.device_type for kernel in found)
+
+
+def ops_of_saved_model(serialized: bytes) -> set[str]:
+    [meta_graph] = saved_model_pb2.SavedModel.FromString(serialized).meta_graphs
+    graph = meta_graph.graph_def
+    bodies = [graph.node, *(function.node_def for function in graph.library.function)]
+    return {node.op for body in bodies for node in body}
+
+
+def vectorizes(op: str) -> Callable[..., Any]:
+    """Registers a function as the form of this op in `tf.vectorized_map`."""
+    return pfor.RegisterPFor(op)
+
+
+def loop_output(tensor: tf.Tensor, is_stacked: bool = True) -> Any:
+    """What such a function returns. A stacked tensor has the loop as its first dimension."""
+    return pfor.wrap(tensor, is_stacked)
+
+
+def keras_mask(tensor: Any) -> Any:
+    # Keras hands `call` this mask only for some mixes of tensor and other arguments.
+    return getattr(tensor, "_keras_mask", None)
+
+
+def with_keras_mask(tensor: Any, mask: Any) -> Any:
+    if mask is not None:
+        tensor._keras_mask = mask
+    return tensor
+
+
+def starts_a_sequential_without_input(layer: keras.layers.Layer) -> bool:
+    """Whether Keras is building a Sequential that has this layer, and no input yet, in front."""
+    scopes = global_state.get_global_attribute("name_scope_stack")
+    model = scopes[-1].caller if scopes else None
+    return isinstance(model, keras.Sequential) and not model.built and model._layers[0] is layer
+
+
+def _arguments_of_running(*methods: Callable[..., Any]) -> dict[str, Any] | None:
+    """For what Keras opens no scope and calls no hook. It knows a method by its very code."""
+    codes = [inspect.unwrap(method).__code__ for method in methods]
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if any(frame.f_code is code for code in codes):
+            return dict(frame.f_locals)
+    return None
+
+
+def is_guessing_dtypes() -> bool:
+    """To load a subclassed model, Keras traces it on float32 inputs and throws the trace away.
+
+    An error there would leave the model with random weights. Keras's symbolic scope is no sign of
+    this: it also covers a new functional model, where a float index must be refused.
+    """
+    methods = keras.Model.build_from_config, keras.layers.Layer.build_from_config
+    return _arguments_of_running(*methods) is not None
+
+
+def running_predict() -> tuple[Any, int] | None:
+    """The input and batch size of `Model.predict`, whose layers see only the pieces that it cut."""
+    given = _arguments_of_running(keras.Model.predict)
+    return None if given is None else (given["x"], given["batch_size"] or 32)

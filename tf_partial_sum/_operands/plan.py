@@ -1,0 +1,58 @@
+"""The results that a call asks for: checked against the dtype once, and remembered."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tf_partial_sum._operands.dtypes import KINDS
+from tf_partial_sum._operands.reductions import REDUCTIONS, check_reduction
+
+
+class Plan(NamedTuple):
+    """One entry for each result. Aliases have become the names that the ops know."""
+
+    reductions: tuple[str, ...]
+    dtypes: tuple[tf.DType, ...]
+    empties: tuple[np.generic, ...]
+    empty_bits: tuple[int, ...]  # of the real part
+
+
+def _empty_value(name: str, dtype: tf.DType, empty: Any) -> np.generic:
+    value = REDUCTIONS[name].empty if empty is None else empty
+    try:
+        with np.errstate(over="ignore"):
+            held: np.generic = dtype.as_numpy_dtype(value)
+        if dtype.is_floating or dtype.is_complex:
+            fits = bool(np.isfinite(held)) == bool(np.isfinite(complex(value)))
+        else:
+            fits = held.item() == value
+    except (OverflowError, TypeError, ValueError):
+        fits = False
+    if not fits:
+        raise ValueError(f"empty={value!r} does not fit the {dtype.name} result of {name!r}")
+    return held
+
+
+def _bits(value: np.generic) -> int:
+    return int.from_bytes(value.real.tobytes(), "little", signed=value.real.itemsize == 8)
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(
+    names: tuple[str, ...], empties: tuple[Any, ...], dtype: tf.DType, weighted: bool, _: str
+) -> Plan:
+    for name in names:
+        check_reduction(name, KINDS.get(dtype), dtype.name, weighted)
+    dtypes = tuple(tf.int64 if REDUCTIONS[name].is_index else dtype for name in names)
+    values = tuple(map(_empty_value, names, dtypes, empties))
+    known_as = tuple(REDUCTIONS[name].alias_of or name for name in names)
+    return Plan(known_as, dtypes, values, tuple(map(_bits, values)))
+
+
+def plan_for(
+    names: tuple[str, ...], empties: tuple[Any, ...], dtype: tf.DType, weighted: bool
+) -> Plan:
+    # The text tells -0.0 from 0.0, which are equal as keys.
+    return _plan(names, empties, dtype, weighted, repr(empties))

@@ -1,0 +1,69 @@
+"""A ragged tensor as flat rows and splits."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tf_partial_sum._operands.grouping import Grouping
+from tf_partial_sum._operands.inputs import as_table
+
+
+def _without_uniform_tail(ragged: tf.RaggedTensor) -> tf.RaggedTensor:
+    """Makes inner dimensions of a uniform length dense: they are features, not groups."""
+    if ragged.ragged_rank == 1:
+        return ragged
+    values = _without_uniform_tail(ragged.values)
+    is_uniform = values.ragged_rank == 1 and values.uniform_row_length is not None
+    return ragged.with_values(values.to_tensor() if is_uniform else values)
+
+
+class Nesting:
+    """The groups along the innermost ragged dimension of `x`, or else of `gather`."""
+
+    def __init__(self, x: Any, gather: Any, given: Grouping, axis: int | None) -> None:
+        if given.index is not None:
+            raise ValueError(f"a ragged tensor has its own groups, so it takes no {given.kind}")
+        if isinstance(x, tf.RaggedTensor) and gather is not None:
+            raise ValueError("gather needs a dense x")
+        self._ragged = ragged = _without_uniform_tail(x if gather is None else gather)
+        self.values, self.splits = ragged.flat_values, ragged.nested_row_splits[-1]
+        rank = (self.values if gather is None else as_table(x)).shape.rank
+        if axis is not None and axis not in (ragged.ragged_rank, None if rank is None else -rank):
+            raise ValueError(
+                f"a ragged tensor pools its innermost ragged axis, {ragged.ragged_rank}, "
+                f"not axis {axis}"
+            )
+
+    def flat(self, name: str, per_row: Any) -> Any:
+        """The flat values of a mask or of weights, whose rows must match."""
+        if per_row is None:
+            return None
+        depth = self._ragged.ragged_rank
+        if isinstance(per_row, list | tuple):
+            dtype = tf.float64 if name == "weights" else None
+            per_row = tf.ragged.constant(per_row, dtype, ragged_rank=depth)
+        if not isinstance(per_row, tf.RaggedTensor) or per_row.ragged_rank != depth:
+            raise ValueError(f"{name} must be ragged too, with one entry per row")
+        pairs = zip(per_row.nested_row_splits, self._ragged.nested_row_splits, strict=True)
+        message = f"{name} must have the same row lengths as the ragged tensor that is pooled"
+        checks = [
+            tf.debugging.assert_equal(tf.cast(theirs, ours.dtype), ours, message)
+            for theirs, ours in pairs
+        ]
+        with tf.control_dependencies([check for check in checks if check is not None]):
+            return tf.identity(per_row.flat_values)
+
+    def within_row(self, places: tf.Tensor, empty: Any) -> tf.Tensor:
+        """Counts places in the flat rows from the start of their group. -1 marks an empty one."""
+        starts = tf.cast(self.splits[:-1], tf.int64)
+        column = tf.concat([tf.shape(starts), tf.ones([tf.rank(places) - 1], tf.int32)], 0)
+        return tf.where(places < 0, empty, places - tf.reshape(starts, column))
+
+    def per_row(self, values: tf.Tensor) -> tf.RaggedTensor:
+        return self._ragged.with_flat_values(values)
+
+    def per_group(self, values: tf.Tensor) -> Any:
+        def rebuild(ragged: tf.RaggedTensor) -> Any:
+            return values if ragged.ragged_rank == 1 else ragged.with_values(rebuild(ragged.values))
+
+        return rebuild(self._ragged)

@@ -1,0 +1,76 @@
+"""The table of reductions, free of any framework.
+
+A test holds it against that of cc/core/reductions.h, which also has the arithmetic.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+# The kinds of data.
+FLOAT, INTEGER, COMPLEX, BOOL = "float", "integer", "complex", "bool"
+REAL = (FLOAT, INTEGER)
+ANY = (FLOAT, INTEGER, COMPLEX, BOOL)
+# The families.
+FOLD, PRODUCT, PLACE, PICK, COUNT = "fold", "product", "place", "pick", "count"
+# Whether there are weights. They need float data.
+NEVER, OPTIONAL, REQUIRED = "never", "optional", "required"
+
+
+class Reduction(NamedTuple):
+    family: str
+    kinds: tuple[str, ...]
+    weights: str = NEVER
+    is_linear: bool = False  # without weights
+    empty: float = 0
+    alias_of: str | None = None  # the name that the ops know it by
+
+    @property
+    def is_index(self) -> bool:
+        """Whether the result is int64, and has no gradient."""
+        return self.family in (PLACE, COUNT)
+
+
+REDUCTIONS = {
+    "sum": Reduction(FOLD, (*REAL, COMPLEX), OPTIONAL, is_linear=True),
+    "mean": Reduction(FOLD, (*REAL, COMPLEX), OPTIONAL, is_linear=True),
+    "sqrt_n": Reduction(FOLD, (FLOAT, COMPLEX), OPTIONAL, is_linear=True),
+    "prod": Reduction(PRODUCT, REAL, empty=1),
+    "min": Reduction(FOLD, REAL),
+    "max": Reduction(FOLD, REAL),
+    "argmin": Reduction(PLACE, REAL, empty=-1),
+    "argmax": Reduction(PLACE, REAL, empty=-1),
+    "var": Reduction(FOLD, (FLOAT,)),
+    "std": Reduction(FOLD, (FLOAT,)),
+    "logsumexp": Reduction(FOLD, (FLOAT,), empty=-math.inf),
+    "attention": Reduction(FOLD, (FLOAT,), REQUIRED),
+    "first": Reduction(PICK, ANY, is_linear=True),
+    "last": Reduction(PICK, ANY, is_linear=True),
+    "count": Reduction(COUNT, (*REAL, BOOL)),
+    "any": Reduction(FOLD, (BOOL,), alias_of="max"),
+    "all": Reduction(FOLD, (BOOL,), empty=1, alias_of="min"),
+}
+
+
+def names_of(reduce: Any) -> tuple[str, ...]:
+    """The one name, or the list of names, as a tuple of known ones."""
+    names = tuple(reduce) if isinstance(reduce, list | tuple) else (reduce,)
+    for name in names or [reduce]:
+        if not isinstance(name, str) or name not in REDUCTIONS:
+            raise ValueError(f"unknown reduction {name!r}; choose from {', '.join(REDUCTIONS)}")
+    return names
+
+
+def check_reduction(name: str, kind: str | None, dtype: str, weighted: bool) -> None:
+    """Raises unless there is this reduction of data of this kind."""
+    reduction = REDUCTIONS[name]
+    if weighted and reduction.weights == NEVER:
+        takers = ", ".join(other for other, row in REDUCTIONS.items() if row.weights != NEVER)
+        raise ValueError(f"{name!r} takes no weights; they go with {takers}")
+    if not weighted and reduction.weights == REQUIRED:
+        raise ValueError(f"{name!r} needs weights, which are its logits")
+    kinds = (FLOAT,) if weighted else reduction.kinds
+    if kind not in kinds:
+        raise TypeError(
+            f"{'weighted ' * weighted}{name!r} needs {' or '.join(kinds)} data, "
+            f"but x is {dtype}; cast it first"
+        )

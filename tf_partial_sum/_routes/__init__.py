@@ -1,0 +1,1 @@
+"""What computes a call: our own ops, or stock ones."""

@@ -1,0 +1,47 @@
+"""Hands a checked call to its route, and gives the results the form of the input."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tf_partial_sum._operands.call import Call
+from tf_partial_sum._operands.dtypes import KINDS
+from tf_partial_sum._operands.plan import plan_for
+from tf_partial_sum._operands.reductions import FLOAT, PLACE, REDUCTIONS
+from tf_partial_sum._routes.choice import route
+
+
+def pool(
+    call: Call, names: tuple[str, ...], empties: tuple[Any, ...], name: str | None = None
+) -> list[Any]:
+    """Takes an empty value, or None, for each reduction."""
+    if call.nesting is None:
+        return _pool_dense(call, names, empties, name)
+    plan = plan_for(names, empties, call.x.dtype, call.weights is not None)
+    is_place = [REDUCTIONS[reduction].family == PLACE for reduction in names]
+    own = tuple(None if place else empty for place, empty in zip(is_place, empties, strict=True))
+    results = _pool_dense(call, names, own, name)
+    return [
+        call.nesting.per_group(call.nesting.within_row(result, empty) if place else result)
+        for result, place, empty in zip(results, is_place, plan.empties, strict=True)
+    ]
+
+
+def _pool_dense(
+    call: Call, names: tuple[str, ...], empties: tuple[Any, ...], name: str | None
+) -> list[tf.Tensor]:
+    plan = plan_for(names, empties, call.x.dtype, call.weights is not None)
+    results: list[tf.Tensor] = route().pool(call, plan, name)
+    if any(plan.empties) and call.x.dtype.is_complex:
+        # The routes see pairs of reals, and have put the real part into both.
+        [count] = _pool_dense(call._replace(x=tf.math.real(call.x)), ("count",), (None,), None)
+        pairs = zip(results, plan.empties, strict=True)
+        return [tf.where(count > 0, result, empty) for result, empty in pairs]
+    return results
+
+
+def softmax(call: Call, name: str | None = None) -> Any:
+    if KINDS.get(call.x.dtype) != FLOAT:
+        raise TypeError(f"softmax needs float data, but x is {call.x.dtype.name}; cast it first")
+    shares = route().softmax(call, name)
+    return shares if call.nesting is None else call.nesting.per_row(shares)

@@ -1,0 +1,28 @@
+"""The native route: our own ops. Importing it registers their gradients and vectorized forms."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tf_partial_sum._internals import read_without_copy, tracing_for_a_saved_model, tracing_for_xla
+from tf_partial_sum._operands.call import Call
+from tf_partial_sum._operands.plan import Plan
+from tf_partial_sum._routes.native import gradients, ops, vectorize  # noqa: F401
+
+window_ranges = ops.window_ranges
+
+
+def _read(x: Any) -> tf.Tensor:
+    # Stock XLA has no kernel for the op that avoids the copy, and an export may be compiled later.
+    if isinstance(x, tf.Variable) and not (tracing_for_xla() or tracing_for_a_saved_model()):
+        return read_without_copy(x)
+    return tf.convert_to_tensor(x)
+
+
+def pool(call: Call, plan: Plan, name: str | None = None) -> list[tf.Tensor]:
+    x = call.x if call.grouping.gather is None else _read(call.x)
+    return ops.pool(x, call.grouping, call.weights, plan, name)
+
+
+def softmax(call: Call, name: str | None = None) -> tf.Tensor:
+    return ops.softmax(call.x, call.grouping, name)

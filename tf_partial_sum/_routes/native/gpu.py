@@ -1,0 +1,28 @@
+"""Tells a user who has a GPU, once, if the ops cannot use it."""
+
+import ctypes
+import functools
+import warnings
+
+import tensorflow as tf
+
+from tf_partial_sum._routes.native import library
+
+
+def obstacle() -> str:
+    """Why the GPU kernels cannot run here, with the remedy. Empty if they can."""
+    ask = getattr(ctypes.CDLL(str(library.path)), "tps_gpu_obstacle", None)
+    if ask is None:
+        return (
+            "it was built without CUDA, so data goes to the CPU and back. Put nvcc 12 or 13 on "
+            "PATH and reinstall it with `TPS_CUDA=1 pip install .`"
+        )
+    ask.restype = ctypes.c_char_p
+    return str(ask().decode())
+
+
+@functools.cache
+def warn_if_unusable() -> None:
+    """Not for import time: listing GPUs starts CUDA, which fixes the cards that a process sees."""
+    if library.path and tf.config.get_visible_devices("GPU") and (reason := obstacle()):
+        warnings.warn(f"tf_partial_sum cannot use the GPU: {reason}", RuntimeWarning, stacklevel=6)

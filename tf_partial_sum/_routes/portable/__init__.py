@@ -1,0 +1,11 @@
+"""The portable route: stock ops that XLA compiles and that LiteRT and ONNX Runtime have.
+
+Those limit the choice. LiteRT has segment ops for float32 and int32 only, so places are int32 and
+long sums go in stages instead of through float64. tf2onnx turns most selects into products, which
+let a NaN through, so rows are dropped by a gather.
+"""
+
+from tf_partial_sum._routes.portable.pooling import pool, softmax
+from tf_partial_sum._routes.portable.windows import window_ranges
+
+__all__ = ["pool", "softmax", "window_ranges"]

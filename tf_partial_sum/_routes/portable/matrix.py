@@ -1,0 +1,94 @@
+"""A call's data as one matrix, with the means to combine the rows of each group."""
+
+import functools
+
+import tensorflow as tf
+
+from tf_partial_sum._operands.call import Call
+from tf_partial_sum._operands.dtypes import accumulator
+from tf_partial_sum._routes.portable.checks import entry, require
+from tf_partial_sum._routes.portable.folds import Fields, Monoid, Segments, Tree, take_states
+from tf_partial_sum._routes.portable.groupings import lower
+from tf_partial_sum._routes.portable.layout import Layout, length
+
+_TOTAL = Monoid(lambda parts, values: [parts.sum(values)], [0])
+
+
+class Matrix:
+    """`x` has 32 or 64 bits and a sign. Complex data has real columns, then imaginary ones."""
+
+    def __init__(self, call: Call) -> None:
+        x, grouping, weights = tf.convert_to_tensor(call.x), call.grouping, call.weights
+        self.dtype = x.dtype
+        self.layout = layout = Layout(call._replace(x=x))
+        with tf.control_dependencies(layout.checks):
+            self.bounds = bounds = lower(grouping, layout)
+            self.used = self.tree.covered if bounds.covered is None else bounds.covered
+            if grouping.mask is not None:
+                self.used &= tf.reshape(grouping.mask, [layout.all_rows])
+            height = layout.all_rows if grouping.gather is None else length(x)
+            self.x = _widen(tf.reshape(x, [height, layout.width]))
+            self.weights = None if weights is None else tf.reshape(weights, [layout.all_rows, 1])
+
+        numbers = tf.range(layout.all_rows)
+        self.numbers = numbers[:, None]
+        picks = tf.where(self.used, numbers, -1)
+        picks = picks if bounds.order is None else tf.gather(picks, bounds.order)
+        # The rows in the order of the bounds. One spare row keeps empty tensors from the runtimes.
+        self.picks = tf.concat([picks, [-1]], 0)
+
+        sound = tf.zeros([layout.batch, layout.outer, bounds.groups], tf.bool) | bounds.sound
+        self.sound = tf.reshape(sound, [length(bounds.starts), 1])
+        if grouping.gather is not None:
+            self._gather(tf.cast(grouping.gather, tf.int64))
+        if self.weights is not None:
+            self.x, self.weights = self.blank(self.x), self.blank(self.weights)
+
+    def blank(self, values: tf.Tensor) -> tf.Tensor:
+        """For arithmetic ahead of a fold: the gradient of an unused NaN would be 0 · NaN."""
+        return tf.where(self.used[:, None], values, 0)
+
+    def _gather(self, gather: tf.Tensor) -> None:
+        height = length(self.x)
+        found = (gather >= 0) & (gather < tf.cast(height, tf.int64))
+        fits = require(
+            found | ~tf.reshape(self.used, tf.shape(gather)),
+            "gather{at} = {index} is not one of the {rows} rows of x",
+            index=entry(gather),
+            rows=height,
+        )
+        self.sound &= tf.equal(self.sum(tf.reshape(tf.cast(~fits, tf.int32), [-1, 1])), 0)
+        table = tf.pad(self.x, [[0, tf.maximum(1 - height, 0)], [0, 0]])  # so that row 0 exists
+        indices = tf.reshape(gather * tf.cast(found & fits, tf.int64), [self.layout.all_rows])
+        self.x = tf.reshape(tf.gather(table, indices), [self.layout.all_rows, length(self.x, 1)])
+
+    @functools.cached_property
+    def tree(self) -> Tree:
+        return Tree(
+            self.bounds.starts, self.bounds.ends, self.layout.all_rows + 1, self.layout.rows
+        )
+
+    @functools.cached_property
+    def segments(self) -> Segments:
+        return Segments(self.bounds.ends, self.layout.all_rows + 1, self.layout.rows)
+
+    @functools.cached_property
+    def count(self) -> tf.Tensor:
+        return self.sum(tf.ones_like(self.numbers))
+
+    def fold(self, monoid: Monoid, *fields: tf.Tensor) -> Fields:
+        """The state of each group, from that of each row."""
+        by_segments = self.bounds.covered is not None and monoid.has_segment_op
+        way = self.segments if by_segments else self.tree
+        return way.fold(monoid, take_states(fields, self.picks, monoid))
+
+    def sum(self, values: tf.Tensor) -> tf.Tensor:
+        return self.fold(_TOTAL, values)[0]
+
+
+def _widen(x: tf.Tensor) -> tf.Tensor:
+    if x.dtype.is_complex:
+        return tf.concat([tf.math.real(x), tf.math.imag(x)], 1)
+    if x.dtype.is_floating:
+        return tf.cast(x, accumulator(x.dtype))
+    return tf.cast(x, tf.int64 if x.dtype in (tf.uint32, tf.int64, tf.uint64) else tf.int32)
