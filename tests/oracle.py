@@ -119,6 +119,29 @@ def pull_back(name, x, w, upstream):
     return upstream * share, 0 * x
 
 
+def scale_of_result(name, x, w, rows):
+    """The size of the terms behind one group's result, which their roundings are a share of."""
+    if name in ("sum", "mean", "sqrt_n", "attention"):
+        return reduce_rows(name, np.abs(x), w if name == "attention" else np.abs(w), rows)
+    if name in ("min", "max", "first", "last", "prod"):  # nothing cancels
+        return 0
+    top = np.abs(x).max(0)
+    return {"var": top * top, "logsumexp": top + 1}.get(name, top)
+
+
+def scale_of_pull_back(name, x, w, upstream):
+    """As `pull_back`, with the sizes of the terms added wherever it subtracts."""
+    of_rows, of_columns = map(np.abs, pull_back(name, x, w, upstream))
+    top = np.abs(x).max(0)
+    if name in ("var", "std"):
+        spread = reduce_rows(name, x, w, None)
+        slope = 2 if name == "var" else np.where(spread == 0, 0, 1 / spread)
+        of_rows = of_rows + np.abs(upstream) * slope * top / len(x)
+    elif name in ("mean", "sqrt_n", "attention"):
+        of_columns = of_columns + of_rows * top / (1 if name == "attention" else np.abs(w))
+    return of_rows, of_columns
+
+
 def _prepare(x, axis, weights, gather):
     """The data as [..., rows, columns], in float64 if it is float, and its weights."""
     if x.dtype.kind not in "iubc":
@@ -134,7 +157,9 @@ def _prepare(x, axis, weights, gather):
     )
 
 
-def pool(x, name, axis, mask=None, weights=None, gather=None, empty=None, **grouping):
+def pool(
+    x, name, axis, mask=None, weights=None, gather=None, empty=None, each=reduce_rows, **grouping
+):
     """`axis` counts from the front. Float results are float64."""
     data, weights, inner = _prepare(x, axis, weights, gather)
     grouping["num_groups"] = count = count_groups(**grouping)
@@ -145,16 +170,16 @@ def pool(x, name, axis, mask=None, weights=None, gather=None, empty=None, **grou
     )
     with np.errstate(all="ignore"):
         for front, group, rows in each_group(data.shape, axis, mask, **grouping):
-            value = (
-                reduce_rows(name, data[front][rows], weights[front][rows], rows) if rows else None
-            )
+            value = each(name, data[front][rows], weights[front][rows], rows) if rows else None
             if value is not None:
                 result[front][group] = value
     is_whole = len(grouping) == 1
     return result.reshape((*data.shape[:axis], *([] if is_whole else [count]), *inner))
 
 
-def gradients(x, name, axis, upstream, mask=None, weights=None, gather=None, **grouping):
+def gradients(
+    x, name, axis, upstream, mask=None, weights=None, gather=None, each=pull_back, **grouping
+):
     """The float64 gradients for x and for the weights."""
     data, weights, inner = _prepare(x, axis, weights, gather)
     grouping["num_groups"] = count = count_groups(**grouping)
@@ -164,7 +189,7 @@ def gradients(x, name, axis, upstream, mask=None, weights=None, gather=None, **g
         for front, group, rows in each_group(data.shape, axis, mask, **grouping):
             if rows:
                 own = data[front][rows], weights[front][rows], upstream[front][group]
-                of_rows, of_columns = pull_back(name, *own)
+                of_rows, of_columns = each(name, *own)
                 of_data[front][rows] += of_rows
                 of_weights[front][rows] += of_columns.sum(1)
     of_data = of_data.reshape(*data.shape[:-1], *inner)
@@ -173,3 +198,13 @@ def gradients(x, name, axis, upstream, mask=None, weights=None, gather=None, **g
     of_table = np.zeros(x.shape)
     np.add.at(of_table, np.clip(gather, 0, len(x) - 1), of_data)
     return of_table, of_weights
+
+
+def result_scales(x, name, axis, **keywords):
+    """For each result, from its own group's rows alone."""
+    return pool(x, name, axis, **keywords | {"empty": 0}, each=scale_of_result)
+
+
+def gradient_scales(x, name, axis, upstream, **keywords):
+    """For each entry of the gradients, from the groups that hold its row alone."""
+    return gradients(x, name, axis, upstream, **keywords, each=scale_of_pull_back)

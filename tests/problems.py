@@ -8,13 +8,25 @@ import oracle
 import tensorflow as tf
 
 import tf_partial_sum as tps
+from tf_partial_sum._operands import reductions
+from tf_partial_sum._operands.reductions import REDUCTIONS
+
+
+def _unweighted(kind):
+    return [
+        name
+        for name, row in REDUCTIONS.items()
+        if kind in row.kinds and row.weights != reductions.REQUIRED
+    ]
+
 
 FLOATS = [np.float32, np.float64, np.float16, ml_dtypes.bfloat16]
 INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64]
 GROUPINGS = ["ranges", "spans", "splits", "lengths", "ids", "sorted_ids", "whole"]
-FOR_INTEGERS = ["sum", "mean", "prod", "min", "max", "argmin", "argmax", "first", "last", "count"]
-FOR_FLOATS = [*FOR_INTEGERS, "sqrt_n", "var", "std", "logsumexp"]
-WEIGHTED = ["sum", "mean", "sqrt_n", "attention"]
+FOR_FLOATS = _unweighted(reductions.FLOAT)
+FOR_INTEGERS = _unweighted(reductions.INTEGER)
+FOR_BOOLS = _unweighted(reductions.BOOL)
+WEIGHTED = [name for name, row in REDUCTIONS.items() if row.weights != reductions.NEVER]
 WIDTHS = [1, 1, 2, 3, 4, 8, 16, 17, 35, 64, 100]
 TOLERANCES = {"float64": 1e-11, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 
@@ -56,6 +68,12 @@ def draw_data(random, shape, dtype, names):
     return (np.round(values * 2) if random.random() < 0.3 else values).astype(dtype)
 
 
+def draw_scales(random, shape, dtype):
+    """Powers of two, which keep ties. Half are 1, and the others as small as the dtype allows."""
+    exponents = random.integers(1, 9 if dtype == np.float16 else 25, shape)
+    return 0.5 ** (exponents * random.integers(0, 2, shape))
+
+
 @dataclasses.dataclass
 class Problem:
     x: np.ndarray
@@ -72,7 +90,10 @@ class Problem:
 def draw(
     random, grouping, names, dtype, weighted=False, sizes=(0, 1, 9, 40, 150, 600), widths=WIDTHS
 ):
-    """Rows that no group uses hold NaN, and their gather indices are out of range."""
+    """Rows that no group uses hold NaN, and their gather indices are out of range.
+
+    Groups differ widely in the scale of their rows and of their upstream gradients.
+    """
     batch = [(), (), (2,), (2, 1)][random.integers(4)] if grouping != "whole" else ()
     outer = (3,) if random.random() < 0.2 else ()
     front = (*batch, *outer, int(random.choice(sizes)))
@@ -82,9 +103,13 @@ def draw(
     keywords = draw_grouping(random, grouping, batch, front[-1])
     if random.random() < 0.3:
         keywords["mask"] = random.random(front) < 0.7
-    unused = np.ones(front, bool)
-    for where, _, rows in oracle.each_group(front, axis, **keywords):
-        unused[where][rows] = False
+    groups = list(oracle.each_group(front, axis, **keywords))
+    scales = np.zeros(front)
+    for (where, _, rows), scale in zip(
+        groups, draw_scales(random, len(groups), dtype), strict=True
+    ):
+        scales[where][rows] = scale
+    unused, is_scaled = scales == 0, dtype in FLOATS and "prod" not in names
     if weighted:
         weights = np.where(unused, np.nan, random.uniform(0.25, 2, front))
         keywords["weights"] = weights.astype(np.float64 if dtype == np.float64 else np.float32)
@@ -95,30 +120,48 @@ def draw(
             x = np.sign(x)
         gather = np.where(unused, random.choice([-1, table]), random.integers(0, table, front))
         keywords["gather"] = gather.astype(random.choice([np.int32, np.int64]))
+        of_table = np.ones(table)
+        of_table[gather[~unused]] = scales[~unused]
+        scales = of_table
     else:
         x = draw_data(random, (*front, *inner), dtype, names)
         if dtype in FLOATS:
             x[unused] = np.nan
+    if is_scaled:
+        x = (x * scales.reshape(scales.shape + (1,) * len(inner))).astype(dtype)
     shape = oracle.pool(x, "count", axis, **keywords).shape
-    return Problem(
-        x, names, axis, keywords, [random.normal(size=shape).astype(dtype) for _ in names]
-    )
+    of_groups = draw_scales(random, shape[: len(shape) - len(inner)] + (1,) * len(inner), dtype)
+    upstreams = [np.asarray(random.normal(size=shape) * of_groups).astype(dtype) for _ in names]
+    return Problem(x, names, axis, keywords, upstreams)
 
 
-def assert_close(actual, expected, dtype, label=""):
-    """Floats may differ by a few roundings of the largest expected value; the rest is exact."""
+def assert_close(actual, expected, dtype, label="", scale=0):
+    """A float may differ by a few roundings of itself and of its `scale`; the rest is exact.
+
+    `scale` is the size of the terms that may have cancelled in each entry, as the oracle gives it.
+    """
     actual = np.asarray(actual)
     assert actual.shape == np.shape(expected), label
     if actual.dtype.kind in "iub":
         np.testing.assert_array_equal(actual, expected, str(label))
         return
-    tolerance = TOLERANCES[np.dtype(dtype).name]
+    tolerance, limits = TOLERANCES[np.dtype(dtype).name], ml_dtypes.finfo(dtype)
     with np.errstate(over="ignore"):
         expected = np.where(np.isinf(np.asarray(expected).astype(dtype)), np.inf, 1) * expected
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-    np.testing.assert_allclose(
-        actual.astype(np.float64), expected, tolerance, tolerance * scale, err_msg=str(label)
-    )
+    sizes = np.where(np.isfinite(expected), np.abs(expected), 0)
+    # The roundings of a long group mostly cancel, so the sum of its terms would allow too much.
+    scale = np.fmin(scale, sizes.max(initial=1))
+    # Only float16 keeps its subnormal numbers, which are normal in float32.
+    underflow = float(limits.smallest_subnormal if dtype == np.float16 else limits.tiny)
+    allowed = tolerance * (sizes + scale) + underflow
+    actual = actual.astype(np.float64)
+    wrong = ~np.isclose(actual, expected, 0, allowed, equal_nan=True)
+    if wrong.any():
+        at = tuple(np.argwhere(wrong)[0].tolist())
+        raise AssertionError(
+            f"{label}: {wrong.sum()} of {wrong.size} are wrong. At {at}, {actual[at]} is not "
+            f"within {allowed[at]:.3g} of {expected[at]}"
+        )
 
 
 def check(problem, run):
@@ -143,11 +186,16 @@ def check(problem, run):
     results, gradients = run(compute, x, arrays)
     for name, result in zip(names, results, strict=True):
         assert result.dtype == (np.int64 if name in oracle.INDEX_VALUED else x.dtype), problem
-        assert_close(result, oracle.pool(x, name, axis, **keywords), x.dtype, f"{name}: {problem}")
+        scale = oracle.result_scales(x, name, axis, **keywords) if result.dtype in FLOATS else 0
+        expected = oracle.pool(x, name, axis, **keywords)
+        assert_close(result, expected, x.dtype, f"{name}: {problem}", scale)
     parts = [oracle.gradients(x, names[at], axis, upstreams[at], **keywords) for at in smooth]
+    scales = [
+        oracle.gradient_scales(x, names[at], axis, upstreams[at], **keywords) for at in smooth
+    ]
     for which, gradient in enumerate(gradients):
-        expected = sum(part[which] for part in parts)
-        assert_close(gradient, expected, x.dtype, f"gradient {which}: {problem}")
+        expected, scale = (sum(part[which] for part in each) for each in (parts, scales))
+        assert_close(gradient, expected, x.dtype, f"gradient {which}: {problem}", scale)
         if which or "gather" not in keywords:
             unused = np.isnan(keywords["weights"] if which else x.astype(np.float64))
             assert not gradient[unused].any(), f"an unused row has a gradient: {problem}"

@@ -1,6 +1,7 @@
 """The examples in docstrings and docs run, and print what they show."""
 
 import doctest
+import itertools
 import os
 import re
 from pathlib import Path
@@ -11,10 +12,12 @@ import pytest
 import tensorflow as tf
 
 import tf_partial_sum as tps
+from tf_partial_sum._operands.reductions import ANY, COMPLEX, NEVER, REAL, REDUCTIONS
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = {page.name: page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+QUOTED = re.compile(r"`(?:tps\.)?(\w+)`")
 PUBLIC = {name: getattr(module, name) for module in (tps, tps.layers) for name in module.__all__}
 
 
@@ -57,7 +60,28 @@ def test_links_lead_somewhere():
 
 def test_the_reference_names_all_that_is_public():
     reference = PAGES["reference.md"].read_text()
-    assert [name for name in PUBLIC if name not in reference] == []
+    signatures = re.findall(r"^```text\n(.*?)^```", reference, re.MULTILINE | re.DOTALL)
+    named = {*re.findall(r"\w+", " ".join(signatures)), *QUOTED.findall(reference)}
+    assert [name for name in PUBLIC if name not in named] == []
+
+
+def test_the_reference_has_the_table_of_reductions():
+    reference = PAGES["reference.md"].read_text()
+    [table] = re.findall(r"^\| `reduce` \|.*\n.*\n((?:\|.*\n)+)", reference, re.MULTILINE)
+    kinds_of = {"numbers": (*REAL, COMPLEX), "real": REAL, "any": ANY}
+    documented = []
+    for line in table.splitlines():
+        names, data, empties = (cell.strip().split(", ") for cell in line.split("|")[1:4])
+        kinds = {kind for word in data for kind in kinds_of.get(word, [word])}
+        empties = [float({"False": 0, "True": 1}.get(empty, empty)) for empty in empties]
+        for name, empty in zip(names, itertools.cycle(empties)):
+            documented.append((name.strip("`"), kinds, empty))
+    expected = [(name, set(row.kinds), row.empty) for name, row in REDUCTIONS.items()]
+    assert sorted(documented) == sorted(expected)
+    [weighted] = re.findall(r"`weights` go with ([^.]*)", reference)
+    assert set(QUOTED.findall(weighted)) == {
+        name for name, row in REDUCTIONS.items() if row.weights != NEVER
+    }
 
 
 def test_ci_runs_the_test_command_of_the_readme():

@@ -24,8 +24,8 @@ def mask_of(x):
     return None if mask is None else mask.numpy().tolist()
 
 
-def close(actual, expected):
-    problems.assert_close(actual, np.asarray(expected, np.float64), np.float32)
+def close(actual, expected, scale=0):
+    problems.assert_close(actual, np.asarray(expected, np.float64), np.float32, scale=scale)
 
 
 class Draw:
@@ -50,6 +50,15 @@ class Draw:
     def pool(self, x, name, **more):
         return oracle.pool(x, name, self.axis, **self.for_oracle, **more)
 
+    def assert_pooled(self, result, x, names, **more):
+        expected, scale = (
+            np.concatenate(
+                [of(x, name, self.axis, **self.for_oracle, **more) for name in names], -1
+            )
+            for of in (oracle.pool, oracle.result_scales)
+        )
+        close(result, expected, scale)
+
 
 def draws(random, grouping):
     return [Draw(random, grouping, batch) for batch in BATCHES * 3]
@@ -61,14 +70,16 @@ def test_group_pooling(grouping, random):
         x, weights = draw.data(random), random.uniform(0.5, 2, draw.front)
         for name in problems.FOR_FLOATS:
             result = GroupPooling(name)(masked(x, draw.carried), **draw.keywords)
-            close(result, draw.pool(x, name, empty=0 if name == "logsumexp" else None))
+            draw.assert_pooled(
+                result, x, [name], empty=0 if np.isinf(oracle.EMPTY.get(name, 0)) else None
+            )
             assert mask_of(result) == draw.output_mask
         for name in problems.WEIGHTED:
             result = GroupPooling(name)(masked(x, draw.carried), weights=weights, **draw.keywords)
-            close(result, draw.pool(x, name, weights=weights))
+            draw.assert_pooled(result, x, [name], weights=weights)
         names = ["std", "count", "max"]
         result = GroupPooling(names, empty=7)(masked(x, draw.carried), **draw.keywords)
-        close(result, np.concatenate([draw.pool(x, name, empty=7) for name in names], -1))
+        draw.assert_pooled(result, x, names, empty=7)
 
 
 @pytest.mark.parametrize("units", [None, 4])
@@ -87,13 +98,14 @@ def test_attention_pooling(grouping, units, random):
         *hidden, query = layer.get_weights()
         features = np.tanh(clean @ hidden[0] + hidden[1]) if units else clean
         logits = (features @ query)[..., 0]
-        close(result, draw.pool(x, "attention", weights=logits))
+        draw.assert_pooled(result, x, ["attention"], weights=logits)
         assert mask_of(result) == draw.output_mask
         upstream = np.ones(result.shape)
         _, of_logits = oracle.gradients(
             clean, "attention", draw.axis, upstream, weights=logits, **draw.for_oracle
         )
-        close(of_weights[-1][:, 0], of_logits.ravel() @ features.reshape(-1, len(query)))
+        of_query = of_logits.ravel() @ features.reshape(-1, len(query))
+        close(of_weights[-1][:, 0], of_query, scale=1)  # every group adds to it
         assert all(np.isfinite(gradient).all() for gradient in of_weights)
         assert not of_x.numpy()[draw.unused].any()
 
@@ -119,13 +131,13 @@ def test_embedding_bag(grouping, random):
         with tf.GradientTape() as tape:
             result = layer(masked(tokens, draw.carried), weights=weights, **draw.keywords)
         table, more = layer.get_weights()[0], {"gather": tokens, "weights": weights}
-        parts = [draw.pool(table, name, **more) for name in layer.reduce]
-        close(result, np.concatenate(parts, -1))
+        draw.assert_pooled(result, table, layer.reduce, **more)
         assert mask_of(result) == draw.output_mask
         gradient = tape.gradient(result, layer.embeddings)
+        upstream = np.ones((*result.shape[:-1], 3))
         expected = [
-            oracle.gradients(table, name, draw.axis, np.ones_like(part), **draw.for_oracle, **more)
-            for name, part in zip(layer.reduce, parts, strict=True)
+            oracle.gradients(table, name, draw.axis, upstream, **draw.for_oracle, **more)
+            for name in layer.reduce
         ]
         close(tf.convert_to_tensor(gradient), expected[0][0] + expected[1][0])
 

@@ -173,7 +173,8 @@ def test_shapes_that_only_the_run_reveals(message, operands):
         with_unknown_ranks(lambda given: tps.pool(**given), {"x": X} | operands)
 
 
-@pytest.mark.parametrize(("stray", "run"), [(2 * 10**9, eagerly), (2**63 - 1, with_unknown_sizes)])
+@pytest.mark.parametrize("run", [eagerly, with_unknown_sizes])
+@pytest.mark.parametrize("stray", [2 * 10**9, 2**63 - 1])
 def test_a_stray_huge_id_is_refused(stray, run):
     with pytest.raises(tf.errors.ResourceExhaustedError):
         run(lambda x, ids: tps.pool(x, ids=ids), np.ones((2, 640)), np.array([0, stray]))

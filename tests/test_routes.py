@@ -42,7 +42,7 @@ def test_softmax(grouping, random, run):
 @pytest.mark.parametrize("grouping", ["ranges", "ids"])
 def test_any_and_all(grouping, random, run):
     x, keywords = random.random((12, 5)) < 0.5, problems.draw_grouping(random, grouping, (), 12)
-    names = ["any", "all", "first", "count"]
+    names = problems.FOR_BOOLS
     for name, result in zip(names, run(lambda x: tps.pool(x, names, **keywords), x), strict=True):
         expected = oracle.pool(x, name, 0, **keywords)
         np.testing.assert_array_equal(result, expected, strict=True)
@@ -85,6 +85,7 @@ def test_an_upstream_outlier_reaches_only_its_range(name, outlier, random, run):
     ranges = np.stack([np.arange(300), np.arange(300) + 100], 1)
     upstream = np.ones(300, np.float32)
     expected, _ = oracle.gradients(x, name, 0, upstream, ranges=ranges)
+    scale, _ = oracle.gradient_scales(x, name, 0, upstream, ranges=ranges)
     upstream[150] = outlier
 
     def gradient(x):
@@ -94,7 +95,9 @@ def test_an_upstream_outlier_reaches_only_its_range(name, outlier, random, run):
         return tape.gradient(result, x, tf.constant(upstream))
 
     outside = np.r_[:150, 250:400]
-    problems.assert_close(run(gradient, x)[outside], expected[outside], np.float32)
+    problems.assert_close(
+        run(gradient, x)[outside], expected[outside], np.float32, name, scale[outside]
+    )
 
 
 def test_empty_replaces_the_value_of_empty_groups(run):

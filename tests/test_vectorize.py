@@ -64,16 +64,22 @@ def test_softmax_and_windows(random):
 
 
 @pytest.mark.parametrize("gather", [None, [3, 3, 0, 1]])
-def test_jacobian_and_hessian(gather, random, caplog):
+def test_jacobian_and_hessian(gather, random):
+    def jacobians(x, vectorized=True):
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(x)
+            with tf.GradientTape() as inner:
+                inner.watch(x)
+                result = tps.pool(x, "logsumexp", ranges=[[0, 3], [1, 4]], gather=gather)
+            gradient = tf.convert_to_tensor(inner.gradient(result, x))
+        return [tape.jacobian(of, x, experimental_use_pfor=vectorized) for of in (result, gradient)]
+
     x = tf.constant(random.normal(size=(4, 2)))
-    with tf.GradientTape(persistent=True) as tape:
-        tape.watch(x)
-        with tf.GradientTape() as inner:
-            inner.watch(x)
-            result = tps.pool(x, "logsumexp", ranges=[[0, 3], [1, 4]], gather=gather)
-        gradient = tf.convert_to_tensor(inner.gradient(result, x))
-    for target in (result, gradient):
-        looped = tape.jacobian(target, x, experimental_use_pfor=False)
+    traced = tf.function(jacobians, autograph=False).get_concrete_function(x)
+    for looped, *vectorized in zip(jacobians(x, False), jacobians(x), traced(x), strict=True):
         assert np.any(looped)
-        np.testing.assert_allclose(tape.jacobian(target, x), looped, atol=1e-14)
-    assert "while_loop" not in caplog.text
+        np.testing.assert_allclose(vectorized, [looped] * 2, atol=1e-14)
+    # `jacobian` cannot be told not to fall back to a loop, but the loop shows in the graph.
+    graph = traced.graph.as_graph_def()
+    bodies = [graph.node, *(function.node_def for function in graph.library.function)]
+    assert [node.name for body in bodies for node in body if "While" in node.op] == []

@@ -1,0 +1,238 @@
+"""One test for each function of _internals.py, which names what an upgrade has taken away."""
+
+import inspect
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+
+import tf_partial_sum as tps
+from tf_partial_sum import _internals as internals
+from tf_partial_sum.layers import EmbeddingBag, GroupPooling
+
+# Keras has methods of these names.
+NAMES = ["build", "build_from_config", "export", "predict", "save"]
+
+
+def ops_of(function, *arguments):
+    graph = tf.function(function, autograph=False).get_concrete_function(*arguments).graph
+    return {op.type for op in graph.get_operations()}
+
+
+def test_each_function_has_its_test():
+    functions = [
+        name
+        for name, function in inspect.getmembers(internals, callable)
+        if function.__module__ == internals.__name__ and not name.startswith("_")
+    ]
+    assert functions
+    assert [name for name in functions if f"test_{name}" not in globals()] == []
+
+
+def test_shape_of():
+    assert internals.shape_of(tf.ones([2, 3])) == (2, 3)
+    assert internals.shape_of(tf.Variable([1, 2])) == (2,)
+    assert internals.shape_of(tf.Variable([1, 2], shape=tf.TensorShape(None))) is None
+    shapes = []
+    for shape in ([None, 3], None):
+        ops_of(lambda x: shapes.append(internals.shape_of(x)), tf.TensorSpec(shape))
+    assert shapes == [(None, 3), None]
+
+
+def test_tracing_for_xla():
+    def ask():
+        return tf.constant(internals.tracing_for_xla())
+
+    assert not ask()
+    assert not tf.function(ask)()
+    assert tf.function(ask, jit_compile=True)()
+    assert tf.function(lambda: tf.function(ask)(), jit_compile=True)()
+
+
+class Bags(tf.Module):
+    def __init__(self):
+        self.table = tf.Variable([1.0, 2.0, 4.0])
+
+    def pool(self, tokens):
+        return tps.pool(self.table, "sum", gather=tokens)
+
+
+@pytest.mark.parametrize("source", ["layer", "variable"])
+@pytest.mark.parametrize("saver", ["keras", "tensorflow"])
+def test_tracing_for_a_saved_model(saver, source, tmp_path):
+    """XLA has no kernel for DisableCopyOnRead, and a saved model may be compiled later."""
+    spec, tokens = tf.TensorSpec([None, 2], tf.int32), tf.constant([[0, 2]])
+    module = Bags()
+    module.model = keras.Sequential([keras.Input((2,), dtype="int32"), EmbeddingBag(3, 1)])
+    function = module.model if source == "layer" else module.pool
+    assert "DisableCopyOnRead" in ops_of(lambda tokens: function(tokens), spec)
+    if saver == "tensorflow":
+        module.serve = tf.function(lambda tokens: function(tokens), input_signature=[spec])
+        module.serve(tokens)  # a trace from before the save must not be the one that is saved
+        tf.saved_model.save(module, tmp_path)
+    elif source == "layer":
+        module.model.export(str(tmp_path), verbose=False)
+    else:
+        archive = keras.export.ExportArchive()
+        archive.track(module)
+        archive.add_endpoint("serve", function, [spec])
+        archive.write_out(str(tmp_path), verbose=False)
+    saved = saved_model_pb2.SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes())
+    bodies = [
+        {node.op for node in body.node_def}
+        for body in saved.meta_graphs[0].graph_def.library.function
+    ]
+    # Not the whole file: TensorFlow's own function that writes a checkpoint has the op.
+    assert {"DisableCopyOnRead" in ops for ops in bodies if "PartialSum>Pool" in ops} == {False}
+    loaded = tf.saved_model.load(tmp_path)
+    compiled = tf.function(lambda tokens: loaded.serve(tokens), jit_compile=True)
+    np.testing.assert_allclose(compiled(tokens), function(tokens), 1e-6)
+
+
+def test_is_for_forward_mode():
+    """The gradient of a gather is sparse, but forward mode can only transpose a dense one."""
+
+    def pool(table):
+        return tps.pool(table, "sum", gather=[1, 1, 0])
+
+    table = tf.constant([1.0, 5.0])
+    with tf.autodiff.ForwardAccumulator(table, tf.constant([1.0, 10.0])) as accumulator:
+        total = pool(table)
+    assert accumulator.jvp(total) == 21
+    backward = tf.function(lambda table: tf.gradients(pool(table), table)[0])
+    assert isinstance(backward(table), tf.IndexedSlices)
+
+
+def test_read_without_copy():
+    table = tf.Variable(tf.zeros([64, 16]))
+    table.scatter_add(tf.IndexedSlices(tf.ones([1, 16]), tf.constant([1])))
+
+    def shares_memory(read):
+        return np.shares_memory(*(np.asarray(memoryview(read(table))) for _ in range(2)))
+
+    assert not shares_memory(tf.convert_to_tensor)
+    assert shares_memory(internals.read_without_copy)
+    assert tf.reduce_sum(internals.read_without_copy(table)) == 16
+
+
+def test_devices_with_kernel():
+    assert {"CPU", "XLA_CPU_JIT"} <= internals.devices_with_kernel("PartialSum>Pool")
+    assert internals.devices_with_kernel("DecodeJpeg") == {"CPU"}
+
+
+def test_ops_of_saved_model(tmp_path):
+    module = tf.Module()
+    module.serve = tf.function(lambda x: tf.sin(x), input_signature=[tf.TensorSpec([])])
+    tf.saved_model.save(module, tmp_path)
+    ops = internals.ops_of_saved_model((tmp_path / "saved_model.pb").read_bytes())
+    # Placeholders are in the main graph, and the rest in its functions.
+    assert {"Placeholder", "Sin"} <= ops
+    assert "Cos" not in ops
+
+
+def test_vectorizes():
+    rows = tf.constant([[1, 2, 4], [8, 16, 32]])
+    sums = tf.vectorized_map(lambda x: tps.pool(x, "sum", lengths=[2, 1]), rows, False)
+    assert sums.numpy().tolist() == [[3, 4], [24, 32]]
+
+
+def test_loop_output():
+    """The gradient of a gather has values that vary with the loop, and rows that do not."""
+
+    def gradient(upstream):
+        table = tf.ones([2])
+        with tf.GradientTape() as tape:
+            tape.watch(table)
+            total = tps.pool(table, "sum", gather=[1, 0, 1])
+        slices = tape.gradient(total, table, upstream)
+        return slices.values, slices.indices
+
+    values, rows = tf.vectorized_map(gradient, tf.constant([1.0, 10.0, 100.0]), False)
+    assert values.numpy().tolist() == [[1, 2], [10, 20], [100, 200]]
+    assert rows.numpy().tolist() == [[0, 1]] * 3
+
+
+def test_keras_mask():
+    x = tf.constant([[[1.0], [0.0]]])
+    assert internals.keras_mask(x) is None
+    assert internals.keras_mask(keras.layers.Masking()(x)).numpy().tolist() == [[True, False]]
+
+
+def test_with_keras_mask():
+    def mean(mask):
+        x = internals.with_keras_mask(tf.constant([[[1.0], [5.0]]]), mask)
+        return keras.layers.GlobalAveragePooling1D()(x).numpy().item()
+
+    assert mean(tf.constant([[True, False]])) == 1
+    assert mean(None) == 3
+
+
+@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16"])
+def test_starts_a_sequential_without_input(policy, tmp_path):
+    token = 2**24 + 1  # float32 rounds it down
+    bag = EmbeddingBag(token + 1, 1, "sum", embeddings_initializer="zeros", dtype=policy)
+    floats, model = bag.dtype_policy.compute_dtype, keras.Sequential([bag])
+    assert bag.compute_dtype == floats
+    model(np.array([[0]]))
+    bag.embeddings.value.scatter_nd_update([[token]], [[1.0]])
+    model.save(tmp_path / "model.keras")
+    for each in (model, keras.saving.load_model(tmp_path / "model.keras")):
+        result = each(np.array([[token], [token - 1]]))
+        assert result.numpy().tolist() == [[1], [0]]
+        assert result.dtype.name == each.layers[0].compute_dtype == floats
+
+
+@keras.saving.register_keras_serializable("test_internals")
+class Subclassed(keras.Model):
+    def __init__(self, **keywords):
+        super().__init__(**keywords)
+        self.bag, self.dense = EmbeddingBag(5, 2), keras.layers.Dense(1)
+
+    def call(self, inputs):
+        tokens, lengths = inputs
+        return self.dense(self.bag(tokens, lengths=lengths))
+
+
+def test_is_guessing_dtypes(tmp_path):
+    model, batch = Subclassed(), [np.array([4, 0, 2]), np.array([1, 2])]
+    expected = model(batch)
+    model.save(tmp_path / "model.keras")
+    reloaded = keras.saving.load_model(tmp_path / "model.keras")
+    np.testing.assert_array_equal(reloaded(batch), expected)
+    with pytest.raises(TypeError, match="tokens must be integers"):
+        reloaded([np.float32(batch[0]), batch[1]])
+
+
+def test_running_predict():
+    answers = []
+
+    class Asks(keras.Model):
+        def call(self, x):
+            answers.append(internals.running_predict())
+            return x
+
+    x = np.ones((4, 1))
+    for given, size in ((None, 32), (2, 2)):
+        Asks().predict(x, given, verbose=0)
+        assert answers[-1][0] is x
+        assert answers[-1][1] == size
+    Asks().predict_on_batch(x)
+    assert answers[-1] is None
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_name_of_a_caller_changes_nothing(name):
+    def caller(self, x, batch_size):
+        with pytest.raises(TypeError, match="ids"):
+            tps.pool([1.0, 2.0], ids=tf.constant([0.0, 1.0]))
+        with pytest.raises(TypeError, match="tokens must be integers"):
+            EmbeddingBag(3, 1)(tf.ones([1, 2]))
+        assert self.layers[0].compute_dtype == "float32"
+        assert "DisableCopyOnRead" in ops_of(Bags().pool, tf.TensorSpec([2], tf.int32))
+        pooled = tf.function(lambda x, ids: GroupPooling("sum")(x, ids=ids), autograph=False)
+        assert pooled(x[:batch_size], tf.zeros([batch_size], tf.int32)).numpy().tolist() == [[2]]
+
+    caller.__code__ = caller.__code__.replace(co_name=name)
+    caller(keras.Sequential([EmbeddingBag(3, 1)]), tf.ones([6, 1]), 2)
