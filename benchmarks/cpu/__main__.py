@@ -7,22 +7,49 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from benchmarks.cpu import headline, limit, scaling, sweep, tasks, training
+from benchmarks.cpu import headline, limit, scaling, scratch, sweep, tasks, training, widths
+from benchmarks.cpu.options import Options
+from benchmarks.cpu.report import Targets
 from tf_partial_sum._routes.native import library
 
+# A part has CASES, by label, and run(labels, options).
 PARTS = {
-    part.__name__.split(".")[-1]: part.run for part in (headline, tasks, training, scaling, sweep)
+    part.__name__.split(".")[-1]: part
+    for part in (headline, widths, tasks, training, scaling, scratch, sweep)
 }
 
 
-def main() -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks.cpu", description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--only", default="", help="only the cases whose name has this text")
-    parser.add_argument("--tensorflow-only", action="store_true", help="without PyTorch and JAX")
-    parser.add_argument("--chart", help="draws the headline ratios into this file")
-    options = parser.parse_args()
+    add = parser.add_argument
+    add("--parts", nargs="+", choices=PARTS)
+    add("--only", nargs="+", help="a case's whole label, or else text that labels must contain")
+    add("--list", action="store_true", help="prints the labels of the chosen cases, and stops")
+    add("--quick", action="store_true", help="short rounds; by default, of the headline alone")
+    add("--targets", action="store_true", help="marks each figure against its target")
+    add("--tensorflow-only", action="store_true", help="without PyTorch and JAX")
+    add("--chart", help="draws the headline ratios into this file")
+    return parser
 
+
+def _matches(text: str, labels: list[str]) -> list[str]:
+    return [text] if text in labels else [label for label in labels if text in label]
+
+
+def main() -> None:
+    parser = _parser()
+    given = parser.parse_args()
+    parts = given.parts or (["headline"] if given.quick and not given.only else list(PARTS))
+    labels = [label for part in parts for label in PARTS[part].CASES]
+    chosen = set() if given.only else set(labels)
+    for text in given.only or ():
+        chosen.update(_matches(text, labels) or parser.error(f"no case has {text!r}; see --list"))
+    by_part = {part: [label for label in PARTS[part].CASES if label in chosen] for part in parts}
+    if given.list:
+        print(*(f"{part}: {label}" for part in parts for label in by_part[part]), sep="\n")
+        return
+
+    options = Options(Targets(given.targets), given.quick, given.tensorflow_only, given.chart)
     tf.config.set_visible_devices([], "GPU")
     tf.get_logger().setLevel("ERROR")  # it takes the many contenders for retracing
     processor = re.search(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())
@@ -32,10 +59,12 @@ def main() -> None:
         f"TensorFlow {tf.__version__}",
         *(f"{peer} {metadata.version(peer)}" for peer in peers),
         sep=", ",
-        end="\n\n",
     )
-    for part in options.parts:
-        PARTS[part](options)
+    for part in parts:
+        if by_part[part]:
+            PARTS[part].run(by_part[part], options)
+    if verdicts := options.targets.verdicts:
+        print(f"\n{sum(verdicts)} of {len(verdicts)} targets are met.")
 
 
 if __name__ == "__main__":

@@ -1,17 +1,16 @@
 """The named workloads against every peer and their targets."""
 
-import argparse
-import dataclasses
+import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import tensorflow as tf
-
 from benchmarks.cpu import in_tensorflow, limit
-from benchmarks.cpu.race import progress, race, upstream_for
-from benchmarks.cpu.report import at_least, at_most, figure, print_table
-from benchmarks.cpu.workloads import WORKLOADS
+from benchmarks.cpu.options import Options
+from benchmarks.cpu.race import PEERS, by_family, race, upstream_for
+from benchmarks.cpu.report import figure, print_header, print_row, progress
+from benchmarks.cpu.workloads import WORKLOADS, Workload
 
-PEERS = ("TF", "XLA", "PyTorch", "JAX")
+FAMILIES = ("ours", "ours under XLA", *PEERS, "limit", "inexact")
 
 
 class Case(NamedTuple):
@@ -21,22 +20,22 @@ class Case(NamedTuple):
     over_tf: float | None = None
     over_best: float | None = None
     with_backward: float | None = None
-    dtype: tf.DType = tf.float32
+    dtype: str = "float32"
 
     @property
     def label(self) -> str:
-        suffix = "" if self.dtype == tf.float32 else f" {self.dtype.name}"
+        suffix = "" if self.dtype == "float32" else f" {self.dtype}"
         return f"{self.workload} {self.reduce}{suffix}"
 
 
-CASES = [
+_LISTED = [
     Case("graphs", "sum", 3.5, 1.1, 1.1),
     Case("graphs", "mean", 2.5),
     Case("graphs", "max", 3, 2, 3),
     Case("graphs", "std", 12, 3.5, 4),
     Case("graphs", "logsumexp", 7, 3, 1.5),
     Case("graphs", "mean+min+max+std", 12, 4, 4),
-    Case("graphs", "sum", 8, 1.1, 1.1, tf.bfloat16),
+    Case("graphs", "sum", 8, 1.1, 1.1, "bfloat16"),
     Case("words", "sum", 2.5),
     Case("words", "mean", 4, 2.5, 1.5),
     Case("words", "max", 2.5),
@@ -52,12 +51,17 @@ CASES = [
     Case("scatter", "sum", 10, 1.1, 1.5),
     Case("bags", "sum", 6, 1, 2),
 ]
+CASES = {case.label: case for case in _LISTED}
 Times = dict[str, float]
 
 
-def _measure(case: Case, options: argparse.Namespace) -> tuple[Times, Times]:
-    work, names = WORKLOADS[case.workload](), case.reduce.split("+")
-    work = dataclasses.replace(work, x=work.x.astype(case.dtype.as_numpy_dtype))
+@functools.lru_cache(1)
+def _workload(name: str, dtype: str) -> Workload:
+    return WORKLOADS[name]().astype(dtype)
+
+
+def _measure(case: Case, options: Options) -> tuple[Times, Times]:
+    work, names = _workload(case.workload, case.dtype), case.reduce.split("+")
     upstream, frameworks = upstream_for(work), [in_tensorflow.ours, in_tensorflow.stock]
     if not options.tensorflow_only:
         from benchmarks.cpu import in_jax, in_torch
@@ -70,8 +74,11 @@ def _measure(case: Case, options: argparse.Namespace) -> tuple[Times, Times]:
         "max",
     )
     limits = limit.contenders(work.x.nbytes, upstream.nbytes) if streams else []
-    slack = 0.005 if case.dtype == tf.float32 else 0.05  # the peers add in bfloat16
-    return race([*contenders, *limits], False, slack), race(contenders, True, slack)
+    slack = 0.005 if case.dtype == "float32" else 0.05  # the peers add in bfloat16
+    pooled = [peer for peer in PEERS if peer != "TF"]
+    forward = race([*contenders, *limits], False, slack, options.seconds, pooled)
+    both = race(contenders, True, slack, options.seconds, PEERS, forward, options.quick)
+    return by_family(forward), by_family(both)
 
 
 def _best_peer(times: Times) -> float:
@@ -99,33 +106,32 @@ def _chart(measured: dict[Case, tuple[Times, Times]], path: str) -> None:
     chart.savefig(path, metadata={"Date": None})
 
 
-def run(options: argparse.Namespace) -> None:
-    measured = {}
-    for case in CASES:
-        if options.only in case.label:
-            progress(case.label)
-            measured[case] = _measure(case, options)
+def _milliseconds(pair: tuple[Times, Times]) -> list[str]:
+    return [" / ".join(figure(t[name]) for t in pair if name in t) for name in FAMILIES]
 
+
+def run(labels: Sequence[str], options: Options) -> None:
     header = ["Workload", "Forward vs TF", "Forward vs best peer", "With backward vs best peer"]
-    ratios = [
-        [
-            case.label,
-            at_least(forward["TF"] / forward["ours"], case.over_tf),
-            at_least(_best_peer(forward), case.over_best),
-            at_least(_best_peer(both), case.with_backward),
-            at_least(forward["limit"] / forward["ours"], 0.85) if "limit" in forward else "",
-            at_most(forward["ours under XLA"] / forward["ours"], 1.2),
-        ]
-        for case, (forward, both) in measured.items()
-    ]
-    print_table([*header, "Share of the limit", "Our time under XLA"], ratios)
+    print_header([*header, "Share of the limit", "Our time under XLA"])
+    measured, targets = {}, options.targets
+    for label in labels:
+        case = CASES[label]
+        forward, both = measured[case] = _measure(case, options)
+        ours = forward["ours"]
+        print_row(
+            label,
+            targets.at_least(forward["TF"] / ours, case.over_tf),
+            targets.at_least(_best_peer(forward), case.over_best),
+            targets.at_least(_best_peer(both), case.with_backward),
+            targets.at_least(forward["limit"] / ours, limit.SHARE) if "limit" in forward else "",
+            targets.at_most(forward["ours under XLA"] / ours, in_tensorflow.XLA_ALLOWANCE),
+        )
+        times = zip(FAMILIES, _milliseconds(measured[case]), strict=True)
+        progress("    ms: " + ", ".join(f"{family} {text}" for family, text in times if text))
 
-    families = ["ours", "ours under XLA", *PEERS, "limit", "inexact"]
-    times = [
-        [case.label, *(" / ".join(figure(t[name]) for t in pair if name in t) for name in families)]
-        for case, pair in measured.items()
-    ]
-    print("Milliseconds, forward / with backward:\n")
-    print_table(["Workload", *families[:-1], "cumsum (inexact)"], times)
+    header = ["Workload", *FAMILIES[:-1], "cumsum (inexact)"]
+    print_header(header, "Milliseconds, forward / with backward:")
+    for case, pair in measured.items():
+        print_row(case.label, *_milliseconds(pair))
     if options.chart:
         _chart(measured, options.chart)

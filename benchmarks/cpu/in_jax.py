@@ -1,5 +1,6 @@
 """JAX's contender."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,6 +10,12 @@ import numpy as np
 
 from benchmarks.cpu.contender import Contender, Primitives, compose
 from benchmarks.cpu.workloads import Array, Workload
+
+
+@functools.lru_cache(1)
+def _operands(work: Workload) -> Any:
+    sizes = np.maximum(np.bincount(work.ids, minlength=work.groups), 1)[:, None]
+    return jax.tree.map(jnp.array, (work.table, work.ids, sizes.astype(work.x.dtype), work.rows))
 
 
 def contenders(work: Workload, names: Sequence[str], upstream: Array) -> Iterator[Contender]:
@@ -27,9 +34,7 @@ def contenders(work: Workload, names: Sequence[str], upstream: Array) -> Iterato
         results, pull_back = jax.vjp(lambda x: forward(x, *indices), x)
         return [*results, *pull_back([upstream] * len(results))]
 
-    sizes = np.maximum(np.bincount(work.ids, minlength=work.groups), 1)[:, None]
-    arrays = upstream, work.table, work.ids, sizes.astype(work.x.dtype), work.rows
-    operands = jax.tree.map(jnp.array, arrays)
+    operands = jnp.array(upstream), *_operands(work)
     first, second = jax.jit(forward), jax.jit(with_backward)
     yield Contender(
         "JAX",

@@ -1,5 +1,6 @@
 """Our own contenders, and stock TensorFlow with and without XLA."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,6 +10,14 @@ import tensorflow as tf
 import tf_partial_sum as tps
 from benchmarks.cpu.contender import Contender, Primitives, compose
 from benchmarks.cpu.workloads import Array, Workload
+
+# How many times our time in a graph we may take under XLA.
+XLA_ALLOWANCE = 1.2
+
+
+@functools.lru_cache(1)
+def _data(work: Workload) -> tf.Tensor:
+    return tf.constant(work.x)
 
 
 def _traced(
@@ -43,13 +52,13 @@ def ours(work: Workload, names: Sequence[str], upstream: Array) -> Iterator[Cont
     def pool(x: tf.Tensor, **indices: tf.Tensor) -> Any:
         return tps.pool(x, names, **indices, **options)
 
-    operands = tf.constant(work.x), indices, tf.constant(upstream)
+    operands = _data(work), indices, tf.constant(upstream)
     for family in ("ours", "ours under XLA"):
         yield _traced(family, "pool", pool, *operands)
 
 
 def stock(work: Workload, names: Sequence[str], upstream: Array) -> Iterator[Contender]:
-    x, upstream = tf.constant(work.table), tf.constant(upstream)
+    x, upstream = tf.reshape(_data(work), work.table.shape), tf.constant(upstream)
     sizes = np.maximum(np.bincount(work.ids + 1, minlength=work.groups + 1)[1:, None], 1)
     indices = {"ids": work.ids, "sizes": sizes.astype(work.x.dtype)}
     indices |= {} if work.rows is None else {"rows": work.rows}

@@ -1,5 +1,6 @@
 """PyTorch's contenders."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -17,13 +18,14 @@ def _tensor(array: Array) -> torch.Tensor:
     return torch.tensor(array)
 
 
-def contenders(work: Workload, names: Sequence[str], upstream: Array) -> Iterator[Contender]:
-    x, given, ids = (
-        _tensor(work.table).requires_grad_(),
-        _tensor(upstream),
-        _tensor(work.ids).long(),
-    )
+@functools.lru_cache(1)
+def _operands(work: Workload) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
     rows = None if work.rows is None else _tensor(work.rows).long()
+    return _tensor(work.table).requires_grad_(), _tensor(work.ids).long(), rows
+
+
+def contenders(work: Workload, names: Sequence[str], upstream: Array) -> Iterator[Contender]:
+    (x, ids, rows), given = _operands(work), _tensor(upstream)
     sizes = torch.bincount(ids, minlength=work.groups).clamp(min=1)[:, None].to(x.dtype)
 
     def contender(formulation: str, function: Callable[[], list[Any]]) -> Contender:

@@ -15,6 +15,8 @@ from benchmarks.cpu.workloads import Array
 
 THREADS = len(os.sched_getaffinity(0))
 LINE = 64
+# The share of the limit that a plain reduction should reach.
+SHARE = 0.85
 
 
 @functools.cache
@@ -26,9 +28,14 @@ def _library() -> ctypes.CDLL:
         return ctypes.CDLL(library)
 
 
+@functools.lru_cache(1)
+def _arrays(*sizes: int) -> list[Array]:
+    return [np.ones((size + LINE) // 4, np.float32) for size in sizes]
+
+
 def contenders(input_bytes: int, output_bytes: int) -> Iterator[Contender]:
     """One for each prefetch distance. NumPy puts large arrays on huge pages."""
-    arrays = [np.ones((size + LINE) // 4, np.float32) for size in (input_bytes, output_bytes)]
+    arrays = _arrays(input_bytes, output_bytes)
 
     def lines(array: Array) -> tuple[ctypes.c_void_p, ctypes.c_int64]:
         aligned = array.ctypes.data + -array.ctypes.data % LINE

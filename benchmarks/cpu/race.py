@@ -1,9 +1,9 @@
 """Checks that contenders agree, and times them side by side."""
 
+import functools
 import math
-import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,15 +14,20 @@ from benchmarks.cpu.workloads import Array, Workload, generator
 
 Key = TypeVar("Key")
 
+# Milliseconds, by family and formulation.
+Times = dict[tuple[str, str], float]
+
+PEERS = ("TF", "XLA", "PyTorch", "JAX")
 ROUNDS = 3
 # A contender this many times behind another of its family cannot catch up, and stops.
 HOPELESS = 2
+# The same for one that is behind another peer, where only the best peer counts.
+OUTCLASSED = 3
+# Outputs are compared in pieces of so many elements, whose differences stay in the cache.
+PIECE = 1 << 16
 
 
-def progress(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
+@functools.lru_cache(1)
 def upstream_for(work: Workload) -> Array:
     return generator().standard_normal((work.groups, work.x.shape[-1])).astype(work.x.dtype)
 
@@ -45,27 +50,59 @@ def milliseconds(calls: Mapping[Key, Callable[[], Any]], seconds: float = 0.2) -
 
 
 def _as_array(value: Any) -> Array:
+    """Flat float32, without a copy where it is that already."""
     if hasattr(value, "to_dense"):  # PyTorch
-        return np.asarray(value.detach().to_dense().float()).ravel()
-    return np.asarray(tf.cast(tf.convert_to_tensor(value), tf.float32)).ravel()
+        value = value.detach().to_dense().float()
+    elif isinstance(value, tf.Tensor | tf.IndexedSlices):
+        value = memoryview(tf.cast(tf.convert_to_tensor(value), tf.float32))
+    return np.asarray(value, np.float32).ravel()
+
+
+def _squares(values: Array) -> float:
+    return float(np.einsum("i,i", values, values))  # unlike `dot`, it wakes no threads
 
 
 def assert_agree(label: str, expected: Sequence[Any], actual: Sequence[Any], slack: float) -> None:
     for ours, theirs in zip(map(_as_array, expected), map(_as_array, actual), strict=True):
-        error = np.linalg.norm(ours - theirs) / np.linalg.norm(ours)
+        if ours.size != theirs.size:
+            raise AssertionError(f"{label} has {theirs.size} elements, and ours {ours.size}")
+        pieces = [slice(at, at + PIECE) for at in range(0, ours.size, PIECE)]
+        sums = np.sum([(_squares(ours[at] - theirs[at]), _squares(ours[at])) for at in pieces], 0)
+        error = np.sqrt(sums[0] / sums[1])
         if not error <= slack:
             raise AssertionError(f"{label} differs from ours by {error:.2g} of the norm")
 
 
-def race(
-    contenders: Iterable[Contender], backward: bool, slack: float = 0.005, seconds: float = 0.2
-) -> dict[str, float]:
-    """Each family's best milliseconds. The first contender's outputs are the reference.
+def _best_of(families: Collection[str], times: Times) -> float:
+    return min((taken for key, taken in times.items() if key[0] in families), default=math.inf)
 
-    The slack allows for PyTorch, which gives a tied maximum's gradient to one row or to all.
+
+def by_family(times: Times) -> dict[str, float]:
+    return {family: _best_of([family], times) for family, _ in times}
+
+
+def race(
+    contenders: Iterable[Contender],
+    backward: bool,
+    slack: float,
+    seconds: float,
+    pooled: Collection[str] = (),
+    floors: Times | None = None,
+    drops_pooled: bool = False,
+) -> Times:
+    """Times each contender briefly, and in full rounds if a ratio may depend on it.
+
+    The first one's outputs are the reference. The slack allows for PyTorch, which gives a tied
+    maximum's gradient to one row or to all. The `pooled` families count only towards the best peer.
+    `floors` are times that contenders cannot beat. One whose floor is hopeless does not run at all,
+    and with `drops_pooled` that may leave a family without a time.
     """
-    calls, first_times, expected = {}, {}, None
+    calls, expected = {}, None
+    times: Times = {}
     for family, formulation, forward, with_backward in contenders:
+        rivals = PEERS if drops_pooled and family in pooled else [family]
+        if floors and floors[family, formulation] > HOPELESS * _best_of(rivals, times):
+            continue
         call = calls[family, formulation] = with_backward if backward else forward
         outputs = call()
         if expected is None:
@@ -73,14 +110,12 @@ def race(
         elif family != "limit":
             assert_agree(f"{family} {formulation}", expected, outputs, slack)
         del outputs
-        first_times[family, formulation] = _best_time(call, seconds / 4)
+        times[family, formulation] = _best_time(call, seconds / 4)
 
-    def by_family(times: dict[tuple[str, str], float]) -> dict[str, float]:
-        slowest_first = sorted(times.items(), key=lambda item: -item[1])
-        return {family: taken for (family, _), taken in slowest_first}
-
-    best = by_family(first_times)
     hopeful = {
-        key: call for key, call in calls.items() if first_times[key] < HOPELESS * best[key[0]]
+        key: call
+        for key, call in calls.items()
+        if times[key] < HOPELESS * _best_of(key[:1], times)
+        and (key[0] not in pooled or times[key] < OUTCLASSED * _best_of(PEERS, times))
     }
-    return by_family(milliseconds(hopeful, seconds))
+    return times | {key: min(times[key], ms) for key, ms in milliseconds(hopeful, seconds).items()}

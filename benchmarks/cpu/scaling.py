@@ -1,56 +1,56 @@
 """How our time and memory grow."""
 
-import argparse
-from collections.abc import Callable
-from typing import Any
-
-import tensorflow as tf
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from benchmarks.cpu import in_tensorflow, workloads
-from benchmarks.cpu.race import milliseconds, progress, upstream_for
-from benchmarks.cpu.report import at_most, figure, print_table
+from benchmarks.cpu.options import Options
+from benchmarks.cpu.race import milliseconds, upstream_for
+from benchmarks.cpu.report import figure, print_header, print_row
+from benchmarks.cpu.scratch import peak_megabytes
 
 
-def _peak_megabytes(call: Callable[[], Any]) -> tuple[float, float]:
-    """What a call allocates at its peak, and how much of that it returns."""
-    before = tf.config.experimental.get_memory_info("CPU:0")["current"]
-    tf.config.experimental.reset_memory_stats("CPU:0")
-    outputs = call()
-    info = tf.config.experimental.get_memory_info("CPU:0")
-    del outputs
-    return (info["peak"] - before) / 1e6, (info["current"] - before) / 1e6
+class Change(NamedTuple):
+    workload: str
+    reduction: str
+    target: float
+    # The arguments of the workload.
+    before: dict[str, Any]
+    after: dict[str, Any]
 
 
-def _compare(label: str, name: str, target: float, *pair: workloads.Workload) -> list[str]:
-    progress(label)
-    contenders = [next(in_tensorflow.ours(work, [name], upstream_for(work))) for work in pair]
-    row, scratch = [f"{label} {name}"], []
+CASES = {
+    **{
+        f"10× {name} sum": Change(name, "sum", 12, {}, {"scale": 10})
+        for name in ("graphs", "narrow", "scatter", "bags")
+    },
+    # Windows start at twenty times their size, to be beyond the caches.
+    "10× windows max": Change("windows", "max", 12, {"scale": 20}, {"scale": 200}),
+    **{
+        f"100× longer windows {name}": Change("windows", name, 2, {}, {"longest": 50_000})
+        for name in ("sum", "max")
+    },
+}
+
+
+def _compare(change: Change, options: Options) -> list[str]:
+    make, at_most = workloads.WORKLOADS[change.workload], options.targets.at_most
+    pair = make(**change.before), make(**change.after)
+    contenders = [
+        next(in_tensorflow.ours(work, [change.reduction], upstream_for(work))) for work in pair
+    ]
+    row, scratch = [], []
     for calls in ([one.forward for one in contenders], [one.with_backward for one in contenders]):
-        peaks = [_peak_megabytes(call) for call in calls]
-        times = milliseconds(dict(enumerate(calls)))
-        row.append(at_most(times[1] / times[0], target))
+        peaks = [peak_megabytes(call) for call in calls]
+        times = milliseconds(dict(enumerate(calls)), options.seconds)
+        row.append(at_most(times[1] / times[0], change.target))
         scratch.append(figure(peaks[0][0] - peaks[0][1]))
     data = figure(pair[0].x.nbytes * (1 + pair[0].groups / len(pair[0].x)) / 1e6)
-    return [*row, at_most(peaks[1][0] / peaks[0][0], target), data, " / ".join(scratch)]
+    return [*row, at_most(peaks[1][0] / peaks[0][0], change.target), data, " / ".join(scratch)]
 
 
-def run(options: argparse.Namespace) -> None:
-    rows = []
-    # Windows start at twenty times their size, to be beyond the caches.
-    for name, reduction, scale in (
-        ("graphs", "sum", 1),
-        ("narrow", "sum", 1),
-        ("scatter", "sum", 1),
-        ("bags", "sum", 1),
-        ("windows", "max", 20),
-    ):
-        if options.only in name:
-            make = workloads.WORKLOADS[name]
-            rows.append(_compare(f"10× {name}", reduction, 12, make(scale), make(10 * scale)))
-    for reduction in ("sum", "max") if options.only in "windows" else ():
-        pair = workloads.windows(), workloads.windows(longest=50_000)
-        rows.append(_compare("100× longer windows", reduction, 2, *pair))
+def run(labels: Sequence[str], options: Options) -> None:
     header = ["Change", "Forward time", "Time with backward", "Peak memory"]
-    print_table(
-        [*header, "Input + result before, MB", "Scratch before, MB, forward / backward"], rows
-    )
+    print_header([*header, "Input + result before, MB", "Scratch before, MB, forward / backward"])
+    for label in labels:
+        print_row(label, *_compare(CASES[label], options))

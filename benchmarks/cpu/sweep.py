@@ -1,19 +1,20 @@
 """Looks for shapes and dtypes on which stock TensorFlow or XLA wins."""
 
-import argparse
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 import tensorflow as tf
 
 from benchmarks.cpu import in_tensorflow
-from benchmarks.cpu.race import progress, race, upstream_for
-from benchmarks.cpu.report import figure, print_table
+from benchmarks.cpu.options import Options
+from benchmarks.cpu.race import by_family, race, upstream_for
+from benchmarks.cpu.report import Targets, figure, print_header, print_row
 from benchmarks.cpu.workloads import Workload, generator, packed, scattered
 
 ELEMENTS = 4 << 20
+TARGETS = {"TF": 1, "XLA": 0.9}
 
 
 def _lengths(length: int, width: int) -> np.ndarray:
@@ -24,7 +25,7 @@ def _packed(length: int, width: int, dtype: tf.DType = tf.float32) -> Workload:
     work = packed(_lengths(length, width), width)
     if dtype.is_integer:  # small enough that no sum wraps
         work.x = np.abs(work.x * 3)
-    return dataclasses.replace(work, x=work.x.astype(dtype.as_numpy_dtype))
+    return work.astype(dtype.name)
 
 
 def _sorted_ids(width: int) -> Workload:
@@ -66,21 +67,36 @@ def _cases() -> Iterator[tuple[str, Callable[[], Workload]]]:
         yield f"width {width}, a later axis", partial(_stacked, width, False)
 
 
-def run(options: argparse.Namespace) -> None:
-    rows = []
-    for label, make in _cases():
-        if options.only not in label:
-            continue
-        progress(label)
-        work = make()
-        upstream, row = upstream_for(work), [label]
-        for backward in (False, True)[: 1 + (work.x.dtype.kind not in "iu")]:
-            for name in ("sum", "max"):
-                ours = next(in_tensorflow.ours(work, [name], upstream))
-                contenders = [ours, *in_tensorflow.stock(work, [name], upstream)]
-                times = race(contenders, backward, slack=0.05, seconds=0.02)
-                ratios = [times[peer] / times["ours"] for peer in ("TF", "XLA")]
-                row.append(" / ".join(figure(r) if r >= 1 else f"**{figure(r)}**" for r in ratios))
-        rows.append(row + [""] * (5 - len(row)))
-    print("Times as fast as stock TensorFlow / as XLA. Losses are bold.\n")
-    print_table(["Case", "sum", "max", "sum with backward", "max with backward"], rows)
+CASES = dict(_cases())
+
+
+def _ratios(times: dict[str, float], targets: Targets) -> str:
+    cells = []
+    for peer, target in TARGETS.items():
+        ratio = times[peer] / times["ours"]
+        text = figure(ratio) if ratio >= 1 else f"**{figure(ratio)}**"
+        cells.append(targets.mark(text, f"{target:g}", ratio >= target))
+    return " / ".join(cells)
+
+
+def run(labels: Sequence[str], options: Options) -> None:
+    print_header(
+        ["Case", "sum", "max", "sum with backward", "max with backward"],
+        "Times as fast as stock TensorFlow / as XLA. Losses are bold.",
+    )
+    for label in labels:
+        work = CASES[label]()
+        upstream = upstream_for(work)
+        fields = [
+            [
+                next(in_tensorflow.ours(work, names, upstream)),
+                *in_tensorflow.stock(work, names, upstream),
+            ]
+            for names in (["sum"], ["max"])
+        ]
+        cells = [
+            _ratios(by_family(race(field, backward, slack=0.05, seconds=0.02)), options.targets)
+            for backward in (False, True)[: 1 + (work.x.dtype.kind not in "iu")]
+            for field in fields
+        ]
+        print_row(label, *cells, *[""] * (4 - len(cells)))

@@ -5,13 +5,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)  # so that the frameworks can keep their copies of one
 class Workload:
     """The peers reduce `x[rows]` by `ids`. They get these, and `splits`, outside the clock."""
 
@@ -44,13 +45,32 @@ class Workload:
         """x without batch dimensions."""
         return self.x.reshape(-1, self.x.shape[-1])
 
+    def astype(self, dtype: str) -> "Workload":
+        return dataclasses.replace(self, x=self.x.astype(dtype, copy=False))
+
 
 def generator() -> np.random.Generator:
     return np.random.default_rng(0)
 
 
+class _Normals:
+    """One seeded sequence, drawn as far as it was ever needed. All data is a prefix of it."""
+
+    def __init__(self) -> None:
+        self._random, self._drawn = generator(), np.empty(0, np.float32)
+
+    def first(self, count: int) -> Array:
+        if count > len(self._drawn):
+            more = self._random.standard_normal(count - len(self._drawn), np.float32)
+            self._drawn = np.concatenate([self._drawn, more])
+        return self._drawn[:count]
+
+
+_NORMALS = _Normals()
+
+
 def data(rows: int, width: int) -> Array:
-    return generator().standard_normal((rows, width), np.float32)
+    return _NORMALS.first(rows * width).reshape(rows, width)
 
 
 def packed(lengths: Array, width: int) -> Workload:
@@ -68,8 +88,14 @@ def scattered(rows: int, groups: int, width: int) -> Workload:
     return Workload(data(rows, width), {"ids": ids, "num_groups": groups}, groups, None, ids)
 
 
-def graphs(scale: int = 1) -> Workload:
-    return packed(1 + generator().poisson(24, 40_000 * scale), 64)
+def sliding(rows: int, width: int, length: int) -> Workload:
+    ends = np.arange(1, rows + 1)
+    return overlapping(np.stack([np.maximum(ends - length, 0), ends], 1), rows, width)
+
+
+def graphs(scale: int = 1, width: int = 64) -> Workload:
+    """It has about as many elements at any width."""
+    return packed(1 + generator().poisson(24, 40_000 * scale * 64 // width), width)
 
 
 def words(scale: int = 1) -> Workload:
@@ -102,11 +128,11 @@ def scatter(scale: int = 1) -> Workload:
     return scattered(1_000_000 * scale, 50_000 * scale, 64)
 
 
-def bags(scale: int = 1) -> Workload:
+def bags(scale: int = 1, width: int = 64) -> Workload:
     lengths = 1 + generator().poisson(19, 20_000 * scale)
     gather = generator().integers(0, 1_000_000, lengths.sum(), np.int32)
     keywords = {"lengths": lengths.astype(np.int32), "gather": gather}
-    return Workload(data(1_000_000, 64), keywords, len(lengths), lengths)
+    return Workload(data(1_000_000, width), keywords, len(lengths), lengths)
 
 
 def small(scale: int = 1) -> Workload:
