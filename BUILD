@@ -7,6 +7,7 @@ FLAGS = [
     "-fvisibility=hidden",
     "-fno-math-errno",
     "-Wno-psabi",
+    "-Werror=switch",
 ]
 
 AVX2 = [

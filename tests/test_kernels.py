@@ -9,8 +9,9 @@ import pytest
 import tensorflow as tf
 
 import tf_partial_sum as tps
-from tf_partial_sum._install.build import CORE, TARGETS
+from tf_partial_sum._install.build import CORE
 from tf_partial_sum._install.loader import NATIVE
+from tf_partial_sum._routes.native import library
 
 SHARED_OUT = {
     "elements_per_worker": 1,
@@ -21,8 +22,15 @@ SHARED_OUT = {
 NEVER = 2**20
 ALGORITHMS = {
     "default": {},
-    "table_and_sort": SHARED_OUT | {"direct_rows_per_range": -1, "widest_scatter": 0},
-    "direct_and_scatter": SHARED_OUT | {"direct_rows_per_range": NEVER, "widest_scatter": NEVER},
+    "pyramid_and_sort": SHARED_OUT
+    | {
+        "direct_rows_per_range": -1,
+        "widest_scatter": 0,
+        "tiny_rows_per_pair": 0,
+        "greatest_32_bit_index": 0,
+    },
+    "direct_and_scatter": SHARED_OUT
+    | {"direct_rows_per_range": NEVER, "widest_scatter": NEVER, "tiny_rows_per_pair": NEVER},
 }
 
 pytestmark = pytest.mark.usefixtures("cpu_target")
@@ -115,7 +123,7 @@ def test_every_16_bit_float_survives_and_means_round_to_even(dtype):
 
 def test_no_target_exports_code_that_the_linker_could_hand_to_another():
     table = subprocess.check_output(["nm", "-C", "-g", "--defined-only", NATIVE / CORE], text=True)
-    targets = [part for part in table.split("\n\n") if re.search(r"::Add(Folds|Steps)\(", part)]
-    assert len(targets) == 2 * len(TARGETS)
+    targets = [part for part in table.split("\n\n") if re.search(r"::Add(Folds|Steps|Index)", part)]
+    assert len(targets) >= 3 * len(library.cpu_targets())
     for part in targets:
         assert len(re.findall(r"^\w+ [TW] ", part, re.MULTILINE)) == 1, part

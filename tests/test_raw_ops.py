@@ -13,7 +13,7 @@ import tensorflow as tf
 from tf_partial_sum._routes.native import library
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 1500))
-NAMES = [*problems.FOR_FLOATS, "attention"]
+NAMES = list(library.reductions())
 DTYPES = [*problems.FLOATS, np.int8, np.int64, np.uint64, np.bool, np.complex64]
 EXTREMES = [-1, -2, 0, 1, 7, 2**31 - 1, -(2**31), 2**40, 2**62, 2**63 - 1, -(2**63)]
 REFUSALS = (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError, ValueError, TypeError)
@@ -34,7 +34,7 @@ def sound_arguments(random, op):
         }
     grouping, weighted = pick(random, problems.GROUPINGS), random.random() < 0.3
     names = random.choice(
-        problems.WEIGHTED if weighted else NAMES[:-1], random.integers(1, 3)
+        problems.WEIGHTED if weighted else problems.FOR_FLOATS, random.integers(1, 3)
     ).tolist()
     dtype = pick(random, problems.FLOATS)
     problem = problems.draw(random, grouping, names, dtype, weighted, (0, 1, 9), (1, 3, 4))

@@ -8,6 +8,9 @@
 
 namespace tps {
 
+// Of data. They are bits, so that a set of them is a number.
+enum Kind { kFloat = 1, kInteger = 2, kComplex = 4, kBool = 8 };
+
 // Bool data arrives as kUInt8, and complex data as pairs of reals.
 enum class DType {
   kFloat16,
@@ -69,9 +72,10 @@ inline __attribute__((always_inline)) auto VisitDType(DType dtype, Visitor visit
       return visit(Tag<uint16_t>{});
     case DType::kUInt32:
       return visit(Tag<uint32_t>{});
-    default:
-      return visit(Tag<uint64_t>{});
+    case DType::kUInt64:
+      break;
   }
+  return visit(Tag<uint64_t>{});
 }
 
 inline int64_t SizeOf(DType dtype) {

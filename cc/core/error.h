@@ -15,6 +15,10 @@ struct ResourceExhausted : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Ends the messages about sizes.
+inline constexpr char kHugeIdAdvice[] =
+    "; is there a stray huge id or num_groups? tf.unique renumbers hashed or sparse ids from 0";
+
 template <class Error = InvalidArgument, class... Parts>
 [[noreturn]] void Fail(const Parts&... parts) {
   std::ostringstream message;

@@ -9,6 +9,13 @@
 #define TPS_INLINE inline __attribute__((always_inline))
 #endif
 
+// For a loop over the fields of a state, which stay in registers only if it is unrolled.
+#ifdef __CUDACC__
+#define TPS_UNROLL
+#else
+#define TPS_UNROLL _Pragma("GCC unroll 8")
+#endif
+
 namespace tps {
 
 template <class T>

@@ -5,6 +5,8 @@
 #ifndef TPS_CORE_MONOIDS_H_
 #define TPS_CORE_MONOIDS_H_
 
+#include <type_traits>
+
 #include "cc/core/inline.h"
 #include "cc/core/lanes.h"
 
@@ -29,6 +31,8 @@ struct Monoid {
   static constexpr bool kReadsRows = true;
   static constexpr bool kReadsWeights = false;
   static constexpr bool kReadsPositions = false;
+  // A bit for each field that has the same value in every column.
+  static constexpr unsigned kUniformFields = 0;
   static TPS_INLINE State Identity() { return {}; }
 };
 
@@ -45,6 +49,7 @@ template <class V, int kCount>
 struct Additive : Monoid<V, kCount> {
   using State = Fields<V, kCount>;
   static TPS_INLINE State Combine(State a, State b) {
+    TPS_UNROLL
     for (int field = 0; field < kCount; ++field) a.at[field] += b.at[field];
     return a;
   }
@@ -67,6 +72,7 @@ struct SplitTotal : Additive<V, 2> {
 template <class V, bool kSquared>
 struct WeightedTotal : Additive<V, 2> {
   static constexpr bool kReadsWeights = true;
+  static constexpr unsigned kUniformFields = 0b10;
   static TPS_INLINE Fields<V, 2> Lift(Row<V> row) {
     return {row.weight * row.value, kSquared ? row.weight * row.weight : row.weight};
   }
@@ -157,6 +163,7 @@ struct WeakestExtreme : Monoid<V, 2> {
 template <class V>
 struct Moments : Monoid<V, 4> {
   using State = Fields<V, 4>;
+  static constexpr unsigned kUniformFields = 0b1000;
   static TPS_INLINE State Lift(Row<V> row) {
     return {row.value, V{}, row.value - row.value /* NaN unless finite */, Splat<V>(1)};
   }
@@ -201,6 +208,7 @@ struct Leveled : Monoid<V, kCount> {
     const V decay = Decay(a.at[0], b.at[0]);
     const auto b_leads = kForward ? b.at[0] > a.at[0] : b.at[0] < a.at[0];
     State sum = {b_leads ? b.at[0] : a.at[0]};
+    TPS_UNROLL
     for (int field = 1; field < kCount; ++field) {
       const V leader = b_leads ? b.at[field] : a.at[field];
       sum.at[field] = leader + decay * (b_leads ? a.at[field] : b.at[field]);
@@ -218,9 +226,56 @@ struct Exponentials : Leveled<V, 2, true> {
 // The greatest logit m, Σexp(w - m) and Σexp(w - m) · x.
 template <class V>
 struct Attended : Leveled<V, 3, true> {
+  static constexpr unsigned kUniformFields = 0b011;
   static constexpr bool kReadsWeights = true;
   static TPS_INLINE Fields<V, 3> Lift(Row<V> row) { return {row.weight, Splat<V>(1), row.value}; }
 };
+
+// Two monoids side by side: the fields of the first, then those of the second.
+template <class V, class First, class Second>
+struct Both : Monoid<V, First::kFields + Second::kFields> {
+  using State = Fields<V, First::kFields + Second::kFields>;
+  static constexpr unsigned kUniformFields = First::kUniformFields | Second::kUniformFields
+                                                                         << First::kFields;
+
+  template <class M, int kStart>
+  static TPS_INLINE typename M::State Part(State state) {
+    typename M::State part;
+    TPS_UNROLL
+    for (int field = 0; field < M::kFields; ++field) part.at[field] = state.at[kStart + field];
+    return part;
+  }
+  static TPS_INLINE State Join(typename First::State a, typename Second::State b) {
+    State state;
+    TPS_UNROLL
+    for (int field = 0; field < First::kFields; ++field) state.at[field] = a.at[field];
+    TPS_UNROLL
+    for (int field = 0; field < Second::kFields; ++field) {
+      state.at[First::kFields + field] = b.at[field];
+    }
+    return state;
+  }
+
+  static TPS_INLINE State Identity() { return Join(First::Identity(), Second::Identity()); }
+  static TPS_INLINE State Lift(Row<V> row) { return Join(First::Lift(row), Second::Lift(row)); }
+  static TPS_INLINE State Combine(State a, State b) {
+    constexpr int kSecond = First::kFields;
+    return Join(First::Combine(Part<First, 0>(a), Part<First, 0>(b)),
+                Second::Combine(Part<Second, kSecond>(a), Part<Second, kSecond>(b)));
+  }
+};
+
+template <class V>
+using Statistics =
+    Both<V, Both<V, Total<V>, Extreme<V, false>>, Both<V, Extreme<V, true>, Moments<V>>>;
+
+// Where the fields of the monoid Part start among those of Whole. Negative if it is no part.
+template <class Whole, class Part>
+constexpr int kFirstField = std::is_same_v<Whole, Part> ? 0 : -1000;
+template <class V, class First, class Second, class Part>
+constexpr int kFirstField<Both<V, First, Second>, Part> =
+    kFirstField<First, Part> >= 0 ? kFirstField<First, Part>
+                                  : First::kFields + kFirstField<Second, Part>;
 
 }  // namespace tps
 

@@ -7,18 +7,6 @@
 #include "cc/core/error.h"
 
 namespace tps {
-namespace {
-
-template <class Enum, size_t kCount>
-Enum Parse(const char* what, const std::string& name, const char* const (&names)[kCount]) {
-  const auto found = std::find(std::begin(names), std::end(names), name);
-  if (found == std::end(names)) Fail("unknown ", what, " '", name, "'");
-  return static_cast<Enum>(found - names);
-}
-
-const char* Name(Reduction reduction) { return kReductionNames[static_cast<int>(reduction)]; }
-
-}  // namespace
 
 Problem::Problem(Signature shapes, DType data_type, int parts)
     : signature(std::move(shapes)), geometry(Resolve(signature)), dtype(data_type) {
@@ -39,31 +27,16 @@ void Problem::SetGroups(int64_t count) {
 }
 
 Reduction ParseReduction(const std::string& name) {
-  return Parse<Reduction>("reduction", name, kReductionNames);
+  for (const Properties& row : kReductions) {
+    if (name == row.name) return row.reduction;
+  }
+  Fail("unknown reduction '", name, "'");
 }
 
 Grouping ParseGrouping(const std::string& name) {
-  return Parse<Grouping>("grouping", name, kGroupingNames);
-}
-
-void CheckReduction(Reduction reduction, DType dtype, bool weighted) {
-  bool exists = !weighted && (PicksOneRow(reduction) || reduction == Reduction::kCount);
-  VisitDType(dtype, [&](auto tag) {
-    VisitRecipe<typename decltype(tag)::Type>(reduction, weighted, [&](auto) { exists = true; });
-  });
-  if (!exists) {
-    Fail("there is no '", Name(reduction), "' of ", IsFloat(dtype) ? "float" : "integer", " data ",
-         weighted ? "with" : "without", " weights");
-  }
-}
-
-void CheckGradient(Reduction reduction, DType dtype, bool weighted, bool has_x) {
-  CheckReduction(reduction, dtype, weighted);
-  if (!IsFloat(dtype)) Fail("integer data has no gradient");
-  if (IsIndexValued(reduction)) Fail("'", Name(reduction), "' has no gradient");
-  if (!has_x && (weighted || !IsLinear(reduction))) {
-    Fail("the gradient of '", Name(reduction), "' needs x");
-  }
+  const auto found = std::find(std::begin(kGroupingNames), std::end(kGroupingNames), name);
+  if (found == std::end(kGroupingNames)) Fail("unknown grouping '", name, "'");
+  return static_cast<Grouping>(found - kGroupingNames);
 }
 
 }  // namespace tps

@@ -8,28 +8,11 @@
 #include <string>
 
 #include "cc/core/dtype.h"
+#include "cc/core/indices.h"
 #include "cc/core/reductions.h"
 #include "cc/core/shapes.h"
 
 namespace tps {
-
-// An int32 or int64 array.
-struct Indices {
-  const void* data = nullptr;
-  bool is_64_bit = false;
-
-  TPS_INLINE int64_t operator[](int64_t at) const {
-    return is_64_bit ? static_cast<const int64_t*>(data)[at]
-                     : static_cast<const int32_t*>(data)[at];
-  }
-
-  // For hot loops: calls visit with a typed pointer.
-  template <class Visitor>
-  auto Visit(Visitor visit) const {
-    return is_64_bit ? visit(static_cast<const int64_t*>(data))
-                     : visit(static_cast<const int32_t*>(data));
-  }
-};
 
 // The data, after any gather, is [batch, outer, rows, width], and the result [batch, outer, groups,
 // width]. Each example has its own grouping. A slice is one (example, outer) pair, and a position
@@ -91,27 +74,6 @@ struct Gradients {
 // Throws unless the name is known.
 Reduction ParseReduction(const std::string& name);
 Grouping ParseGrouping(const std::string& name);
-
-// Throws unless the reduction exists for this dtype, with or without weights.
-void CheckReduction(Reduction reduction, DType dtype, bool weighted);
-// The same for its gradient, which may or may not have been given x.
-void CheckGradient(Reduction reduction, DType dtype, bool weighted, bool has_x);
-
-// Whether the result is int64 whatever the data.
-inline bool IsIndexValued(Reduction reduction) {
-  return reduction == Reduction::kArgMin || reduction == Reduction::kArgMax ||
-         reduction == Reduction::kCount;
-}
-
-inline bool PicksOneRow(Reduction reduction) {
-  return reduction == Reduction::kFirst || reduction == Reduction::kLast;
-}
-
-// Whether, without weights, each result is a fixed combination of rows.
-inline bool IsLinear(Reduction reduction) {
-  return reduction == Reduction::kSum || reduction == Reduction::kMean ||
-         reduction == Reduction::kSqrtN || PicksOneRow(reduction);
-}
 
 }  // namespace tps
 

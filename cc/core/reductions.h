@@ -1,10 +1,10 @@
-// Each reduction, once, for scalar and vector code alike.
+// Each reduction, once: its row of the table, and its arithmetic for scalars and vectors alike.
 //
 // Forward, a group's rows are combined in the monoid Forward, and Finish gives the result.
 // Backward, they are combined in Summary, and Seed turns that and the upstream gradient into the
 // group's message. The messages of all the groups that hold a row are combined in Message, and
 // Gradient gives the row's gradient. WeightGradient gives each column's part of the weight's.
-// Finish is not used for a group with no rows.
+// Finish is not used for a group with no rows. Unless kReadsCount, Finish and Seed get no count.
 
 #ifndef TPS_CORE_REDUCTIONS_H_
 #define TPS_CORE_REDUCTIONS_H_
@@ -15,10 +15,10 @@
 #include "cc/core/dtype.h"
 #include "cc/core/lanes.h"
 #include "cc/core/monoids.h"
+#include "cc/core/properties.h"
 
 namespace tps {
 
-// The last three need no arithmetic on the data: each backend answers them from the bounds.
 enum class Reduction {
   kSum,
   kMean,
@@ -37,10 +37,43 @@ enum class Reduction {
   kCount,
 };
 
-// In the order of Reduction. SavedModels store these names.
-inline constexpr const char* kReductionNames[] = {
-    "sum", "mean", "sqrt_n",    "prod",      "min",   "max",  "argmin", "argmax",
-    "var", "std",  "logsumexp", "attention", "first", "last", "count"};
+inline constexpr int kReal = kFloat | kInteger, kAnyKind = kReal | kComplex | kBool;
+
+// In the order of Reduction. The min and max of bools are `all` and `any`.
+inline constexpr Properties kReductions[] = {
+    {Reduction::kSum, "sum", Family::kFold, kReal | kComplex, Weights::kOptional, true},
+    {Reduction::kMean, "mean", Family::kFold, kReal | kComplex, Weights::kOptional, true},
+    {Reduction::kSqrtN, "sqrt_n", Family::kFold, kFloat | kComplex, Weights::kOptional, true},
+    {Reduction::kProd, "prod", Family::kProduct, kReal},
+    {Reduction::kMin, "min", Family::kFold, kReal | kBool},
+    {Reduction::kMax, "max", Family::kFold, kReal | kBool},
+    {Reduction::kArgMin, "argmin", Family::kPlace, kReal},
+    {Reduction::kArgMax, "argmax", Family::kPlace, kReal},
+    {Reduction::kVar, "var", Family::kFold, kFloat},
+    {Reduction::kStd, "std", Family::kFold, kFloat},
+    {Reduction::kLogSumExp, "logsumexp", Family::kFold, kFloat},
+    {Reduction::kAttention, "attention", Family::kFold, kFloat, Weights::kRequired},
+    {Reduction::kFirst, "first", Family::kPick, kAnyKind, Weights::kNever, true},
+    {Reduction::kLast, "last", Family::kPick, kAnyKind, Weights::kNever, true},
+    {Reduction::kCount, "count", Family::kCount, kReal | kBool},
+};
+
+static_assert(
+    [] {
+      int at = 0;
+      for (const Properties& row : kReductions) {
+        if (static_cast<int>(row.reduction) != at++) return false;
+      }
+      return true;
+    }(),
+    "kReductions must be in the order of Reduction");
+
+inline const Properties& PropertiesOf(Reduction reduction) {
+  return kReductions[static_cast<int>(reduction)];
+}
+inline Family FamilyOf(Reduction reduction) { return PropertiesOf(reduction).family; }
+inline bool IsIndexValued(Reduction reduction) { return PropertiesOf(reduction).is_index(); }
+inline bool IsLinear(Reduction reduction) { return PropertiesOf(reduction).linear; }
 
 template <class V>
 struct Group {
@@ -50,6 +83,7 @@ struct Group {
 
 template <class V>
 struct Sum {
+  static constexpr bool kReadsCount = false;
   using Forward = Total<V>;
   using Summary = Nothing<V>;
   using Message = Additive<V, 1>;
@@ -61,6 +95,7 @@ struct Sum {
 
 template <class V>
 struct Mean : Sum<V> {
+  static constexpr bool kReadsCount = true;
   using State = Fields<V, 1>;
   static TPS_INLINE V Finish(State total, Group<V> group) {
     return Lanes<V>::Quotient(total.at[0], group.count);
@@ -70,6 +105,7 @@ struct Mean : Sum<V> {
 
 template <class V>
 struct SplitMean {
+  static constexpr bool kReadsCount = true;
   using Forward = SplitTotal<V>;
   static TPS_INLINE V Finish(Fields<V, 2> total, Group<V> group) {
     // Long division. The low total is unsigned, so carry its overflow before dividing.
@@ -87,6 +123,7 @@ struct SplitMean {
 
 template <class V>
 struct SqrtN : Sum<V> {
+  static constexpr bool kReadsCount = true;
   using State = Fields<V, 1>;
   static TPS_INLINE V Finish(State total, Group<V> group) {
     return total.at[0] / Lanes<V>::Sqrt(group.count);
@@ -110,6 +147,7 @@ struct WeightedSum : Sum<V> {
 // Σwx over Σw, or over √Σw².
 template <class V, bool kSquared>
 struct WeightedQuotient {
+  static constexpr bool kReadsCount = false;
   using Forward = WeightedTotal<V, kSquared>;
   using Summary = Forward;
   using Message = Additive<V, 2>;
@@ -135,12 +173,14 @@ struct WeightedQuotient {
 // Backends find it from prefix and suffix products.
 template <class V>
 struct Prod {
+  static constexpr bool kReadsCount = false;
   using Forward = Product<V>;
   static TPS_INLINE V Finish(Fields<V, 1> product, Group<V>) { return product.at[0]; }
 };
 
 template <class V, bool kMax>
 struct MinOrMax {
+  static constexpr bool kReadsCount = false;
   using Forward = Extreme<V, kMax>;
   using Summary = CountedExtreme<V, kMax>;
   using Message = WeakestExtreme<V, kMax>;
@@ -156,12 +196,14 @@ struct MinOrMax {
 
 template <class V, bool kMax>
 struct ArgMinOrMax {
+  static constexpr bool kReadsCount = false;
   using Forward = PlacedExtreme<V, kMax>;
   static TPS_INLINE V Finish(Fields<V, 2> extreme, Group<V>) { return extreme.at[1]; }
 };
 
 template <class V, bool kRoot>
 struct VarOrStd {
+  static constexpr bool kReadsCount = true;
   using Forward = Moments<V>;
   using Summary = Forward;
   using Message = Line<V>;
@@ -184,6 +226,7 @@ struct VarOrStd {
 
 template <class V>
 struct LogSumExp {
+  static constexpr bool kReadsCount = false;
   using Forward = Exponentials<V>;
   using Summary = Forward;
   using Message = Leveled<V, 2, false>;
@@ -203,6 +246,7 @@ struct LogSumExp {
 
 template <class V>
 struct Attention {
+  static constexpr bool kReadsCount = false;
   using Forward = Attended<V>;
   using Summary = Forward;
   using Message = Leveled<V, 3, false>;
@@ -261,48 +305,87 @@ template <class Recipe>
 constexpr bool kHasMessage<Recipe, std::void_t<typename Recipe::template On<float>::Message>> =
     kIsFloat<typename Recipe::Input>;
 
-// Calls visit(Recipe) for a reduction of data of type T. It calls nothing if there is none.
 template <class T, class Visitor>
-inline __attribute__((always_inline)) void VisitRecipe(Reduction reduction, bool weighted,
-                                                       Visitor visit) {
-  using R = Reduction;
-  if constexpr (kIsFloat<T>) {
-    using A = Real<T>;
-    if (weighted) {
-      if (reduction == R::kSum) visit(Recipe<WeightedSum, T, A>{});
-      if (reduction == R::kMean) visit(Recipe<WeightedMean, T, A>{});
-      if (reduction == R::kSqrtN) visit(Recipe<WeightedSqrtN, T, A>{});
-      if (reduction == R::kAttention) visit(Recipe<Attention, T, A>{});
+inline __attribute__((always_inline)) void VisitFloatRecipe(Reduction reduction, bool weighted,
+                                                            Visitor visit) {
+  using A = Real<T>;
+  switch (reduction) {
+    case Reduction::kSum:
+      return weighted ? visit(Recipe<WeightedSum, T, A>{}) : visit(Recipe<Sum, T, A>{});
+    case Reduction::kMean:
+      return weighted ? visit(Recipe<WeightedMean, T, A>{}) : visit(Recipe<Mean, T, A>{});
+    case Reduction::kSqrtN:
+      return weighted ? visit(Recipe<WeightedSqrtN, T, A>{}) : visit(Recipe<SqrtN, T, A>{});
+    case Reduction::kProd:
+      return visit(Recipe<Prod, T, A>{});
+    case Reduction::kMin:
+      return visit(Recipe<Min, T, A>{});
+    case Reduction::kMax:
+      return visit(Recipe<Max, T, A>{});
+    case Reduction::kArgMin:  // a float64 holds every value and every position exactly
+      return visit(Recipe<ArgMin, T, double, int64_t>{});
+    case Reduction::kArgMax:
+      return visit(Recipe<ArgMax, T, double, int64_t>{});
+    case Reduction::kVar:
+      return visit(Recipe<Var, T, A>{});
+    case Reduction::kStd:
+      return visit(Recipe<Std, T, A>{});
+    case Reduction::kLogSumExp:
+      return visit(Recipe<LogSumExp, T, A>{});
+    case Reduction::kAttention:
+      return visit(Recipe<Attention, T, A>{});
+    case Reduction::kFirst:
+    case Reduction::kLast:
+    case Reduction::kCount:
       return;
-    }
-    if (reduction == R::kSum) visit(Recipe<Sum, T, A>{});
-    if (reduction == R::kMean) visit(Recipe<Mean, T, A>{});
-    if (reduction == R::kSqrtN) visit(Recipe<SqrtN, T, A>{});
-    if (reduction == R::kProd) visit(Recipe<Prod, T, A>{});
-    if (reduction == R::kMin) visit(Recipe<Min, T, A>{});
-    if (reduction == R::kMax) visit(Recipe<Max, T, A>{});
-    // A float64 holds every value and every position exactly.
-    if (reduction == R::kArgMin) visit(Recipe<ArgMin, T, double, int64_t>{});
-    if (reduction == R::kArgMax) visit(Recipe<ArgMax, T, double, int64_t>{});
-    if (reduction == R::kVar) visit(Recipe<Var, T, A>{});
-    if (reduction == R::kStd) visit(Recipe<Std, T, A>{});
-    if (reduction == R::kLogSumExp) visit(Recipe<LogSumExp, T, A>{});
-  } else if (!weighted) {
-    constexpr bool kWide = sizeof(T) == 8;
-    // Sums and products wrap, so their low bits depend on neither the sign nor the high bits.
-    using Unsigned = std::make_unsigned_t<T>;
-    using Wrapping = std::conditional_t<kWide, uint64_t, uint32_t>;
-    using Ordered = std::conditional_t<(sizeof(T) < 4), int32_t, T>;
-    using Long = std::conditional_t<kWide, T, int64_t>;
-    if (reduction == R::kSum) visit(Recipe<Sum, Unsigned, Wrapping>{});
-    if (reduction == R::kProd) visit(Recipe<Prod, Unsigned, Wrapping>{});
-    if (reduction == R::kMin) visit(Recipe<Min, T, Ordered>{});
-    if (reduction == R::kMax) visit(Recipe<Max, T, Ordered>{});
-    if (reduction == R::kArgMin) visit(Recipe<ArgMin, T, Long, int64_t>{});
-    if (reduction == R::kArgMax) visit(Recipe<ArgMax, T, Long, int64_t>{});
-    if (reduction == R::kMean) {
-      visit(std::conditional_t<kWide, Recipe<SplitMean, T, T>, Recipe<Mean, T, int64_t>>{});
-    }
+  }
+}
+
+template <class T, class Visitor>
+inline __attribute__((always_inline)) void VisitIntegerRecipe(Reduction reduction, Visitor visit) {
+  constexpr bool kWide = sizeof(T) == 8;
+  // Sums and products wrap, so their low bits depend on neither the sign nor the high bits.
+  using Unsigned = std::make_unsigned_t<T>;
+  using Wrapping = std::conditional_t<kWide, uint64_t, uint32_t>;
+  using Ordered = std::conditional_t<(sizeof(T) < 4), int32_t, T>;
+  using Long = std::conditional_t<kWide, T, int64_t>;
+  switch (reduction) {
+    case Reduction::kSum:
+      return visit(Recipe<Sum, Unsigned, Wrapping>{});
+    case Reduction::kMean:
+      return visit(std::conditional_t<kWide, Recipe<SplitMean, T, T>, Recipe<Mean, T, int64_t>>{});
+    case Reduction::kProd:
+      return visit(Recipe<Prod, Unsigned, Wrapping>{});
+    case Reduction::kMin:
+      return visit(Recipe<Min, T, Ordered>{});
+    case Reduction::kMax:
+      return visit(Recipe<Max, T, Ordered>{});
+    case Reduction::kArgMin:
+      return visit(Recipe<ArgMin, T, Long, int64_t>{});
+    case Reduction::kArgMax:
+      return visit(Recipe<ArgMax, T, Long, int64_t>{});
+    case Reduction::kSqrtN:
+    case Reduction::kVar:
+    case Reduction::kStd:
+    case Reduction::kLogSumExp:
+    case Reduction::kAttention:
+    case Reduction::kFirst:
+    case Reduction::kLast:
+    case Reduction::kCount:
+      return;
+  }
+}
+
+// Calls visit(Recipe) for a reduction that the table allows for data of type T, unless its family
+// needs no arithmetic.
+template <class T, class Visitor>
+inline __attribute__((always_inline)) void VisitRecipe(Reduction reduction,
+                                                       [[maybe_unused]] bool weighted,
+                                                       Visitor visit) {
+  if constexpr (kIsFloat<T>) {
+    VisitFloatRecipe<T>(reduction, weighted, visit);
+  } else {
+    VisitIntegerRecipe<T>(reduction, visit);
   }
 }
 

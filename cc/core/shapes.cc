@@ -100,7 +100,7 @@ int64_t CheckedProduct(int64_t a, int64_t b) {
   constexpr int64_t kMostElements = int64_t{1} << 52;
   int64_t product;
   if (__builtin_mul_overflow(a, b, &product) || product > kMostElements) {
-    Fail<ResourceExhausted>(a, " x ", b, " elements are more than any memory holds");
+    Fail<ResourceExhausted>(a, " x ", b, " elements are more than any memory holds", kHugeIdAdvice);
   }
   return product;
 }

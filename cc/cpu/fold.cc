@@ -1,29 +1,18 @@
 #include "cc/cpu/fold.h"
 
 #include <cstring>
-#include <numeric>
 
-#include "cc/cpu/tuning.h"
+#include "cc/cpu/strategy.h"
 
 namespace tps::cpu {
 namespace {
-
-// With kChunk, these bound the roundings that a row passes through.
-constexpr int64_t kMostRowsPerPiece = 16 * kChunk;
-constexpr int64_t kMostStatesPerPiece = 8;
-// Keeps the states of the pieces small beside their rows.
-constexpr int64_t kFewestRowsPerPiece = 16;
-
-constexpr int64_t kMostGroupsPerBatch = 256;
-// What a group costs beyond its elements, in elements.
-constexpr int64_t kGroupCost = 32;
 
 // The states of the long groups, for each monoid.
 std::vector<Store> FoldLongGroups(Host& host, const Source& source, const Pieces& pieces,
                                   const Monoids& monoids) {
   std::vector<Store> of_pieces, of_groups;
   if (pieces.long_groups.empty()) return of_groups;
-  for (const MonoidKernels& monoid : monoids) {
+  for (const MonoidKernels& monoid : monoids.all()) {
     of_pieces.emplace_back(host, monoid, pieces.entries.count, source.width);
     of_groups.emplace_back(host, monoid, pieces.by_group.count, source.width);
   }
@@ -40,7 +29,7 @@ Store::Store(Host& host, const MonoidKernels& monoid, int64_t count, int64_t wid
     : fields_(monoid.fields),
       element_bytes_(monoid.element_bytes),
       width_(width),
-      plane_(CeilDivide(CheckedProduct(count, width) + kSlack, kSlack) * kSlack),
+      plane_(CeilDivide(CheckedProduct(count + 1, width) + kSlack, kSlack) * kSlack),
       data_(host.New<char>(fields_ * plane_ * element_bytes_)) {}
 
 void Store::Write(int64_t state, States from, int64_t first, int64_t count) const {
@@ -51,11 +40,16 @@ void Store::Write(int64_t state, States from, int64_t first, int64_t count) cons
   }
 }
 
+Monoids::Monoids(std::initializer_list<MonoidKernels> monoids) {
+  for (const MonoidKernels& monoid : monoids) Add(monoid);
+}
+
 int Monoids::Add(const MonoidKernels& monoid) {
   for (size_t at = 0; at < size(); ++at) {
-    if ((*this)[at].rows == monoid.rows) return at;
+    if (monoids_[at].rows == monoid.rows) return at;
   }
-  push_back(monoid);
+  monoids_.push_back(monoid);
+  if (monoid.fields > monoids_[leader_].fields) leader_ = size() - 1;
   return size() - 1;
 }
 
@@ -71,9 +65,18 @@ Batching::Batching(const Host& host, int64_t count, double entries, int64_t row_
       CeilDivide(groups, size), 1, WorkersFor(host, elements + 4 * entries + kGroupCost * groups)));
 }
 
-void Batching::Run(Host& host, const std::function<void(int64_t, int64_t, int)>& body) const {
+void Batching::Run(Host& host, const Groups& all,
+                   const std::function<void(int64_t, Bounds, int)>& body) const {
+  const int64_t at_once = kMostGroupsPerBatch / size * size;
   Share(host, workers, CeilDivide(groups, size), [&](int64_t batch, int64_t end, int worker) {
-    for (; batch < end; ++batch) body(batch * size, Least(size, groups - batch * size), worker);
+    Groups::Room room;
+    const int64_t stop = Least(end * size, groups);
+    for (int64_t first = batch * size; first < stop; first += at_once) {
+      const Bounds bounds = all.Slice(first, Least(at_once, stop - first), room);
+      for (int64_t at = 0; at < bounds.count; at += size) {
+        body(first + at, bounds.Part(at, Least(size, bounds.count - at)), worker);
+      }
+    }
   });
 }
 
@@ -85,47 +88,47 @@ std::vector<Store> Batching::Workspace(Host& host, const MonoidKernels& monoid,
 }
 
 Pieces::Pieces(Host& host, const Groups& groups, int64_t longest) {
-  if (groups.census.longest <= longest) return;
-  for (int64_t group = 0; group < groups.count; ++group) {
-    if (groups[group].size() > longest) long_groups.push_back(group);
+  if (groups.lengths.longest <= longest) return;
+  std::vector<Span> spans;
+  Groups::Room room;
+  for (int64_t first = 0; first < groups.count; first += kMostGroupsPerBatch) {
+    const Bounds part = groups.Slice(first, Least(kMostGroupsPerBatch, groups.count - first), room);
+    for (int64_t at = 0; at < part.count; ++at) {
+      if (part.ends[at] - part.starts[at] <= longest) continue;
+      long_groups.push_back(first + at);
+      spans.push_back({part.starts[at], part.ends[at]});
+    }
   }
-  by_group = FromLengths(host, long_groups.size(), [&](int64_t at) {
-    return CeilDivide(groups[long_groups[at]].size(), longest);
-  });
+  by_group = FromLengths(host, spans.size(),
+                         [&](int64_t at) { return CeilDivide(spans[at].size(), longest); });
   const int64_t count = by_group.starts[by_group.count];
   owners = host.New<int64_t>(count);
   for (int64_t at = 0; at < by_group.count; ++at) {
     std::fill(owners + by_group.starts[at], owners + by_group.ends[at], at);
   }
   entries = FromSpans(host, count, [&](int64_t piece) {
-    const Span group = groups[long_groups[owners[piece]]];
+    const Span group = spans[owners[piece]];
     const int64_t start = group.start + (piece - by_group.starts[owners[piece]]) * longest;
     return Span{start, Least(start + longest, group.end)};
   });
 }
 
-FoldKernel KernelFor(const Source& source, const MonoidKernels& monoid) {
-  if (source.holds_states) return monoid.states;
-  const bool is_narrow = !source.lookup && source.width < monoid.lanes &&
-                         monoid.lanes % source.width == 0 &&
-                         (source.width == 1 || !monoid.reads_row_scalars);
-  return is_narrow ? monoid.narrow_rows : monoid.rows;
-}
-
-int64_t LongestPiece(const Source& source, const Monoids& monoids) {
-  if (source.holds_states && !source.lookup) return kMostStatesPerPiece;
-  int64_t longest =
-      std::clamp(tuning.piece_elements / source.width, kFewestRowsPerPiece, kMostRowsPerPiece);
-  for (const MonoidKernels& monoid : monoids) {
-    if (KernelFor(source, monoid) != monoid.narrow_rows) continue;
-    longest = Least(longest, kChunk * monoid.lanes / source.width);
+FoldKernel KernelFor(const Source& source, const MonoidKernels& monoid, const Groups& groups) {
+  switch (ChooseLanes(source, monoid, groups)) {
+    case Across::kGroups:
+      return monoid.tiny_groups;
+    case Across::kRows:
+      return monoid.narrow_rows;
+    case Across::kColumns:
+      break;
   }
-  return longest;
+  return source.holds_states ? monoid.states : monoid.rows;
 }
 
 void Fold(Host& host, const Source& source, const Groups& groups, const Monoids& monoids,
           const Batching& batching, const Consumer& consume) {
-  const int64_t longest = monoids.empty() ? groups.census.longest : LongestPiece(source, monoids);
+  const int64_t longest =
+      monoids.size() == 0 ? groups.lengths.longest : LongestPiece(source, monoids.all());
   const Pieces pieces(host, groups, longest);
   const std::vector<Store> long_states = FoldLongGroups(host, source, pieces, monoids);
   std::vector<Store> stores;
@@ -135,18 +138,14 @@ void Fold(Host& host, const Source& source, const Groups& groups, const Monoids&
     states.push_back(stores.back().From(0));
   }
   std::vector<FoldKernel> kernels;
-  for (const MonoidKernels& monoid : monoids) kernels.push_back(KernelFor(source, monoid));
-  // The first monoid waits for memory, so the one with the most arithmetic to do meanwhile leads.
-  std::vector<size_t> order(monoids.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(),
-            [&](size_t a, size_t b) { return monoids[a].fields > monoids[b].fields; });
-  batching.Run(host, [&](int64_t first, int64_t count, int worker) {
-    const Bounds bounds = groups.Slice(first, count);
+  for (const MonoidKernels& monoid : monoids.all())
+    kernels.push_back(KernelFor(source, monoid, groups));
+  batching.Run(host, groups, [&](int64_t first, Bounds bounds, int worker) {
     const size_t own = worker * monoids.size();
-    for (const size_t at : order) {
+    for (size_t turn = 0; turn < monoids.size(); ++turn) {
+      const size_t at = monoids.InTurn(turn);
       kernels[at](source, bounds, longest, states[own + at]);
-      pieces.ForEachLongGroup(first, count, [&](int64_t long_group, int64_t group) {
+      pieces.ForEachLongGroup(first, bounds.count, [&](int64_t long_group, int64_t group) {
         stores[own + at].Write(group, long_states[at].From(0), long_group, 1);
       });
     }

@@ -5,19 +5,20 @@
 
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <vector>
 
-#include "cc/cpu/groups.h"
+#include "cc/cpu/lists.h"
 
 namespace tps::cpu {
 
-// An array of states.
+// An array of states, with room for one more.
 class Store {
  public:
   Store(Host& host, const MonoidKernels& monoid, int64_t count, int64_t width);
 
   States From(int64_t state) const { return {data_ + state * width_ * element_bytes_, plane_}; }
-  Source AsSource() const { return {data_, plane_, width_, true, nullptr, 0, nullptr}; }
+  Source AsSource() const { return {data_, plane_, width_, true, {}, 0, nullptr}; }
   Source AsSource(const Lists& lists) const {
     return {data_, plane_, width_, true, lists.values, lists.size(), nullptr};
   }
@@ -31,20 +32,33 @@ class Store {
 };
 
 // The monoids that one read of the data serves.
-struct Monoids : std::vector<MonoidKernels> {
-  using vector::vector;
+class Monoids {
+ public:
+  Monoids(std::initializer_list<MonoidKernels> monoids = {});
+
   // Returns the monoid's number. Reductions with the same monoid share it.
   int Add(const MonoidKernels& monoid);
+
+  const std::vector<MonoidKernels>& all() const { return monoids_; }
+  size_t size() const { return monoids_.size(); }
+  const MonoidKernels& operator[](size_t at) const { return monoids_[at]; }
+  // The first to run waits for memory, so it is the one with the most arithmetic to do meanwhile.
+  size_t InTurn(size_t turn) const { return turn == 0 ? leader_ : turn == leader_ ? 0 : turn; }
+
+ private:
+  std::vector<MonoidKernels> monoids_;
+  size_t leader_ = 0;
 };
 
 // How groups are dealt out.
 struct Batching {
   Batching(const Host& host, int64_t groups, double entries, int64_t width);
   Batching(const Host& host, const Groups& all, int64_t width)
-      : Batching(host, all.count, static_cast<double>(all.census.total), width) {}
+      : Batching(host, all.count, static_cast<double>(all.lengths.total), width) {}
 
-  // Calls body(first group, number of groups, worker).
-  void Run(Host& host, const std::function<void(int64_t, int64_t, int)>& body) const;
+  // Calls body(first group, their bounds, worker).
+  void Run(Host& host, const Groups& all,
+           const std::function<void(int64_t, Bounds, int)>& body) const;
   // For each worker, room for so many states.
   std::vector<Store> Workspace(Host& host, const MonoidKernels& monoid, int64_t states) const;
 
@@ -82,10 +96,7 @@ struct Pieces {
   int64_t* owners = nullptr;  // each piece's number among the long groups
 };
 
-// The most entries that one kernel call should fold for one group.
-int64_t LongestPiece(const Source& source, const Monoids& monoids);
-
-FoldKernel KernelFor(const Source& source, const MonoidKernels& monoid);
+FoldKernel KernelFor(const Source& source, const MonoidKernels& monoid, const Groups& groups);
 
 // Reads each group's entries, whatever it shares with the others.
 void Fold(Host& host, const Source& source, const Groups& groups, const Monoids& monoids,

@@ -3,19 +3,16 @@
 namespace tps::cpu {
 namespace {
 
-// The write cursors of one pass stay in L1.
-constexpr int kMostDigitBits = 11;
-
 // The entries in the order of their rows. A radix sort, so that a large table costs nothing.
-const int64_t* SortByRow(const int64_t* rows, int64_t entries, int64_t table, Host& host) {
+Indices SortByRow(Indices rows, int64_t entries, int64_t table, Host& host) {
   const int bits = 64 - __builtin_clzll(table | 1);
   const int digit_bits = CeilDivide(bits, CeilDivide(bits, kMostDigitBits));
   const int64_t digits = int64_t{1} << digit_bits;
-  const int64_t* order = nullptr;
+  Indices order;
   for (int shift = 0; shift < bits; shift += digit_bits) {
-    order = SortIntoLists(host, entries, digits, [=](int64_t at, int64_t end, auto put) {
+    order = SortIntoLists(host, entries, digits, entries, [=](int64_t at, int64_t end, auto put) {
               for (; at < end; ++at) {
-                const int64_t entry = order ? order[at] : at;
+                const int64_t entry = order.Map(at);
                 put((rows[entry] >> shift) & (digits - 1), entry);
               }
             }).values;
@@ -25,11 +22,11 @@ const int64_t* SortByRow(const int64_t* rows, int64_t entries, int64_t table, Ho
 
 }  // namespace
 
-void SumByRow(const Problem& problem, const Sequence& sequence, const Store& terms,
-              const int64_t* term_of, const Gradients& gradients, Host& host) {
+void SumByRow(const Problem& problem, const Sequence& sequence, const Store& terms, Indices term_of,
+              const Gradients& gradients, Host& host) {
   const int64_t entries = sequence.entries, row_bytes = problem.row_bytes();
-  const int64_t* rows = sequence.source.lookup;
-  const int64_t* order = SortByRow(rows, entries, problem.rows_of_x(), host);
+  const Indices rows = sequence.source.lookup;
+  const Indices order = SortByRow(rows, entries, problem.rows_of_x(), host);
   int64_t* used = Tabulate<int64_t>(host, entries, [=](int64_t at) { return rows[order[at]]; });
   // Keeps each row once, and where its entries start, without a branch.
   int64_t* splits = host.New<int64_t>(entries + 1);
@@ -45,7 +42,8 @@ void SumByRow(const Problem& problem, const Sequence& sequence, const Store& ter
   Lists lists = {
       FromSpans(host, count, [=](int64_t at) { return Span{splits[at], splits[at + 1]}; }), order};
   if (term_of) {
-    lists.values = Tabulate<int64_t>(host, entries, [=](int64_t at) { return term_of[order[at]]; });
+    lists.values = TabulateIndices(host, entries, sequence.groups.count,
+                                   [=](int64_t at) { return term_of[order[at]]; });
   }
 
   const bool is_sparse = static_cast<bool>(gradients.allocate_rows);

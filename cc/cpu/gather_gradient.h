@@ -8,9 +8,9 @@
 namespace tps::cpu {
 
 // Writes the gradient of a gathered x: for each of its rows, the sum over the entries that read it.
-// An entry's gradient is terms[term_of[entry]], or terms[entry] if term_of is null.
-void SumByRow(const Problem& problem, const Sequence& sequence, const Store& terms,
-              const int64_t* term_of, const Gradients& gradients, Host& host);
+// An entry's gradient is terms[term_of[entry]], or terms[entry] without term_of.
+void SumByRow(const Problem& problem, const Sequence& sequence, const Store& terms, Indices term_of,
+              const Gradients& gradients, Host& host);
 
 }  // namespace tps::cpu
 

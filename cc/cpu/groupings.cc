@@ -34,26 +34,26 @@ Groups Flatten(const Problem& problem, Host& host, SplitOf split_of) {
   const int64_t count = problem.all_groups();
   int64_t* starts = host.New<int64_t>(count);
   int64_t* ends = host.New<int64_t>(count);
-  return {{starts, ends, count}, TakeCensus(host, count, [&](int64_t begin, int64_t end) {
-            Census census;
+  return {{starts, ends, count}, SurveyAll(host, count, [&](int64_t begin, int64_t end) {
+            Lengths lengths;
             ForEachGroup(problem, begin, end, [&](auto group, auto example, auto own, auto offset) {
               starts[group] = offset + split_of(example, own);
               ends[group] = offset + split_of(example, own + 1);
-              census.Add(ends[group] - starts[group]);
+              lengths.Add(ends[group] - starts[group]);
             });
-            return census;
+            return lengths;
           })};
 }
 
 template <class Index>
 Groups ReadSplits(const Problem& problem, const Index* splits, Host& host) {
   const int64_t groups = problem.groups;
-  Census census;
+  Lengths lengths;
   std::atomic<bool> sound = true;
   for (int64_t example = 0; example < problem.batch; ++example) {
     const Index* own = splits + example * (groups + 1);
-    census.Add(TakeCensus(host, groups, [own, &sound](int64_t begin, int64_t end) {
-      Census part;
+    lengths.Add(SurveyAll(host, groups, [own, &sound](int64_t begin, int64_t end) {
+      Lengths part;
       Index signs = 0;
       for (int64_t at = begin; at < end; ++at) {
         part.Add(Difference(own[at + 1], own[at]));
@@ -64,34 +64,36 @@ Groups ReadSplits(const Problem& problem, const Index* splits, Host& host) {
     }));
     if (own[0] < 0 || own[groups] > problem.rows) sound = false;
   }
-  if (!sound || census.shortest < 0) ValidateGrouping(problem);
+  if (!sound || lengths.shortest < 0) ValidateGrouping(problem);
   if (problem.slices() != 1) {
     return Flatten(problem, host, [=](int64_t example, int64_t at) {
       return splits[example * (groups + 1) + at];
     });
   }
   if constexpr (std::is_same_v<Index, int64_t>) {
-    return FromSplits(splits, groups, census);
+    return FromSplits(splits, groups, lengths);
   } else {
-    const auto widened = [splits](int64_t at) { return splits[at]; };
-    return FromSplits(Tabulate<int64_t>(host, groups + 1, widened), groups, census);
+    return {{nullptr, nullptr, groups}, lengths, {splits, false}};
   }
 }
 
-template <class Index>
-Groups ReadLengths(const Problem& problem, const Index* lengths, Host& host) {
+Groups ReadLengths(const Problem& problem, Host& host) {
   const int64_t groups = problem.groups;
-  const Groups all = FromLengths(host, problem.batch * groups,
-                                 [lengths](int64_t at) -> int64_t { return lengths[at]; });
+  Groups all = FromGivenLengths(host, problem.index, problem.batch * groups);
+  bool sound = all.lengths.shortest >= 0 && all.lengths.longest <= problem.rows &&
+               all.lengths.total <= problem.batch * problem.rows;
+  if (!sound) ValidateGrouping(problem);
+  if (problem.slices() == 1) return all;
+  all = all.WrittenOut(host);
   const auto split_of = [=](int64_t example, int64_t at) {
     return all.starts[example * groups + at] - all.starts[example * groups];
   };
-  bool sound = all.census.shortest >= 0 && all.census.total <= problem.batch * problem.rows;
   for (int64_t example = 0; sound && example < problem.batch; ++example) {
     sound = split_of(example, groups) <= problem.rows;
   }
   if (!sound) ValidateGrouping(problem);
-  return problem.slices() == 1 ? all : Flatten(problem, host, split_of);
+  const bool fills_every_slice = all.lengths.total == problem.positions();
+  return problem.outer == 1 && fills_every_slice ? all : Flatten(problem, host, split_of);
 }
 
 template <class Index>
@@ -114,8 +116,8 @@ Sequence ReadRanges(const Problem& problem, const Index* ranges, Host& host) {
     return 0;
   };
   std::atomic<bool> all_sound = true, all_ordered = true;
-  const Census census = TakeCensus(host, count, [&](int64_t begin, int64_t end) {
-    Census part;
+  const Lengths lengths = SurveyAll(host, count, [&](int64_t begin, int64_t end) {
+    Lengths part;
     bool sound = true, ordered = true;
     int64_t last_end = end_before(begin);
     ForEachGroup(problem, begin, end, [&](auto group, auto example, auto own, auto offset) {
@@ -134,7 +136,11 @@ Sequence ReadRanges(const Problem& problem, const Index* ranges, Host& host) {
     return part;
   });
   if (!all_sound) ValidateGrouping(problem);
-  return {{{starts, ends, count}, census}, all_ordered, problem.positions(), nullptr, {}};
+  return {{{starts, ends, count}, lengths},
+          all_ordered ? Order::kDisjoint : Order::kAny,
+          problem.positions(),
+          {},
+          {}};
 }
 
 // Negative ids, which pad, sort last.
@@ -193,15 +199,15 @@ std::optional<Groups> ReadSortedIds(const Problem& problem, const Index* ids, Ho
     }
   });
   if (!sorted) return std::nullopt;
-  Census census;
+  Lengths lengths;
   for (int64_t* own = splits; own < splits + size; own += groups + 1) {
     int64_t split = 0;
     for (int64_t group = 1; group <= groups; ++group) {
-      census.Add(Greatest(own[group], split) - split);
+      lengths.Add(Greatest(own[group], split) - split);
       own[group] = split = Greatest(own[group], split);
     }
   }
-  if (problem.slices() == 1) return FromSplits(splits, groups, census);
+  if (problem.slices() == 1) return FromSplits(splits, groups, lengths);
   return Flatten(problem, host,
                  [=](int64_t example, int64_t at) { return splits[example * (groups + 1) + at]; });
 }
@@ -209,21 +215,21 @@ std::optional<Groups> ReadSortedIds(const Problem& problem, const Index* ids, Ho
 Sequence SortIds(const Problem& problem, Host& host) {
   std::atomic<bool> sound = true;
   const Lists lists = SortIntoLists(host, problem.positions(), problem.all_groups(),
-                                    [&](int64_t begin, int64_t end, auto put) {
+                                    problem.positions(), [&](int64_t begin, int64_t end, auto put) {
                                       const auto visit = [put](int64_t position, int64_t group) {
                                         if (group >= 0) put(group, position);
                                       };
                                       if (!ForEachId(problem, begin, end, visit)) sound = false;
                                     });
   if (!sound) ValidateGrouping(problem);
-  return {lists.groups, true, lists.size(), lists.values, {}};
+  return {lists.groups, Order::kDisjoint, lists.size(), lists.values, {}};
 }
 
 }  // namespace
 
 bool LookUnsorted(const Problem& problem) {
-  constexpr int64_t kSamples = 64;
-  const int64_t step = 1 + problem.rows / kSamples;
+  if (problem.grouping() != Grouping::kIds) return false;
+  const int64_t step = 1 + problem.rows / kIdSamples;
   for (int64_t row = step; row < problem.rows; row += step) {
     if (SortKey(problem.index[row], problem.groups) <
         SortKey(problem.index[row - step], problem.groups)) {
@@ -235,7 +241,7 @@ bool LookUnsorted(const Problem& problem) {
 
 Sequence ReadGrouping(const Problem& problem, Host& host) {
   const auto in_order = [&](const Groups& groups) {
-    return Sequence{groups, true, problem.positions(), nullptr, {}};
+    return Sequence{groups, Order::kDisjoint, problem.positions(), {}, {}};
   };
   return problem.index.Visit([&](const auto* index) {
     switch (problem.grouping()) {
@@ -244,28 +250,25 @@ Sequence ReadGrouping(const Problem& problem, Host& host) {
       case Grouping::kSplits:
         return in_order(ReadSplits(problem, index, host));
       case Grouping::kLengths:
-        return in_order(ReadLengths(problem, index, host));
+        return in_order(ReadLengths(problem, host));
       case Grouping::kIds: {
         const std::optional<Groups> groups = ReadSortedIds(problem, index, host);
         return groups ? in_order(*groups) : SortIds(problem, host);
       }
-      default:
-        return in_order(
-            FromLengths(host, problem.slices(), [rows = problem.rows](int64_t) { return rows; }));
+      case Grouping::kWhole:
+        break;
     }
+    return in_order(
+        FromLengths(host, problem.slices(), [rows = problem.rows](int64_t) { return rows; }));
   });
 }
 
 int64_t CountGroups(const Problem& problem, Host& host) {
-  const Census census = problem.index.Visit([&](const auto* ids) {
-    return TakeCensus(host, problem.batch * problem.rows, [ids](int64_t begin, int64_t end) {
-      std::decay_t<decltype(*ids)> largest = -1;
-      for (int64_t at = begin; at < end; ++at) largest = Greatest(largest, ids[at]);
-      // Far below the largest int64, a count is already refused as too large.
-      return Census{0, Least<int64_t>(largest, std::numeric_limits<int64_t>::max() - 1) + 1, 0};
-    });
-  });
-  return census.longest;
+  const int64_t count = problem.batch * problem.rows;
+  const int64_t largest = ExtremesOf(host, problem.index, count).longest;
+  // Far below the largest int64, a count is already refused as too large.
+  if (largest > 0) return Least(largest, std::numeric_limits<int64_t>::max() - 1) + 1;
+  return problem.index.Visit([=](const auto* ids) { return std::count(ids, ids + count, 0) > 0; });
 }
 
 }  // namespace tps::cpu

@@ -12,7 +12,7 @@ namespace tps::cpu {
 // groupings the entries are all positions. Throws InvalidArgument for a bad index.
 Sequence ReadGrouping(const Problem& problem, Host& host);
 
-// Whether a few samples show the ids to be unsorted.
+// Whether there are ids, and a few samples show them to be unsorted.
 bool LookUnsorted(const Problem& problem);
 
 // Calls visit(position, group) for the positions [begin, end) of a problem with ids. Groups count

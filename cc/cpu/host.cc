@@ -21,19 +21,30 @@ void PreferHugePages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes
 #endif
 }
 
-void Host::Reserve(int64_t bytes) {
-  constexpr int64_t kWorthAsking = 256 << 20;
-  if ((reserved_ += bytes) < kWorthAsking) return;
-  int64_t memory = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+int64_t Host::Allowance() const {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  int64_t memory = sysconf(_SC_PHYS_PAGES) * page;
   for (const char* container :
        {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
     if (int64_t limit; std::ifstream(container) >> limit) memory = std::min(memory, limit);
   }
-  if (rlimit cap; getrlimit(RLIMIT_AS, &cap) == 0) memory = std::min<rlim_t>(memory, cap.rlim_cur);
-  if (reserved_ <= memory) return;
+  // Most of a cap on addresses is taken already, and a process that uses up the rest cannot go on.
+  if (rlimit cap; getrlimit(RLIMIT_AS, &cap) == 0 && cap.rlim_cur < rlim_t{1} << 62) {
+    int64_t pages = 0;
+    std::ifstream("/proc/self/statm") >> pages;
+    memory = std::min<int64_t>(memory, cap.rlim_cur - pages * page + IdleBytes() + reserved_);
+  }
+  return memory;
+}
+
+void Host::Reserve(int64_t bytes) {
+  constexpr int64_t kWorthAsking = 256 << 20;
+  if (!allowance_ && reserved_ + bytes >= kWorthAsking) allowance_ = Allowance();
+  reserved_ += bytes;
+  if (!allowance_ || reserved_ <= *allowance_) return;
   Fail<ResourceExhausted>("the result and its scratch need at least ", reserved_ >> 20,
-                          " MiB, and this process may use ", memory >> 20,
-                          " MiB; is there a stray huge id or num_groups?");
+                          " MiB, and this process has room for ", *allowance_ >> 20, " MiB",
+                          kHugeIdAdvice);
 }
 
 }  // namespace tps::cpu

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 
 #include "cc/core/shapes.h"
 
@@ -39,7 +40,12 @@ class Host {
   void Reserve(int64_t bytes);
 
  private:
+  // What the allocator has taken from the system and is not using.
+  virtual int64_t IdleBytes() const { return 0; }
+  int64_t Allowance() const;
+
   int64_t reserved_ = 0;
+  std::optional<int64_t> allowance_;  // asking takes several system calls
 };
 
 inline char* Advance(void* data, int64_t bytes) { return static_cast<char*>(data) + bytes; }

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "cc/core/dtype.h"
+#include "cc/core/indices.h"
 #include "cc/core/reductions.h"
 
 namespace tps::cpu {
@@ -16,7 +17,7 @@ namespace tps::cpu {
 inline constexpr int64_t kSlack = 16;
 
 // A kernel adds at most this many terms in a row before it starts a new partial sum. With the
-// limits on pieces in fold.cc, a row passes through fewer than 160 float32 roundings of 2^-24,
+// limits on pieces in tuning.h, a row passes through fewer than 160 float32 roundings of 2^-24,
 // which keeps a sum of any length within 1e-5 of the sum of magnitudes.
 inline constexpr int64_t kChunk = 64;
 
@@ -26,6 +27,11 @@ inline constexpr int kParts = 4;
 
 // Group g is the entries [starts[g], ends[g]) of a source.
 struct Bounds {
+  TPS_INLINE bool is_consecutive() const { return starts && ends == starts + 1; }
+  TPS_INLINE Bounds Part(int64_t first, int64_t size) const {
+    return starts ? Bounds{starts + first, ends + first, size} : Bounds{nullptr, nullptr, size};
+  }
+
   const int64_t* starts = nullptr;
   const int64_t* ends = nullptr;
   int64_t count = 0;
@@ -43,9 +49,10 @@ struct Source {
   int64_t size = 0;  // elements of data; for states, of one plane
   int64_t width = 0;
   bool holds_states = false;
-  const int64_t* lookup = nullptr;  // the row of each entry, unless that is its own number
-  int64_t entries = 0;              // of lookup
-  const void* weights = nullptr;    // one accumulator per entry
+  Indices lookup = {};            // the row of each entry, unless that is its own number
+  int64_t entries = 0;            // of lookup
+  const void* weights = nullptr;  // one accumulator per entry
+  DType dtype = DType::kFloat32;  // of rows
 };
 
 // Where the gradients of entries go.
@@ -53,9 +60,10 @@ struct Sink {
   void* data = nullptr;
   bool holds_accumulators = false;  // rather than the data's own type
   bool adds = false;                // only to accumulators
-  const int64_t* lookup = nullptr;  // the row of each entry, unless that is its own number
+  Indices lookup = {};              // the row of each entry, unless that is its own number
   void* weights = nullptr;          // one accumulator per entry, always added to
   bool streams = false;             // past the caches; rows must be whole cache lines
+  int64_t first_row = 0;            // the one at `data`
 };
 
 // Which message reaches which entries.
@@ -64,9 +72,11 @@ struct Deliveries {
   int64_t first_entry;
   const int64_t* message;  // of each run, unless that is its own number
   int64_t longest;         // longer runs are left out
+  bool are_tiny = false;   // consecutive and narrow, and none is left out
 };
 
-// Writes each group's state. Groups of more than `longest` entries count as empty.
+// Writes each group's state. Groups of more than `longest` entries get any state.
+// `out` has room for one more state.
 using FoldKernel = void (*)(const Source&, Bounds, int64_t longest, States out);
 
 struct MonoidKernels {
@@ -79,6 +89,8 @@ struct MonoidKernels {
   // Vectors along the rows, for a width that divides `lanes` and a source with no lookup. With row
   // scalars the width must be 1.
   FoldKernel narrow_rows = nullptr;
+  // Vectors across consecutive groups, for half a vector of columns at most and no lookup.
+  FoldKernel tiny_groups = nullptr;
   FoldKernel states = nullptr;
   // For a page of entries, writes kPage states from each entry to the end of its block, and then
   // kPage from the start of its block through each entry. It writes nothing else.
@@ -93,23 +105,44 @@ struct MonoidKernels {
 // All that there is for one reduction of one dtype. What it does not need is null.
 struct Kernels {
   MonoidKernels forward, summary, message;
+  // If `forward` is a part of the monoid Statistics, that monoid and the part's first field.
+  MonoidKernels fused;
+  int fused_field = -1;
   // Leaves groups with no rows unspecified.
   void (*finish)(States, Bounds, int64_t width, uint64_t empty, void* out, bool streams) = nullptr;
   void (*seed)(States summaries, Bounds, int64_t width, const void* upstream,
                States messages) = nullptr;
   void (*deliver)(const Source&, const Deliveries&, States messages, const Sink&) = nullptr;
-  // Adds to the sink. `prefixes` has room for one row of accumulators per entry.
-  void (*product_gradient)(const Source&, Bounds, const void* upstream, void* prefixes,
+  // `checkpoints` has room for a vector, or a narrower row, for each kChunk entries of a group.
+  void (*product_gradient)(const Source&, Bounds, const void* upstream, void* checkpoints,
                            const Sink&) = nullptr;
   // Rounds accumulators to the data's type.
   void (*round)(const void* accumulators, int64_t count, void* out) = nullptr;
 };
 
-// Each target defines these two in its own namespace.
+// Lengths are added up in blocks of so many, and the start of each block is kept.
+inline constexpr int64_t kCheckpoint = 256;
+
+struct Extremes {
+  int64_t least, greatest;  // the greatest is at least 0
+};
+
+// Each reads `count` numbers from `first` on.
+struct IndexKernels {
+  // Unless `totals` is null, it writes the total of each kCheckpoint numbers, which may wrap.
+  Extremes (*survey)(Indices, int64_t first, int64_t count, int64_t* totals) = nullptr;
+  // Writes count + 1 splits, from `start` on.
+  void (*accumulate)(Indices, int64_t first, int64_t count, int64_t start, int64_t* out) = nullptr;
+  void (*widen)(Indices, int64_t first, int64_t count, int64_t* out) = nullptr;
+};
+
+// Each file in kernels/ defines a function of one of these types, in its target's namespace.
 using AddKernels = void(Reduction, DType, bool weighted, Kernels&);
+using AddKernelsOfIndices = void(IndexKernels&);
 
 // Of the target in use.
 Kernels FindKernels(Reduction reduction, DType dtype, bool weighted);
+const IndexKernels& FindIndexKernels();
 
 }  // namespace tps::cpu
 

@@ -7,6 +7,7 @@
 
 #include "cc/cpu/fold.h"
 #include "cc/cpu/sequence.h"
+#include "cc/cpu/strategy.h"
 
 namespace tps::cpu {
 
@@ -27,8 +28,9 @@ struct Sender {
 };
 
 // Puts the sum of the senders' gradients into the sink, for every entry that some group holds. With
-// several senders, the sink must hold accumulators.
-void Send(Host& host, const Sequence& sequence, const std::vector<Sender>& senders, Sink sink);
+// several senders and groups that overlap, the sink must hold accumulators.
+void Send(Host& host, const Sequence& sequence, Strategy strategy,
+          const std::vector<Sender>& senders, Sink sink);
 
 }  // namespace tps::cpu
 

@@ -2,9 +2,9 @@
 //
 // The entries are cut into blocks. A range is the suffix of one block, some whole blocks, and the
 // prefix of another. On level k the blocks form stretches of 2^k, and on some level the whole
-// blocks are in turn the suffix of one stretch and the prefix of the next. A table keeps the state
-// of every such suffix and prefix, so a range of any length is four lookups, each within the range.
-// A range inside one block is read directly.
+// blocks are in turn the suffix of one stretch and the prefix of the next. A pyramid keeps the
+// state of every such suffix and prefix, so a range of any length is four lookups, each within the
+// range. A range inside one block is read directly.
 
 #ifndef TPS_CPU_OVERLAP_H_
 #define TPS_CPU_OVERLAP_H_
@@ -15,19 +15,19 @@
 
 #include "cc/cpu/fold.h"
 #include "cc/cpu/sequence.h"
+#include "cc/cpu/strategy.h"
 
 namespace tps::cpu {
 
-// Numbers the table's slots: the identity, the levels from 1 up, and then the entries by page.
-class Table {
+// Numbers the pyramid's slots: the identity, the levels from 1 up, and then the entries by page.
+class Pyramid {
  public:
   enum Side { kSuffix, kPrefix };
   static constexpr int64_t kIdentity = 0;
 
   // Each page has `runs` times kPage slots, of which the first two runs are its sides.
-  Table(const Sequence& sequence, int runs);
+  Pyramid(const Sequence& sequence, int runs);
 
-  static bool Pays(const Sequence& sequence);
   bool IsInOneBlock(Span range) const {
     return range.size() == 0 || range.start >> bits_ == (range.end - 1) >> bits_;
   }
@@ -78,20 +78,19 @@ class Table {
   int64_t first_entry_;
 };
 
-Batching BatchingFor(const Host& host, const Sequence& sequence);
+Batching BatchingFor(const Host& host, const Sequence& sequence, Strategy strategy);
 
-// Fold, through the table where that is faster.
-void FoldGroups(Host& host, const Sequence& sequence, const Monoids& monoids,
+void FoldGroups(Host& host, const Sequence& sequence, Strategy strategy, const Monoids& monoids,
                 const Batching& batching, const Consumer& consume);
 
 // The transpose: combines, for each entry, the messages of all the groups that hold it. Each slot
 // has a list of what it hears from, so there are no races and no order that depends on threads.
 class Transpose {
  public:
-  Transpose(Host& host, const Sequence& sequence);
+  Transpose(Host& host, const Sequence& sequence, Strategy strategy);
 
   // The store that Run takes has this many states. The first are the groups' messages.
-  int64_t states() const { return first_slot_ + (uses_table_ ? table_.OfEntry(0, 0) : 0); }
+  int64_t states() const { return first_slot_ + (uses_pyramid_ ? pyramid_.OfEntry(0, 0) : 0); }
 
   // Passes on batches of entries, with no bounds but their count.
   void Run(const MonoidKernels& monoid, const Store& messages, const Consumer& consume) const;
@@ -102,8 +101,8 @@ class Transpose {
 
   Host& host_;
   const Sequence& sequence_;
-  bool uses_table_;
-  Table table_;
+  bool uses_pyramid_;
+  Pyramid pyramid_;
   int64_t first_slot_;
   Lists lists_;
 };

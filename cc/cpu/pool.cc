@@ -4,9 +4,10 @@
 
 #include "cc/core/validation.h"
 #include "cc/cpu/backend.h"
+#include "cc/cpu/groupings.h"
 #include "cc/cpu/overlap.h"
+#include "cc/cpu/probes.h"
 #include "cc/cpu/scatter.h"
-#include "cc/cpu/tuning.h"
 
 namespace tps::cpu {
 namespace {
@@ -14,28 +15,38 @@ namespace {
 // Turns the states of one reduction into its result.
 class Output {
  public:
-  Output(const Problem& problem, const Sequence& sequence, const Result& result, Monoids& monoids)
+  Output(const Problem& problem, const Sequence& sequence, const Result& result)
       : problem_(problem),
         sequence_(sequence),
         result_(result),
+        family_(FamilyOf(result.reduction)),
         kernels_(FindKernels(result.reduction, problem.dtype, problem.weighted())),
-        monoid_(kernels_.finish ? monoids.Add(kernels_.forward) : -1),
         element_bytes_(IsIndexValued(result.reduction) ? 8 : SizeOf(problem.dtype)),
         row_bytes_(element_bytes_ * problem.width),
         streams_(!IsIndexValued(result.reduction) &&
                  ShouldStream(result.data, problem.all_groups(), row_bytes_)) {}
 
+  const Kernels& kernels() const { return kernels_; }
+
+  // Adds the monoid that this result needs, if it needs one.
+  void Join(Monoids& monoids, bool fuses) {
+    field_ = fuses ? Greatest(kernels_.fused_field, 0) : 0;
+    const bool is_part = fuses && kernels_.fused_field >= 0;
+    if (kernels_.finish) monoid_ = monoids.Add(is_part ? kernels_.fused : kernels_.forward);
+  }
+
   void Write(const Batch& batch) const {
     char* out = Advance(result_.data, batch.first * row_bytes_);
     if (kernels_.finish) {
-      kernels_.finish(batch.states[monoid_], batch.bounds, problem_.width, result_.empty, out,
-                      streams_);
+      States states = batch.states[monoid_];
+      states.data = Advance(states.data, field_ * states.plane * kernels_.forward.element_bytes);
+      kernels_.finish(states, batch.bounds, problem_.width, result_.empty, out, streams_);
     }
     const Reduction reduction = result_.reduction;
-    const bool needs_bounds = IsIndexValued(reduction) || PicksOneRow(reduction);
+    const bool needs_bounds = IsIndexValued(reduction) || !kernels_.finish;
     const bool is_zero_if_empty = IsLinear(reduction) && !problem_.weighted();
     const bool fills_empty =
-        sequence_.groups.census.shortest == 0 && !(is_zero_if_empty && result_.empty == 0);
+        sequence_.groups.lengths.shortest == 0 && !(is_zero_if_empty && result_.empty == 0);
     if (!needs_bounds && !fills_empty) return;
     for (int64_t group = 0; group < batch.bounds.count; ++group, out += row_bytes_) {
       const Span span = {batch.bounds.starts[group], batch.bounds.ends[group]};
@@ -60,17 +71,27 @@ class Output {
 
   void WriteFromBounds(Span group, void* out) const {
     int64_t* numbers = static_cast<int64_t*>(out);
-    if (PicksOneRow(result_.reduction)) {
-      const int64_t entry = result_.reduction == Reduction::kFirst ? group.start : group.end - 1;
-      std::memcpy(out, Advance(problem_.x, sequence_.RowOf(entry) * row_bytes_), row_bytes_);
-    } else if (result_.reduction == Reduction::kCount) {
-      std::fill_n(numbers, problem_.width, group.size());
-    } else {
-      // argmin and argmax have found entries, all in the group's slice.
-      const int64_t slice = problem_.slices() == 1 ? 0 : sequence_.PositionOf(group.start) / rows();
-      for (int64_t column = 0; column < problem_.width; ++column) {
-        numbers[column] = sequence_.PositionOf(numbers[column]) - slice * rows();
+    switch (family_) {
+      case Family::kPick: {
+        const int64_t entry = result_.reduction == Reduction::kFirst ? group.start : group.end - 1;
+        std::memcpy(out, Advance(problem_.x, sequence_.RowOf(entry) * row_bytes_), row_bytes_);
+        return;
       }
+      case Family::kCount:
+        std::fill_n(numbers, problem_.width, group.size());
+        return;
+      case Family::kPlace: {
+        // The monoid has found entries, all in the group's slice.
+        const int64_t slice =
+            problem_.slices() == 1 ? 0 : sequence_.PositionOf(group.start) / rows();
+        for (int64_t column = 0; column < problem_.width; ++column) {
+          numbers[column] = sequence_.PositionOf(numbers[column]) - slice * rows();
+        }
+        return;
+      }
+      case Family::kFold:
+      case Family::kProduct:
+        return;
     }
   }
 
@@ -79,11 +100,26 @@ class Output {
   const Problem& problem_;
   const Sequence& sequence_;
   Result result_;
+  Family family_;
   Kernels kernels_;
-  int monoid_;
+  int monoid_ = -1, field_ = 0;
   int64_t element_bytes_, row_bytes_;
   bool streams_;
 };
+
+Monoids MonoidsOf(std::vector<Output>& outputs, const Source& source, Strategy strategy) {
+  const MonoidKernels* fused = nullptr;
+  unsigned parts = 0;
+  for (const Output& output : outputs) {
+    if (output.kernels().fused_field < 0) continue;
+    fused = &output.kernels().fused;
+    parts |= 1u << output.kernels().fused_field;
+  }
+  const bool fuses = fused && ShouldFuse(source, *fused, __builtin_popcount(parts), strategy);
+  Monoids monoids;
+  for (Output& output : outputs) output.Join(monoids, fuses);
+  return monoids;
+}
 
 }  // namespace
 
@@ -92,12 +128,19 @@ void Pool(const Problem& problem, const std::vector<Result>& results, Host& host
   for (const Result& result : results) {
     PreferHugePages(result.data, problem.all_groups() * problem.row_bytes());
   }
-  if (PoolByScatter(problem, results, host)) return;
-  const Sequence sequence = Lower(problem, /*backward=*/false, host);
-  Monoids monoids;
+  Job job = {problem, {}, /*backward=*/false};
+  for (const Result& result : results) job.reductions.push_back(result.reduction);
+  if (LookUnsorted(problem) && Take(ChooseStrategy(job, kUnsortedIds)) == Strategy::kScatter) {
+    return PoolByScatter(problem, results[0], host);
+  }
+  const Sequence sequence = Lower(problem, job.backward, host);
+  const Strategy strategy = Take(ChooseStrategy(job, sequence.census()));
   std::vector<Output> outputs;
-  for (const Result& result : results) outputs.emplace_back(problem, sequence, result, monoids);
-  FoldGroups(host, sequence, monoids, BatchingFor(host, sequence), [&](const Batch& batch) {
+  outputs.reserve(results.size());
+  for (const Result& result : results) outputs.emplace_back(problem, sequence, result);
+  const Monoids monoids = MonoidsOf(outputs, sequence.source, strategy);
+  const Batching batching = BatchingFor(host, sequence, strategy);
+  FoldGroups(host, sequence, strategy, monoids, batching, [&](const Batch& batch) {
     for (const Output& output : outputs) output.Write(batch);
   });
 }

@@ -31,10 +31,10 @@ void ForAllIds(const Problem& problem, Host& host, Visitor visit) {
 template <class Monoid, class Lift>
 typename Monoid::State* Tally(const Problem& problem, int64_t width, Host& host, Lift lift) {
   using State = typename Monoid::State;
-  constexpr int64_t kMostShards = 16, kRowsPerState = 16;
   const int64_t positions = problem.positions(), groups = problem.all_groups();
   const int64_t size = CeilDivide(CheckedProduct(groups + 1, width), kSlack) * kSlack;
-  const int64_t affordable = positions / Greatest(kRowsPerState * groups, tuning.batch_elements);
+  const int64_t affordable =
+      positions / Greatest(kRowsPerShardedState * groups, tuning.batch_elements);
   const int64_t least = positions > Greatest(groups, tuning.batch_elements) ? 2 : 1;
   const int64_t shards = std::clamp(affordable & -2, least, kMostShards);
   State* states = host.New<State>(shards * size);
@@ -74,13 +74,15 @@ const Fields<int64_t, 1>* CountRows(const Problem& problem, Host& host) {
 template <template <class> class Over, class T, class V>
 class Scatter {
  public:
+  static constexpr bool kSpreads = kIsFloat<T> && Over<V>::Summary::kReadsRows;
+
   Scatter(const Problem& problem, Host& host) : problem_(problem), host_(host) {}
 
   void Pool(const Result& result) const {
     const auto* states = Fold();
     const int64_t width = problem_.width;
-    bool needs_counts = result.reduction == Reduction::kMean;
-    if (result.reduction != Reduction::kSum || result.empty != 0) {
+    bool needs_counts = On::kReadsCount;
+    if (!IsLinear(result.reduction) || result.empty != 0) {
       for (int64_t group = 0; group < problem_.all_groups(); ++group) {
         needs_counts |= states[group * width].at[0] == On::Forward::Identity().at[0];
       }
@@ -135,27 +137,24 @@ class Scatter {
   Host& host_;
 };
 
-// Floats are added in float64, which makes any order accurate enough.
-template <class T>
-bool PoolAs(const Problem& problem, const Result& result, Host& host) {
-  using Wide = std::conditional_t<kIsFloat<T>, double, int64_t>;
-  const auto is = [&](Reduction reduction) { return result.reduction == reduction; };
-  if (is(Reduction::kMin)) return Scatter<Min, T, T>(problem, host).Pool(result), true;
-  if (is(Reduction::kMax)) return Scatter<Max, T, T>(problem, host).Pool(result), true;
-  if constexpr (std::is_same_v<T, int64_t>) {
-    if (is(Reduction::kSum)) return Scatter<Sum, T, uint64_t>(problem, host).Pool(result), true;
-  } else {
-    if (is(Reduction::kSum)) return Scatter<Sum, T, Wide>(problem, host).Pool(result), true;
-    if (is(Reduction::kMean)) return Scatter<Mean, T, Wide>(problem, host).Pool(result), true;
-  }
-  return false;
-}
-
-template <class T>
-void SpreadExtreme(const Problem& problem, const Upstream& upstream, void* out, Host& host) {
-  upstream.reduction == Reduction::kMin
-      ? Scatter<Min, T, T>(problem, host).Spread(upstream.data, out)
-      : Scatter<Max, T, T>(problem, host).Spread(upstream.data, out);
+// Calls visit(Tag<Scatter>) if there is one for this reduction and dtype. Floats
+// are added in float64, which makes any order accurate enough.
+template <class Visitor>
+void VisitScatter(Reduction reduction, DType dtype, Visitor visit) {
+  VisitDType(dtype, [&](auto tag) {
+    using T = typename decltype(tag)::Type;
+    if constexpr (std::is_signed_v<T> && sizeof(T) >= 4) {
+      VisitRecipe<T>(reduction, false, [&](auto recipe) {
+        using Wide = std::conditional_t<kIsFloat<T>, double, int64_t>;
+        using Wrapping = std::conditional_t<kIsFloat<T>, double, uint64_t>;
+        using On = typename decltype(recipe)::template On<T>;
+        if constexpr (std::is_same_v<On, Min<T>>) visit(Tag<Scatter<Min, T, T>>{});
+        if constexpr (std::is_same_v<On, Max<T>>) visit(Tag<Scatter<Max, T, T>>{});
+        if constexpr (std::is_same_v<On, Sum<T>>) visit(Tag<Scatter<Sum, T, Wrapping>>{});
+        if constexpr (std::is_same_v<On, Mean<T>>) visit(Tag<Scatter<Mean, T, Wide>>{});
+      });
+    }
+  });
 }
 
 // For each group, the gradient of each of its rows.
@@ -191,39 +190,25 @@ void SpreadLinear(const Problem& problem, const Upstream& upstream, void* out, H
                     : copy_rows(row_bytes);
 }
 
-bool HasPlainUnsortedIds(const Problem& problem) {
-  return problem.grouping() == Grouping::kIds && !problem.gathers() && !problem.weighted() &&
-         tuning.widest_scatter > 0 && LookUnsorted(problem);
-}
-
 }  // namespace
 
-bool PoolByScatter(const Problem& problem, const std::vector<Result>& results, Host& host) {
-  if (results.size() > 1 || problem.width > tuning.widest_scatter ||
-      !HasPlainUnsortedIds(problem)) {
-    return false;
-  }
-  if (problem.dtype == DType::kFloat32) return PoolAs<float>(problem, results[0], host);
-  if (problem.dtype == DType::kFloat64) return PoolAs<double>(problem, results[0], host);
-  if (problem.dtype == DType::kInt32) return PoolAs<int32_t>(problem, results[0], host);
-  return problem.dtype == DType::kInt64 && PoolAs<int64_t>(problem, results[0], host);
+bool CanScatter(Reduction reduction, DType dtype) {
+  bool exists = false;
+  VisitScatter(reduction, dtype, [&](auto) { exists = true; });
+  return exists;
 }
 
-bool SpreadByIds(const Problem& problem, const std::vector<Upstream>& upstreams,
-                 const Gradients& gradients, Host& host) {
-  if (upstreams.size() > 1 || !HasPlainUnsortedIds(problem)) return false;
-  const Reduction reduction = upstreams[0].reduction;
-  const bool is_extreme = reduction == Reduction::kMin || reduction == Reduction::kMax;
-  if (IsLinear(reduction) && !PicksOneRow(reduction)) {
-    SpreadLinear(problem, upstreams[0], gradients.x, host);
-  } else if (is_extreme && problem.width <= tuning.widest_scatter && SizeOf(problem.dtype) > 2) {
-    (problem.dtype == DType::kFloat32
-         ? SpreadExtreme<float>
-         : SpreadExtreme<double>)(problem, upstreams[0], gradients.x, host);
-  } else {
-    return false;
-  }
-  return true;
+void PoolByScatter(const Problem& problem, const Result& result, Host& host) {
+  VisitScatter(result.reduction, problem.dtype,
+               [&](auto tag) { typename decltype(tag)::Type(problem, host).Pool(result); });
+}
+
+void SpreadByIds(const Problem& problem, const Upstream& upstream, void* gradient, Host& host) {
+  if (IsLinear(upstream.reduction)) return SpreadLinear(problem, upstream, gradient, host);
+  VisitScatter(upstream.reduction, problem.dtype, [&](auto tag) {
+    using Chosen = typename decltype(tag)::Type;
+    if constexpr (Chosen::kSpreads) Chosen(problem, host).Spread(upstream.data, gradient);
+  });
 }
 
 }  // namespace tps::cpu

@@ -1,6 +1,5 @@
 #include "cc/cpu/sequence.h"
 
-#include <atomic>
 #include <cstring>
 
 #include "cc/core/validation.h"
@@ -62,12 +61,12 @@ void Compact(const uint64_t* kept, Sequence& sequence, Host& host) {
   const int64_t* before =
       FromLengths(host, words, [kept](int64_t word) { return CountBits(kept[word]); }).starts;
   if (before[words] == sequence.entries) return;
-  int64_t* positions = host.New<int64_t>(before[words]);
+  const IndexArray positions(host, before[words], sequence.entries);
   ParallelFor(host, words, 2 * kWordBits, [=](int64_t begin, int64_t end) {
-    int64_t* next = positions + before[begin];
+    int64_t next = before[begin];
     for (int64_t word = begin; word < end; ++word) {
       for (uint64_t bits = kept[word]; bits; bits &= bits - 1) {
-        *next++ = word * kWordBits + __builtin_ctzll(bits);
+        positions.Set(next++, word * kWordBits + __builtin_ctzll(bits));
       }
     }
   });
@@ -75,7 +74,7 @@ void Compact(const uint64_t* kept, Sequence& sequence, Host& host) {
     const int64_t word = position / kWordBits;
     return before[word] + CountBits(kept[word] & BitsBelow(position));
   };
-  const Groups all = sequence.groups;
+  const Groups all = sequence.groups.WrittenOut(host);
   sequence.groups = FromSpans(host, all.count, [=](int64_t group) {
     return Span{entry_of(all.starts[group]), entry_of(all.ends[group])};
   });
@@ -86,33 +85,33 @@ void Compact(const uint64_t* kept, Sequence& sequence, Host& host) {
 void DropUnused(const Problem& problem, bool backward, Sequence& sequence, Host& host) {
   const int64_t positions = sequence.entries;
   uint64_t* kept = problem.masked() ? Unmasked(problem.mask, positions, host) : nullptr;
-  if (sequence.ordered ? problem.gathers() && sequence.groups.census.total < positions
-                       : problem.gathers() || backward) {
-    uint64_t* covered = Covered(sequence.groups, positions, host);
+  if (sequence.is_disjoint() ? problem.gathers() && sequence.groups.lengths.total < positions
+                             : problem.gathers() || backward) {
+    uint64_t* covered =
+        Covered(sequence.groups = sequence.groups.WrittenOut(host), positions, host);
     for (int64_t word = 0; kept && word < WordsFor(positions); ++word) covered[word] &= kept[word];
     kept = covered;
   }
   if (kept) Compact(kept, sequence, host);
 }
 
-const int64_t* GatheredRows(const Problem& problem, const Sequence& sequence, Host& host) {
-  const int64_t* rows = static_cast<const int64_t*>(problem.gather.data);
-  if (sequence.positions || !problem.gather.is_64_bit) {
-    rows = problem.gather.Visit([&](const auto* gather) {
-      return Tabulate<int64_t>(host, sequence.entries, [gather, sequence](int64_t entry) {
-        return gather[sequence.PositionOf(entry)];
-      });
+Indices GatheredRows(const Problem& problem, const Sequence& sequence, Host& host) {
+  Indices rows = problem.gather;
+  if (const Indices positions = sequence.positions) {
+    rows.data = problem.gather.Visit([&](const auto* gather) -> const void* {
+      return Tabulate<std::decay_t<decltype(*gather)>>(
+          host, sequence.entries, [=](int64_t entry) { return gather[positions[entry]]; });
     });
   }
-  const uint64_t table = problem.rows_of_x();
-  const auto is_bad = [table](uint64_t row) { return row >= table; };
-  std::atomic<bool> sound = true;
-  ParallelFor(host, sequence.entries, 2, [&](int64_t begin, int64_t end) {
-    if (std::any_of(rows + begin, rows + end, is_bad)) sound = false;
-  });
-  if (sound) return rows;
-  const int64_t entry = std::find_if(rows, rows + sequence.entries, is_bad) - rows;
-  FailOnGatherIndex(problem, sequence.PositionOf(entry));
+  const Lengths extremes = ExtremesOf(host, rows, sequence.entries);
+  const int64_t table = problem.rows_of_x();
+  const bool sound = extremes.shortest >= 0 && extremes.longest < table;
+  for (int64_t entry = 0; !sound && entry < sequence.entries; ++entry) {
+    if (rows[entry] < 0 || rows[entry] >= table) {
+      FailOnGatherIndex(problem, sequence.PositionOf(entry));
+    }
+  }
+  return rows;
 }
 
 const void* WeightsOfEntries(const Problem& problem, const Sequence& sequence, Host& host) {
@@ -135,6 +134,7 @@ Sequence Lower(const Problem& problem, bool backward, Host& host) {
   source.data = problem.x;
   source.size = problem.rows_of_x() * problem.width;
   source.width = problem.width;
+  source.dtype = problem.dtype;
   source.lookup = problem.gathers() ? GatheredRows(problem, sequence, host) : sequence.positions;
   source.entries = sequence.entries;
   source.weights = WeightsOfEntries(problem, sequence, host);

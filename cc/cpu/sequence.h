@@ -6,24 +6,26 @@
 #include <cstdint>
 
 #include "cc/core/problem.h"
-#include "cc/cpu/groups.h"
+#include "cc/cpu/lists.h"
 
 namespace tps::cpu {
 
 // The entries are the positions of all slices, less the masked ones, in the order of their groups.
 struct Sequence {
-  int64_t PositionOf(int64_t entry) const { return positions ? positions[entry] : entry; }
-  int64_t RowOf(int64_t entry) const { return source.lookup ? source.lookup[entry] : entry; }
+  int64_t PositionOf(int64_t entry) const { return positions.Map(entry); }
+  int64_t RowOf(int64_t entry) const { return source.lookup.Map(entry); }
+  bool is_disjoint() const { return order == Order::kDisjoint; }
+  Census census() const { return {groups.lengths, order, groups.count, entries}; }
 
-  Groups groups;        // of all slices
-  bool ordered = true;  // no group starts before the one before it ends
+  Groups groups;  // of all slices
+  Order order = Order::kDisjoint;
   int64_t entries = 0;
-  const int64_t* positions = nullptr;  // of each entry, unless that is its own number
+  Indices positions = {};  // of each entry, unless that is its own number
   Source source;
 };
 
 // Throws InvalidArgument for a bad index. With a gather, and backward for groups that are not
-// ordered, every entry is in some group.
+// disjoint, every entry is in some group.
 Sequence Lower(const Problem& problem, bool backward, Host& host);
 
 }  // namespace tps::cpu

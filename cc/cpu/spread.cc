@@ -5,46 +5,41 @@
 #include "cc/core/validation.h"
 #include "cc/cpu/backend.h"
 #include "cc/cpu/gather_gradient.h"
+#include "cc/cpu/groupings.h"
 #include "cc/cpu/messages.h"
+#include "cc/cpu/probes.h"
 #include "cc/cpu/scatter.h"
-#include "cc/cpu/tuning.h"
 
 namespace tps::cpu {
 namespace {
 
-bool SendsMessages(const Upstream& upstream) {
-  return upstream.reduction != Reduction::kProd && !PicksOneRow(upstream.reduction);
-}
-
 class Backward {
  public:
-  Backward(const Problem& problem, const std::vector<Upstream>& upstreams,
-           const Gradients& gradients, Host& host)
-      : problem_(problem),
+  Backward(const Job& job, const std::vector<Upstream>& upstreams, const Gradients& gradients,
+           Host& host)
+      : job_(job),
+        problem_(job.problem),
         upstreams_(upstreams),
         gradients_(gradients),
         host_(host),
-        sequence_(Lower(problem, /*backward=*/true, host)),
-        sum_(FindKernels(Reduction::kSum, problem.dtype, false)),
+        sequence_(Lower(problem_, job.backward, host)),
+        strategy_(Take(ChooseStrategy(job, sequence_.census()))),
+        sum_(FindKernels(Reduction::kSum, problem_.dtype, false)),
         real_bytes_(sum_.message.element_bytes),
-        only_adds_(!std::all_of(upstreams.begin(), upstreams.end(), SendsMessages)) {}
+        writes_(ChooseWrites(job, sequence_.census())) {}
 
   void Run() {
-    const Upstream& first = upstreams_[0];
     if (!problem_.gathers()) {
-      is_one_step() || real_bytes_ == SizeOf(problem_.dtype) ? IntoRows(gradients_.x, false)
-                                                             : IntoRowsAndRound();
-    } else if (is_one_step() && IsLinear(first.reduction) && !problem_.weighted() &&
-               sequence_.ordered) {
-      MessagesIntoTable(SenderOf(first.reduction, first.data));
+      const bool rounds_last = writes_.meets_twice && real_bytes_ != SizeOf(problem_.dtype);
+      rounds_last ? IntoRowsAndRound() : IntoRows(gradients_.x, false);
+    } else if (ShouldSumMessages(job_, sequence_.census())) {
+      MessagesIntoTable(SenderOf(upstreams_[0].reduction, upstreams_[0].data));
     } else {
       EntriesIntoTable();
     }
   }
 
  private:
-  bool is_one_step() const { return upstreams_.size() == 1 && !only_adds_; }
-
   Sender SenderOf(Reduction reduction, const void* upstream) const {
     return {FindKernels(reduction, problem_.dtype, problem_.weighted()), upstream,
             problem_.row_bytes()};
@@ -54,9 +49,15 @@ class Backward {
     const Groups& groups = sequence_.groups;
     const int64_t row_bytes =
         holds_accumulators ? problem_.width * real_bytes_ : problem_.row_bytes();
-    const int64_t written = sequence_.ordered ? int64_t(groups.census.total) : sequence_.entries;
-    if (only_adds_ || (written < problem_.positions() && sequence_.positions)) {
+    const int64_t written =
+        sequence_.is_disjoint() ? int64_t(groups.lengths.total) : sequence_.entries;
+    if (writes_.starts_at_zero || (written < problem_.positions() && sequence_.positions)) {
       Zero(host_, rows, problem_.positions() * row_bytes);
+    } else if (written < problem_.positions() && groups.are_consecutive()) {
+      const Span hull = groups.Hull();
+      Zero(host_, rows, hull.start * row_bytes);
+      Zero(host_, Advance(rows, hull.end * row_bytes),
+           (problem_.positions() - hull.end) * row_bytes);
     } else if (written < problem_.positions()) {
       const int64_t each = CeilDivide(problem_.positions() - written, groups.count);
       ParallelFor(host_, groups.count + 1, each * problem_.width, [&](int64_t gap, int64_t last) {
@@ -68,8 +69,9 @@ class Backward {
         }
       });
     }
-    const bool streams = is_one_step() && ShouldStream(rows, problem_.positions(), row_bytes);
-    Into({rows, holds_accumulators, only_adds_, sequence_.positions, nullptr, streams});
+    const bool streams =
+        !writes_.meets_twice && ShouldStream(rows, problem_.positions(), row_bytes);
+    Into({rows, holds_accumulators, adds(), sequence_.positions, nullptr, streams});
   }
 
   // 16-bit gradients are added up in float32.
@@ -86,11 +88,13 @@ class Backward {
   void MessagesIntoTable(const Sender& sender) {
     const Groups& groups = sequence_.groups;
     const Store messages(host_, sum_.message, groups.count, problem_.width);
-    int64_t* group_of = host_.New<int64_t>(sequence_.entries);
+    const IndexArray group_of(host_, sequence_.entries, groups.count);
     sender.SeedAll(host_, groups, problem_.width, [&](const Batch& batch) {
       messages.Write(batch.first, *batch.states, 0, batch.bounds.count);
-      for (int64_t group = batch.first; group < batch.first + batch.bounds.count; ++group) {
-        std::fill(group_of + groups.starts[group], group_of + groups.ends[group], group);
+      for (int64_t at = 0; at < batch.bounds.count; ++at) {
+        for (int64_t entry = batch.bounds.starts[at]; entry < batch.bounds.ends[at]; ++entry) {
+          group_of.Set(entry, batch.first + at);
+        }
       }
     });
     SumByRow(problem_, sequence_, messages, group_of, gradients_, host_);
@@ -99,20 +103,31 @@ class Backward {
   void EntriesIntoTable() {
     const Store entries(host_, sum_.message, sequence_.entries, problem_.width);
     void* data = entries.From(0).data;
-    if (only_adds_) Zero(host_, data, sequence_.entries * problem_.width * real_bytes_);
-    Into({data, true, only_adds_, nullptr, nullptr});
-    SumByRow(problem_, sequence_, entries, nullptr, gradients_, host_);
+    if (writes_.starts_at_zero) Zero(host_, data, sequence_.entries * problem_.width * real_bytes_);
+    Into({data, true, adds(), {}, nullptr});
+    SumByRow(problem_, sequence_, entries, {}, gradients_, host_);
   }
 
   void Into(Sink sink) {
     if (problem_.weighted()) sink.weights = ZeroedWeightGradients();
     std::vector<Sender> senders;
     for (const Upstream& upstream : upstreams_) {
-      if (SendsMessages(upstream)) senders.push_back(SenderOf(upstream.reduction, upstream.data));
-      if (PicksOneRow(upstream.reduction)) AddPicks(upstream, sink);
-      if (upstream.reduction == Reduction::kProd) AddProducts(upstream, sink);
+      switch (FamilyOf(upstream.reduction)) {
+        case Family::kFold:
+          senders.push_back(SenderOf(upstream.reduction, upstream.data));
+          break;
+        case Family::kPick:
+          AddPicks(upstream, sink);
+          break;
+        case Family::kProduct:
+          AddProducts(upstream, sink);
+          break;
+        case Family::kPlace:
+        case Family::kCount:
+          break;  // they have no gradient
+      }
     }
-    Send(host_, sequence_, senders, sink);
+    Send(host_, sequence_, strategy_, senders, sink);
     if (problem_.weighted() && sequence_.positions) PlaceWeightGradients(sink.weights);
   }
 
@@ -136,38 +151,42 @@ class Backward {
   // The first or last row of a group is the sum of a range of one row.
   void AddPicks(const Upstream& upstream, const Sink& sink) {
     Sequence picks = sequence_;
-    picks.groups = FromSpans(host_, picks.groups.count, [&](int64_t group) {
-      const Span span = sequence_.groups[group];
+    const Groups groups = sequence_.groups.WrittenOut(host_);
+    picks.groups = FromSpans(host_, groups.count, [&](int64_t group) {
+      const Span span = groups[group];
       const int64_t size = Least<int64_t>(span.size(), 1);
       const int64_t start = upstream.reduction == Reduction::kFirst ? span.start : span.end - size;
       return Span{start, start + size};
     });
-    Send(host_, picks, {SenderOf(Reduction::kSum, upstream.data)}, sink);
+    Send(host_, picks, Strategy::kDirect, {SenderOf(Reduction::kSum, upstream.data)}, sink);
   }
 
   void AddProducts(const Upstream& upstream, const Sink& sink) {
     const Kernels kernels = FindKernels(Reduction::kProd, problem_.dtype, false);
     const Groups& groups = sequence_.groups;
-    const int64_t size = CheckedProduct(sequence_.entries, problem_.width);
-    void* prefixes = host_.New<char>(size * real_bytes_);
-    // Groups that may share rows take turns.
-    const int workers = sequence_.ordered ? WorkersFor(host_, 4.0 * size) : 1;
-    Share(host_, workers, groups.count, [&](int64_t first, int64_t end, int) {
-      kernels.product_gradient(sequence_.source, groups.Slice(first, end - first),
-                               Advance(upstream.data, first * problem_.row_bytes()), prefixes,
-                               sink);
+    Batching batching(host_, groups, problem_.width);
+    if (!sequence_.is_disjoint()) batching.workers = 1;  // groups that may share rows take turns
+    const int64_t kept = groups.lengths.longest / kChunk * Least(problem_.width, kSlack);
+    char* checkpoints = host_.New<char>(batching.workers * kept * real_bytes_);
+    batching.Run(host_, groups, [&](int64_t first, Bounds bounds, int worker) {
+      kernels.product_gradient(sequence_.source, bounds,
+                               Advance(upstream.data, first * problem_.row_bytes()),
+                               checkpoints + worker * kept * real_bytes_, sink);
     });
   }
 
+  bool adds() const { return writes_.meets_twice && writes_.starts_at_zero; }
+
+  const Job& job_;
   const Problem& problem_;
   const std::vector<Upstream>& upstreams_;
   const Gradients& gradients_;
   Host& host_;
   const Sequence sequence_;
+  const Strategy strategy_;
   const Kernels sum_;
   const int64_t real_bytes_;
-  // Some reduction skips entries or meets them twice, so all add to a sink that starts at zero.
-  const bool only_adds_;
+  const Writes writes_;
 };
 
 }  // namespace
@@ -183,9 +202,14 @@ void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
     if (problem.weighted()) {
       Zero(host, gradients.weights, problem.positions() * SizeOf(RealOf(problem.dtype)));
     }
-  } else if (!SpreadByIds(problem, upstreams, gradients, host)) {
-    Backward(problem, upstreams, gradients, host).Run();
+    return;
   }
+  Job job = {problem, {}, /*backward=*/true};
+  for (const Upstream& upstream : upstreams) job.reductions.push_back(upstream.reduction);
+  if (LookUnsorted(problem) && Take(ChooseStrategy(job, kUnsortedIds)) == Strategy::kScatter) {
+    return SpreadByIds(problem, upstreams[0], gradients.x, host);
+  }
+  Backward(job, upstreams, gradients, host).Run();
 }
 
 }  // namespace tps::cpu

@@ -1,48 +1,62 @@
 #include "cc/cpu/targets.h"
 
-#include <map>
 #include <string>
 #include <vector>
 
 #include "cc/cpu/kernels.h"
-#include "cc/cpu/tuning.h"
 
 namespace tps::cpu {
 
 // The build compiles kernels/ once into each namespace that its architecture has.
 namespace avx512 {
 AddKernels AddFolds, AddSteps;
-}
+AddKernelsOfIndices AddIndexKernels;
+}  // namespace avx512
 namespace avx2 {
 AddKernels AddFolds, AddSteps;
-}
+AddKernelsOfIndices AddIndexKernels;
+}  // namespace avx2
 namespace baseline {
 AddKernels AddFolds, AddSteps;
-}
+AddKernelsOfIndices AddIndexKernels;
+}  // namespace baseline
 
 namespace {
 
 struct Target {
+  Target(const char* name, std::vector<AddKernels*> parts, AddKernelsOfIndices* add_indices)
+      : name(name), parts(std::move(parts)) {
+    add_indices(indices);
+  }
+
   std::string name;
-  AddKernels *add_folds, *add_steps;
+  std::vector<AddKernels*> parts;
+  IndexKernels indices;
 };
+
+#define TPS_TARGET_IN(name, space) \
+  Target(name, {space::AddFolds, space::AddSteps}, space::AddIndexKernels)
 
 std::vector<Target> Detect() {
   std::vector<Target> targets;
-#if defined(__x86_64__) && !defined(TPS_ONLY_BASELINE)
+#ifdef TPS_ONLY_TARGET  // the name of the one namespace that a quick build has
+#define TPS_TEXT(word) #word
+#define TPS_NAMED_TARGET(space) TPS_TARGET_IN(TPS_TEXT(space), space)
+  targets.push_back(TPS_NAMED_TARGET(TPS_ONLY_TARGET));
+#elif defined(__x86_64__)
   __builtin_cpu_init();
   // Every CPU with AVX2 and FMA also has F16C.
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    targets.push_back({"avx512", avx512::AddFolds, avx512::AddSteps});
+    targets.push_back(TPS_TARGET_IN("avx512", avx512));
   }
-  if (has_avx2) targets.push_back({"avx2", avx2::AddFolds, avx2::AddSteps});
-#endif
-#ifdef __aarch64__
-  targets.push_back({"neon", baseline::AddFolds, baseline::AddSteps});
+  if (has_avx2) targets.push_back(TPS_TARGET_IN("avx2", avx2));
+  targets.push_back(TPS_TARGET_IN("baseline", baseline));
+#elif defined(__aarch64__)
+  targets.push_back(TPS_TARGET_IN("neon", baseline));
 #else
-  targets.push_back({"baseline", baseline::AddFolds, baseline::AddSteps});
+  targets.push_back(TPS_TARGET_IN("baseline", baseline));
 #endif
   return targets;
 }
@@ -55,14 +69,15 @@ const Target* in_use = &targets[0];
 
 Kernels FindKernels(Reduction reduction, DType dtype, bool weighted) {
   Kernels kernels;
-  in_use->add_folds(reduction, dtype, weighted, kernels);
-  in_use->add_steps(reduction, dtype, weighted, kernels);
+  for (AddKernels* add : in_use->parts) add(reduction, dtype, weighted, kernels);
   return kernels;
 }
 
+const IndexKernels& FindIndexKernels() { return in_use->indices; }
+
 }  // namespace tps::cpu
 
-using tps::cpu::in_use, tps::cpu::targets, tps::cpu::tuning;
+using tps::cpu::in_use, tps::cpu::targets;
 
 const char* tps_cpu_targets(int at) {
   return static_cast<size_t>(at) < targets.size() ? targets[at].name.c_str() : nullptr;
@@ -75,16 +90,4 @@ bool tps_set_cpu_target(const char* name) {
     if (target.name == name) in_use = &target;
   }
   return in_use->name == name;
-}
-
-int64_t* tps_tuning(const char* name) {
-  std::map<std::string, int64_t*> fields = {
-      {"elements_per_worker", &tuning.elements_per_worker},
-      {"batch_elements", &tuning.batch_elements},
-      {"piece_elements", &tuning.piece_elements},
-      {"direct_rows_per_range", &tuning.direct_rows_per_range},
-      {"streamed_bytes", &tuning.streamed_bytes},
-      {"widest_scatter", &tuning.widest_scatter},
-  };
-  return fields[name];
 }

@@ -1,4 +1,4 @@
-// The choice of instruction set, and the switches for tests. Python reaches them through ctypes.
+// The choice of instruction set. Python reaches it through ctypes.
 
 #ifndef TPS_CPU_TARGETS_H_
 #define TPS_CPU_TARGETS_H_
@@ -13,13 +13,8 @@ const char* tps_cpu_targets(int at);
 
 const char* tps_cpu_target();
 
-// The rest must not be called while an op runs.
-
-// Returns whether this CPU can run the target.
+// Returns whether this CPU can run the target. It must not be called while an op runs.
 bool tps_set_cpu_target(const char* name);
-
-// The field of Tuning with this name, or null.
-int64_t* tps_tuning(const char* name);
 }
 #pragma GCC visibility pop
 

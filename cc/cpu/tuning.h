@@ -1,4 +1,4 @@
-// Every threshold of the CPU drivers. Tests change them to force each algorithm on small inputs.
+// Every threshold of the CPU drivers. Tests change them to force each strategy on small inputs.
 
 #ifndef TPS_CPU_TUNING_H_
 #define TPS_CPU_TUNING_H_
@@ -14,21 +14,38 @@ struct Tuning {
   int64_t batch_elements = 8 << 10;
   // Longer groups are cut into pieces, which fit L2 and which threads can share.
   int64_t piece_elements = 64 << 10;
-  // Ranges go through the table once they hold more rows than this on average, four passes
-  // over the data aside. If negative, all ranges that are out of order do.
+  // Overlapping ranges are read directly up to this many rows on average, four passes over the
+  // data aside. If negative, none are.
   int64_t direct_rows_per_range = 6;
   // Unsorted ids are added straight into their groups, with no sort, up to this width.
   int64_t widest_scatter = 8;
   // An output of this size would not stay in the caches, so it is written past them.
   int64_t streamed_bytes = 32 << 20;
+  // Narrow groups share a vector up to this many rows for each two of them, on average.
+  int64_t tiny_rows_per_pair = 7;
+  // Arrays of indices take 64 bits each once they may hold more than this.
+  int64_t greatest_32_bit_index = INT32_MAX;
 };
 
 inline Tuning tuning;
 
-inline bool ShouldStream(const void* data, int64_t rows, int64_t row_bytes) {
-  const bool is_whole_lines = (reinterpret_cast<uintptr_t>(data) | row_bytes) % 64 == 0;
-  return is_whole_lines && rows * row_bytes >= tuning.streamed_bytes;
-}
+// With kChunk, these bound the roundings that a row passes through.
+inline constexpr int64_t kMostRowsPerPiece = 1024;
+inline constexpr int64_t kMostStatesPerPiece = 8;
+// Keeps the states of the pieces small beside their rows.
+inline constexpr int64_t kFewestRowsPerPiece = 64;
+
+// Their bounds then take a quarter of L1.
+inline constexpr int64_t kMostGroupsPerBatch = 1024;
+// What a group costs beyond its elements, in elements.
+inline constexpr int64_t kGroupCost = 32;
+
+// A scatter has a copy of the groups for each shard, which must pay for filling and merging it.
+inline constexpr int64_t kMostShards = 16, kRowsPerShardedState = 16;
+// So many ids tell whether they are worth trying as sorted.
+inline constexpr int64_t kIdSamples = 64;
+// The write cursors of one pass of a radix sort stay in L1.
+inline constexpr int kMostDigitBits = 11;
 
 }  // namespace tps::cpu
 

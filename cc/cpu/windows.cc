@@ -43,7 +43,7 @@ bool Sweep(const Windows& windows, const Time* times, Span series, Span rows, in
 void WindowRanges(const Windows& windows, int64_t* ranges, Host& host) {
   const Groups series =
       FromLengths(host, windows.series, [&](int64_t at) { return windows.LengthOf(at); });
-  if (series.census.shortest < 0 || series.census.total > windows.rows) ValidateWindows(windows);
+  if (series.lengths.shortest < 0 || series.lengths.total > windows.rows) ValidateWindows(windows);
   const int64_t total = series.starts[series.count];
   PreferHugePages(ranges, 2 * windows.rows * sizeof(int64_t));
   std::fill(ranges + 2 * total, ranges + 2 * windows.rows, total);

@@ -41,18 +41,23 @@ void Pool(const Problem& problem, const std::vector<Result>& results, Device& de
   Settle(problem, layout, device);
   const Rows rows = RowsOf(problem, layout);
   const int64_t size = SizeOf(problem.dtype);
+  const auto pick = size == 1   ? Pick<uint8_t>
+                    : size == 2 ? Pick<uint16_t>
+                    : size == 4 ? Pick<uint32_t>
+                                : Pick<uint64_t>;
   std::vector<Result> folded;
   for (const Result& result : results) {
-    if (result.reduction == Reduction::kCount) {
-      Count(result, layout, problem.width, device);
-    } else if (PicksOneRow(result.reduction)) {
-      const auto pick = size == 1   ? Pick<uint8_t>
-                        : size == 2 ? Pick<uint16_t>
-                        : size == 4 ? Pick<uint32_t>
-                                    : Pick<uint64_t>;
-      pick(result, layout, rows, device);
-    } else {
-      folded.push_back(result);
+    switch (FamilyOf(result.reduction)) {
+      case Family::kCount:
+        Count(result, layout, problem.width, device);
+        break;
+      case Family::kPick:
+        pick(result, layout, rows, device);
+        break;
+      case Family::kFold:
+      case Family::kProduct:
+      case Family::kPlace:
+        folded.push_back(result);
     }
   }
   if (folded.empty()) return;

@@ -1,6 +1,7 @@
 #include "cc/tensorflow/attributes.h"
 
 #include <string>
+#include <vector>
 
 #include "cc/tensorflow/status.h"
 #include "tensorflow/core/framework/op_kernel.h"
@@ -20,130 +21,86 @@ T Get(const Node& node, const char* name) {
 
 using Types = std::vector<tf::DataType>;
 
-// An optional operand is a list of at most one tensor.
-template <class Node>
-Inputs FindInputs(Op op, const Node& node) {
-  int next = op == Op::kSpread ? Get<int>(node, "N") : 0;
-  const auto take = [&](const char* name, size_t count) {
-    if (count > 1) Fail(name, " takes at most one tensor, not ", count);
-    return count ? std::optional<int>(next++) : std::nullopt;
-  };
-  Inputs inputs;
-  inputs.x_shape = take("x_shape", op == Op::kSpread);
-  inputs.x = take("x", op == Op::kSpread ? Get<int>(node, "Nx") : 1);
-  inputs.groups = take("groups", Get<Types>(node, "Tgroups").size());
-  if (op != Op::kSpread) inputs.num_groups = take("num_groups", Get<int>(node, "Nnum_groups"));
-  inputs.mask = take("mask", Get<int>(node, "Nmask"));
-  if (op == Op::kSoftmax) return inputs;
-  inputs.weights = take("weights", Get<Types>(node, "Tweights").size());
-  inputs.gather = take("gather", Get<Types>(node, "Tgather").size());
-  return inputs;
-}
-
-// The core sees bools as bytes and complex numbers as pairs, which suits only some reductions.
-void CheckDisguise(tf::DataType type, Reduction reduction, bool weighted) {
-  const bool suits = type == tf::DT_BOOL
-                         ? PicksOneRow(reduction) || IsIndexValued(reduction) ||
-                               reduction == Reduction::kMin || reduction == Reduction::kMax
-                         : !tf::DataTypeIsComplex(type) || (IsLinear(reduction) && !weighted);
-  if (suits) return;
-  Fail("there is no ", weighted ? "weighted '" : "'", kReductionNames[static_cast<int>(reduction)],
-       "' of ", tf::DataTypeString(type), " data");
-}
-
 }  // namespace
 
 template <class Node>
-Attributes::Attributes(Op op, const Node& node)
-    : inputs(FindInputs(op, node)), grouping(ParseGrouping(Get<std::string>(node, "grouping"))) {
+Attributes::Attributes(Op op, const Node& node) {
   const auto type = Get<tf::DataType>(node, "T");
-  dtype = CoreType(type);
-  parts = tf::DataTypeIsComplex(type) ? 2 : 1;
+  call.op = op;
+  call.grouping = ParseGrouping(Get<std::string>(node, "grouping"));
+  call.like_x.element = ElementOf(type);
   const auto axes = Get<std::vector<int64_t>>(node, "axis");
   if (axes.size() > 1) Fail("axis takes at most one number, not ", axes.size());
-  if (!axes.empty()) axis = axes[0];
-  if (inputs.groups.has_value() == (grouping == Grouping::kWhole)) {
-    Fail("groups must be given for every grouping but 'whole'");
-  }
-  if (inputs.num_groups && grouping != Grouping::kIds) Fail("num_groups goes with ids only");
-  if (op == Op::kSoftmax) {
-    if (grouping == Grouping::kRanges) Fail("softmax takes no ranges, as they may overlap");
-    reductions = {Reduction::kLogSumExp};
-    return;
-  }
+  if (!axes.empty()) call.axis = axes[0];
 
-  const bool weighted = inputs.weights.has_value();
-  if (weighted && CoreType(Get<Types>(node, "Tweights")[0]) != RealOf(dtype)) {
-    Fail("weights must be float64 for float64 data, and float32 otherwise");
+  // An optional operand is a list of at most one tensor.
+  int next = 0;
+  const auto take = [&](const char* name, size_t count, tf::DataType own,
+                        std::optional<Array>& array) -> std::optional<int> {
+    if (count > 1) Fail(name, " takes at most one tensor, not ", count);
+    if (count == 0) return std::nullopt;
+    array = Array{ElementOf(own)};
+    return next++;
+  };
+  const auto take_typed = [&](const std::string& name, std::optional<Array>& array) {
+    const auto types = Get<Types>(node, ("T" + name).c_str());
+    return take(name.c_str(), types.size(), types.empty() ? type : types[0], array);
+  };
+  if (op == Op::kSpread) {
+    call.sparse = Get<bool>(node, "sparse");
+    call.upstreams.assign(next = Get<int>(node, "N"), call.like_x);
+    inputs.x_shape = next++;
   }
-  Types result_types;
-  for (const std::string& name : Get<std::vector<std::string>>(node, "reductions")) {
-    const Reduction reduction = reductions.emplace_back(ParseReduction(name));
-    CheckReduction(reduction, dtype, weighted);
-    CheckDisguise(type, reduction, weighted);
-    if (op == Op::kSpread) CheckGradient(reduction, dtype, weighted, inputs.x.has_value());
-    result_types.push_back(IsIndexValued(reduction) ? tf::DT_INT64 : type);
+  inputs.x = take("x", op == Op::kSpread ? Get<int>(node, "Nx") : 1, type, call.x);
+  inputs.groups = take_typed("groups", call.groups);
+  if (op != Op::kSpread) {
+    inputs.num_groups =
+        take("num_groups", Get<int>(node, "Nnum_groups"), tf::DT_INT64, call.num_groups);
   }
-  if (op == Op::kPool) {
-    empty = Get<std::vector<int64_t>>(node, "empty");
-    if (empty.size() != reductions.size()) Fail("empty needs one value for each reduction");
-    if (Get<Types>(node, "Tresults") != result_types) {
-      Fail("Tresults must be ", tf::DataTypeSliceString(result_types));
+  inputs.mask = take("mask", Get<int>(node, "Nmask"), tf::DT_BOOL, call.mask);
+  if (op != Op::kSoftmax) {
+    inputs.weights = take_typed("weights", call.weights);
+    inputs.gather = take_typed("gather", call.gather);
+    for (const std::string& name : Get<std::vector<std::string>>(node, "reductions")) {
+      call.reductions.push_back(ParseReduction(name));
     }
-  } else {
-    sparse = Get<bool>(node, "sparse");
-    if (sparse && !inputs.gather) Fail("only the gradient of a gathered x can be sparse");
-    if (Get<int>(node, "N") != static_cast<int>(reductions.size())) {
-      Fail("upstreams needs one tensor for each reduction");
-    }
+  }
+  if (op == Op::kPool) call.empty = Get<std::vector<int64_t>>(node, "empty");
+  call.CheckTypes();
+  if (op != Op::kPool) return;
+  Types results;
+  for (const Reduction each : call.reductions) {
+    results.push_back(IsIndexValued(each) ? tf::DT_INT64 : type);
+  }
+  if (Get<Types>(node, "Tresults") != results) {
+    Fail("Tresults must be ", tf::DataTypeSliceString(results));
   }
 }
 
 template Attributes::Attributes(Op, const tf::shape_inference::InferenceContext&);
 template Attributes::Attributes(Op, const tf::OpKernelConstruction&);
 
-DType CoreType(tf::DataType type) {
-  switch (type) {
-    case tf::DT_HALF:
-      return DType::kFloat16;
-    case tf::DT_BFLOAT16:
-      return DType::kBFloat16;
-    case tf::DT_FLOAT:
-    case tf::DT_COMPLEX64:
-      return DType::kFloat32;
-    case tf::DT_DOUBLE:
-    case tf::DT_COMPLEX128:
-      return DType::kFloat64;
-    case tf::DT_INT8:
-      return DType::kInt8;
-    case tf::DT_INT16:
-      return DType::kInt16;
-    case tf::DT_INT32:
-      return DType::kInt32;
-    case tf::DT_INT64:
-      return DType::kInt64;
-    case tf::DT_BOOL:
-    case tf::DT_UINT8:
-      return DType::kUInt8;
-    case tf::DT_UINT16:
-      return DType::kUInt16;
-    case tf::DT_UINT32:
-      return DType::kUInt32;
-    case tf::DT_UINT64:
-      return DType::kUInt64;
-    default:
-      Fail("cannot pool ", tf::DataTypeString(type), " data");
+Element ElementOf(tf::DataType type) {
+  constexpr std::pair<tf::DataType, Element> kTypes[] = {
+      {tf::DT_FLOAT, {DType::kFloat32, kFloat}},
+      {tf::DT_DOUBLE, {DType::kFloat64, kFloat}},
+      {tf::DT_HALF, {DType::kFloat16, kFloat}},
+      {tf::DT_BFLOAT16, {DType::kBFloat16, kFloat}},
+      {tf::DT_INT8, {DType::kInt8, kInteger}},
+      {tf::DT_INT16, {DType::kInt16, kInteger}},
+      {tf::DT_INT32, {DType::kInt32, kInteger}},
+      {tf::DT_INT64, {DType::kInt64, kInteger}},
+      {tf::DT_UINT8, {DType::kUInt8, kInteger}},
+      {tf::DT_UINT16, {DType::kUInt16, kInteger}},
+      {tf::DT_UINT32, {DType::kUInt32, kInteger}},
+      {tf::DT_UINT64, {DType::kUInt64, kInteger}},
+      {tf::DT_COMPLEX64, {DType::kFloat32, kComplex}},
+      {tf::DT_COMPLEX128, {DType::kFloat64, kComplex}},
+      {tf::DT_BOOL, {DType::kUInt8, kBool}}};
+  for (const auto& [known, element] : kTypes) {
+    if (known == type) return element;
   }
-}
-
-void MatchUpstream(const Shape& upstream, Problem& problem) {
-  if (problem.grouping() == Grouping::kIds && upstream.size() == problem.geometry.data.size()) {
-    problem.SetGroups(upstream[problem.geometry.axis]);
-  }
-  if (upstream != problem.geometry.ResultShape()) {
-    Fail("an upstream gradient has shape ", ToString(upstream), ", but the result has shape ",
-         ToString(problem.geometry.ResultShape()));
-  }
+  Fail("cannot pool ", tf::DataTypeString(type), " data");
 }
 
 }  // namespace tps::glue

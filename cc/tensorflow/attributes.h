@@ -1,17 +1,14 @@
-// The ops' attributes, read and checked once for shape functions and kernels.
+// The ops' attributes and inputs as a call of the core, for shape functions and kernels.
 
 #ifndef TPS_TENSORFLOW_ATTRIBUTES_H_
 #define TPS_TENSORFLOW_ATTRIBUTES_H_
 
 #include <optional>
-#include <vector>
 
-#include "cc/core/problem.h"
+#include "cc/core/entry.h"
 #include "tensorflow/core/framework/types.h"
 
 namespace tps::glue {
-
-enum class Op { kPool, kSpread, kSoftmax };
 
 // Where each operand is among an op's inputs, if it has it.
 struct Inputs {
@@ -25,37 +22,30 @@ struct Attributes {
   template <class Node>
   Attributes(Op op, const Node& node);
 
-  // shape_of(input) gives an input's Shape.
-  template <class ShapeOf>
-  Signature SignatureOf(Shape x, ShapeOf shape_of) const {
-    const auto optional = [&](std::optional<int> input) {
-      return input ? std::optional<Shape>(shape_of(*input)) : std::nullopt;
-    };
-    return {grouping,
-            axis,
-            std::move(x),
-            optional(inputs.groups).value_or(Shape()),
-            optional(inputs.mask),
-            optional(inputs.weights),
-            optional(inputs.gather)};
+  // The call, after fill(input, array) has given each operand its shape and any data. Spread's
+  // x_shape is left to the caller.
+  template <class Fill>
+  Call Filled(Fill fill) const {
+    Call filled = call;
+    for (const auto& [input, array] : {std::pair{inputs.x, &filled.x},
+                                       {inputs.groups, &filled.groups},
+                                       {inputs.num_groups, &filled.num_groups},
+                                       {inputs.mask, &filled.mask},
+                                       {inputs.weights, &filled.weights},
+                                       {inputs.gather, &filled.gather}}) {
+      if (input) fill(*input, **array);
+    }
+    for (size_t at = 0; at < filled.upstreams.size(); ++at) fill(at, filled.upstreams[at]);
+    if (!inputs.x_shape) filled.like_x = *filled.x;
+    return filled;
   }
 
   Inputs inputs;
-  DType dtype;
-  int parts;  // 2 for complex data
-  Grouping grouping;
-  std::optional<int64_t> axis;
-  std::vector<Reduction> reductions;
-  std::vector<int64_t> empty;  // of Pool
-  bool sparse = false;         // of Spread
+  Call call;  // with types, but no shapes or data
 };
 
 // Throws InvalidArgument for a type that the core does not have.
-DType CoreType(tensorflow::DataType type);
-
-// Takes the number of groups for ids from an upstream gradient, and throws unless it has the shape
-// of the result.
-void MatchUpstream(const Shape& upstream, Problem& problem);
+Element ElementOf(tensorflow::DataType type);
 
 }  // namespace tps::glue
 

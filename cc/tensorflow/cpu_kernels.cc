@@ -26,6 +26,12 @@ class CpuDevice : public cpu::Host {
   }
 
  private:
+  // An allocator that keeps statistics also keeps what it once had.
+  int64_t IdleBytes() const override {
+    const auto stats = context_->device()->GetAllocator({})->GetStats();
+    return stats ? stats->peak_bytes_in_use - stats->bytes_in_use : 0;
+  }
+
   OpKernelContext* context_;
   const tensorflow::DeviceBase::CpuWorkerThreads* pool_;
   std::vector<Tensor> scratch_;

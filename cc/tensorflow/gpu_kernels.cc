@@ -39,8 +39,8 @@ class GpuDevice : public cuda::Device {
     const int64_t limit = stats ? stats->bytes_limit.value_or(0) : 0;
     if (limit <= 0 || reserved_ <= limit) return;
     Fail<ResourceExhausted>("the result and its scratch need at least ", reserved_ >> 20,
-                            " MiB, and TensorFlow has ", limit >> 20,
-                            " MiB of this GPU; is there a stray huge id or num_groups?");
+                            " MiB, and TensorFlow has ", limit >> 20, " MiB of this GPU",
+                            kHugeIdAdvice);
   }
 
  private:

@@ -1,15 +1,14 @@
 // The OpKernels, for any backend.
 //
-// A Device is made from the OpKernelContext, lives for one call, and derives from what the
-// backend's functions take, which is how they are found. Its Reserve(bytes) is told of each output,
-// and may throw ResourceExhausted. `x_shape`, `num_groups` and `window` are read on the host.
+// A Device is made from the OpKernelContext, and lives for one call. Its Reserve(bytes) is told of
+// each output, and may throw ResourceExhausted. `x_shape`, `num_groups` and `window` are read on
+// the host.
 
 #ifndef TPS_TENSORFLOW_KERNELS_H_
 #define TPS_TENSORFLOW_KERNELS_H_
 
 #include <string>
 
-#include "cc/core/windows.h"
 #include "cc/tensorflow/attributes.h"
 #include "cc/tensorflow/status.h"
 #include "tensorflow/core/framework/op_kernel.h"
@@ -25,14 +24,8 @@ inline Shape ShapeOf(const Tensor& tensor) {
   return Shape(sizes.begin(), sizes.end());
 }
 
-inline Indices IndicesOf(const Tensor& tensor) {
-  return {tensor.data(), tensor.dtype() == tensorflow::DT_INT64};
-}
-
-inline void CheckRank(const char* name, const Tensor& tensor, int rank) {
-  if (tensor.dims() == rank) return;
-  Fail(name, " must be a ", rank ? "vector" : "scalar", ", not of shape ",
-       ToString(ShapeOf(tensor)));
+inline Array ArrayOf(const Tensor& tensor) {
+  return {ElementOf(tensor.dtype()), ShapeOf(tensor), tensor.data()};
 }
 
 inline Tensor NewTensor(OpKernelContext& context, tensorflow::DataType type,
@@ -54,18 +47,21 @@ class Kernel : public tensorflow::OpKernel {
   void Compute(OpKernelContext* context) final {
     OP_REQUIRES_OK(context, ToStatus([&] {
                      Device device(context);
-                     Run(*context, device);
+                     const auto output = [&](int at, const Array& form) {
+                       device.Reserve(form.bytes());
+                       return Output(*context, at, form.shape);
+                     };
+                     RunOn(*context, output, device);
                    }));
   }
 
  protected:
-  virtual void Run(OpKernelContext& context, Device& device) const = 0;
+  virtual void RunOn(OpKernelContext& context, const Outputs& outputs, Device& device) const = 0;
 
-  static void* Output(OpKernelContext& context, Device& device, int at, const Shape& sizes) {
+ private:
+  static void* Output(OpKernelContext& context, int at, const Shape& sizes) {
     tensorflow::TensorShape shape;
     Check(tensorflow::TensorShape::BuildTensorShape(sizes, &shape));
-    device.Reserve(CheckedProduct(shape.num_elements(),
-                                  tensorflow::DataTypeSize(context.expected_output_dtype(at))));
     const Tensor tensor =
         NewTensor(context, context.expected_output_dtype(at), shape, context.output_alloc_attr(at));
     context.set_output(at, tensor);
@@ -80,106 +76,31 @@ class GroupKernel : public Kernel<Device> {
     OP_REQUIRES_OK(construction, ToStatus([&] { attributes_ = {kOp, *construction}; }));
   }
 
- protected:
-  Problem ReadProblem(OpKernelContext& context, Device& device, Shape x_shape) const {
-    const Inputs& inputs = attributes_.inputs;
-    const auto shape_of = [&](int input) { return ShapeOf(context.input(input)); };
-    Problem problem(attributes_.SignatureOf(std::move(x_shape), shape_of), attributes_.dtype,
-                    attributes_.parts);
-    if (inputs.x) problem.x = context.input(*inputs.x).data();
-    if (inputs.groups) problem.index = IndicesOf(context.input(*inputs.groups));
-    if (inputs.mask) problem.mask = static_cast<const bool*>(context.input(*inputs.mask).data());
-    if (inputs.weights) problem.weights = context.input(*inputs.weights).data();
-    if (inputs.gather) problem.gather = IndicesOf(context.input(*inputs.gather));
-    if (inputs.num_groups) {
-      const Tensor& count = context.input(*inputs.num_groups);
-      CheckRank("num_groups", count, 0);
-      problem.SetGroups(count.scalar<int64_t>()());
-    } else if (kOp != Op::kSpread && problem.grouping() == Grouping::kIds) {
-      problem.SetGroups(CountGroups(problem, device));
+ private:
+  void RunOn(OpKernelContext& context, const Outputs& outputs, Device& device) const override {
+    Call call = attributes_.Filled([&](int input, Array& array) {
+      array.shape = ShapeOf(context.input(input));
+      array.data = context.input(input).data();
+    });
+    if (kOp == Op::kSpread) {
+      const Array sizes = ArrayOf(context.input(*attributes_.inputs.x_shape));
+      sizes.ExpectRank("x_shape", 1);
+      const int64_t* first = static_cast<const int64_t*>(sizes.data);
+      call.like_x.shape.assign(first, first + sizes.shape[0]);
+      if (!call.sparse) outputs(kSparseRows, {sizes.element, {0}});
     }
-    return problem;
+    Run(call, outputs, device);
   }
 
   Attributes attributes_;
 };
 
 template <class Device>
-class PoolKernel : public GroupKernel<Device, Op::kPool> {
-  using GroupKernel<Device, Op::kPool>::GroupKernel;
-
-  void Run(OpKernelContext& context, Device& device) const override {
-    const Attributes& attributes = this->attributes_;
-    const Problem problem = this->ReadProblem(context, device, ShapeOf(context.input(0)));
-    std::vector<Result> results;
-    for (size_t at = 0; at < attributes.reductions.size(); ++at) {
-      void* data = this->Output(context, device, at, problem.geometry.ResultShape());
-      results.push_back(
-          {attributes.reductions[at], data, static_cast<uint64_t>(attributes.empty[at])});
-    }
-    Pool(problem, results, device);
-  }
-};
-
+using PoolKernel = GroupKernel<Device, Op::kPool>;
 template <class Device>
-class SpreadKernel : public GroupKernel<Device, Op::kSpread> {
-  using GroupKernel<Device, Op::kSpread>::GroupKernel;
-
-  void Run(OpKernelContext& context, Device& device) const override {
-    const Attributes& attributes = this->attributes_;
-    Shape shape = ShapeOfX(context);
-    Problem problem = this->ReadProblem(context, device, shape);
-    std::vector<Upstream> upstreams;
-    for (size_t at = 0; at < attributes.reductions.size(); ++at) {
-      if (context.input(at).shape() != context.input(0).shape()) Fail("upstreams differ in shape");
-      upstreams.push_back({attributes.reductions[at], context.input(at).data()});
-    }
-    MatchUpstream(ShapeOf(context.input(0)), problem);
-    Gradients gradients;
-    if (attributes.sparse) {
-      gradients.allocate_rows = [&](int64_t count) -> SparseRows {
-        shape[0] = count;
-        return {static_cast<int64_t*>(this->Output(context, device, 1, {count})),
-                this->Output(context, device, 0, shape)};
-      };
-    } else {
-      gradients.x = this->Output(context, device, 0, shape);
-      this->Output(context, device, 1, {0});
-    }
-    if (problem.weighted()) {
-      gradients.weights = this->Output(context, device, 2, *problem.signature.weights);
-    }
-    Spread(problem, upstreams, gradients, device);
-  }
-
-  Shape ShapeOfX(OpKernelContext& context) const {
-    const Inputs& inputs = this->attributes_.inputs;
-    const Tensor& sizes = context.input(*inputs.x_shape);
-    CheckRank("x_shape", sizes, 1);
-    const int64_t* first = sizes.flat<int64_t>().data();
-    const Shape shape(first, first + sizes.NumElements());
-    for (const int64_t size : shape) {
-      if (size < 0) Fail("x_shape holds the negative size ", size);
-    }
-    if (inputs.x && ShapeOf(context.input(*inputs.x)) != shape) {
-      Fail("x_shape = ", ToString(shape), " is not the shape of x");
-    }
-    return shape;
-  }
-};
-
-// The softmax of a group is the gradient of its logsumexp.
+using SpreadKernel = GroupKernel<Device, Op::kSpread>;
 template <class Device>
-class SoftmaxKernel : public GroupKernel<Device, Op::kSoftmax> {
-  using GroupKernel<Device, Op::kSoftmax>::GroupKernel;
-
-  void Run(OpKernelContext& context, Device& device) const override {
-    const Problem problem = this->ReadProblem(context, device, ShapeOf(context.input(0)));
-    Gradients gradients;
-    gradients.x = this->Output(context, device, 0, problem.signature.x);
-    Spread(problem, {{Reduction::kLogSumExp, nullptr}}, gradients, device);
-  }
-};
+using SoftmaxKernel = GroupKernel<Device, Op::kSoftmax>;
 
 template <class Device>
 class WindowRangesKernel : public Kernel<Device> {
@@ -189,22 +110,11 @@ class WindowRangesKernel : public Kernel<Device> {
   }
 
  private:
-  void Run(OpKernelContext& context, Device& device) const override {
-    const Tensor &times = context.input(0), &window = context.input(1);
-    CheckRank("times", times, 1);
-    CheckRank("window", window, 0);
+  void RunOn(OpKernelContext& context, const Outputs& outputs, Device& device) const override {
     if (context.num_inputs() > 3) Fail("lengths takes at most one tensor");
-    Windows windows = WindowsOf(CoreType(window.dtype()), window.data(), closed_);
-    windows.dtype = CoreType(times.dtype());
-    windows.times = times.data();
-    windows.rows = times.NumElements();
-    if ((windows.has_lengths = context.num_inputs() == 3)) {
-      CheckRank("lengths", context.input(2), 1);
-      windows.lengths = IndicesOf(context.input(2));
-      windows.series = context.input(2).NumElements();
-    }
-    void* ranges = this->Output(context, device, 0, {windows.rows, 2});
-    WindowRanges(windows, static_cast<int64_t*>(ranges), device);
+    WindowsCall call = {ArrayOf(context.input(0)), ArrayOf(context.input(1)), {}, closed_};
+    if (context.num_inputs() == 3) call.lengths = ArrayOf(context.input(2));
+    Run(call, outputs, device);
   }
 
   std::string closed_;

@@ -24,8 +24,8 @@ Shape SizesOf(InferenceContext* context, ShapeHandle handle) {
   return shape;
 }
 
-ShapeHandle ResultShape(InferenceContext* context, Attributes attributes) {
-  Inputs& inputs = attributes.inputs;
+ShapeHandle ResultShape(InferenceContext* context, const Attributes& attributes) {
+  const Inputs& inputs = attributes.inputs;
   const auto lacks_rank = [&](std::optional<int> input) {
     return input && !context->RankKnown(context->input(*input));
   };
@@ -34,10 +34,11 @@ ShapeHandle ResultShape(InferenceContext* context, Attributes attributes) {
     return inputs.gather ? context->UnknownShape()
                          : context->UnknownShapeOfRank(context->Rank(context->input(*inputs.x)));
   }
-  if (lacks_rank(inputs.mask)) inputs.mask.reset();
-  if (lacks_rank(inputs.weights)) inputs.weights.reset();
-  const auto shape_of = [&](int input) { return SizesOf(context, context->input(input)); };
-  Geometry geometry = Resolve(attributes.SignatureOf(shape_of(*inputs.x), shape_of));
+  Call call = attributes.Filled(
+      [&](int input, Array& array) { array.shape = SizesOf(context, context->input(input)); });
+  if (lacks_rank(inputs.mask)) call.mask.reset();
+  if (lacks_rank(inputs.weights)) call.weights.reset();
+  Geometry geometry = Resolve(call.Shapes());
   if (inputs.num_groups) {
     DimensionHandle count;
     Check(context->MakeDimForScalarInput(*inputs.num_groups, &count));
@@ -61,10 +62,10 @@ absl::Status SpreadShapes(InferenceContext* context) {
     const Inputs& inputs = attributes.inputs;
     ShapeHandle x;
     Check(context->MakeShapeFromShapeTensor(*inputs.x_shape, &x));
-    if (attributes.sparse) Check(context->ReplaceDim(x, 0, context->UnknownDim(), &x));
+    if (attributes.call.sparse) Check(context->ReplaceDim(x, 0, context->UnknownDim(), &x));
     context->set_output(0, x);
-    context->set_output(1, attributes.sparse ? context->Vector(context->UnknownDim())
-                                             : context->Vector(int64_t{0}));
+    context->set_output(1, attributes.call.sparse ? context->Vector(context->UnknownDim())
+                                                  : context->Vector(int64_t{0}));
     if (inputs.weights) context->set_output(2, context->input(*inputs.weights));
   });
 }

@@ -28,9 +28,7 @@ Shape StaticShape(const Sizes& sizes) {
 // The sizes that an input holds, which XLA must know, or know a bound for, when it compiles.
 Sizes ReadSizes(XlaOpKernelContext& context, const char* name, int input, size_t rank) {
   const Shape shape = BoundsOf(SizesOf(context.Input(input)));
-  if (shape.size() != rank) {
-    Fail(name, " must be a ", rank ? "vector" : "scalar", ", not of shape ", ToString(shape));
-  }
+  Array{{}, shape}.ExpectRank(name, rank);
   const int64_t count = rank ? shape[0] : 1;
   Shape bounds;
   xla::Literal is_dynamic;
@@ -76,7 +74,7 @@ class GroupKernel : public Kernel {
   void Compile(XlaOpKernelContext* context) final {
     // On this kind of error, automatic clustering goes back to the ordinary kernels.
     OP_REQUIRES(context,
-                kOp == Op::kSpread || attributes_.grouping != Grouping::kIds ||
+                kOp == Op::kSpread || attributes_.call.grouping != Grouping::kIds ||
                     attributes_.inputs.num_groups,
                 absl::UnimplementedError(
                     "under XLA, ids need num_groups (or num_segments), as shapes cannot depend on "
@@ -87,11 +85,11 @@ class GroupKernel : public Kernel {
  protected:
   XlaCall StartCall(XlaOpKernelContext& context, const char* op) const {
     XlaCall call(context.builder(), op);
-    call.SetText("grouping", kGroupingNames[static_cast<int>(attributes_.grouping)]);
-    if (attributes_.axis) call.Set("axis", absl::StrCat(*attributes_.axis, " : i64"));
+    call.SetText("grouping", kGroupingNames[static_cast<int>(attributes_.call.grouping)]);
+    if (attributes_.call.axis) call.Set("axis", absl::StrCat(*attributes_.call.axis, " : i64"));
     std::vector<std::string> reductions;
-    for (const Reduction reduction : attributes_.reductions) {
-      reductions.push_back(kReductionNames[static_cast<int>(reduction)]);
+    for (const Reduction reduction : attributes_.call.reductions) {
+      reductions.push_back(PropertiesOf(reduction).name);
     }
     call.SetText("reductions", absl::StrJoin(reductions, " "));
     const Inputs& inputs = attributes_.inputs;
@@ -117,7 +115,7 @@ class PoolKernel : public GroupKernel<Op::kPool> {
 
   std::vector<xla::XlaOp> Emit(XlaOpKernelContext& context) const override {
     XlaCall call = StartCall(context, "pool");
-    call.Set("empty", "array<i64: " + absl::StrJoin(attributes_.empty, ", ") + ">");
+    call.Set("empty", "array<i64: " + absl::StrJoin(attributes_.call.empty, ", ") + ">");
     const Sizes sizes = ResultSizes(context);
     for (int at = 0; at < context.num_outputs(); ++at) {
       call.AddResult(context.output_xla_type(at), sizes);
@@ -128,8 +126,8 @@ class PoolKernel : public GroupKernel<Op::kPool> {
   Sizes ResultSizes(XlaOpKernelContext& context) const {
     const Inputs& inputs = attributes_.inputs;
     const auto sizes_of = [&](int input) { return SizesOf(context.Input(input)); };
-    const auto shape_of = [&](int input) { return StaticShape(sizes_of(input)); };
-    const Geometry geometry = Resolve(attributes_.SignatureOf(shape_of(*inputs.x), shape_of));
+    const auto fill = [&](int input, Array& array) { array.shape = StaticShape(sizes_of(input)); };
+    const Geometry geometry = Resolve(attributes_.Filled(fill).Shapes());
     Sizes sizes = sizes_of(*inputs.x);
     if (inputs.gather) {
       const Sizes front = sizes_of(*inputs.gather);
@@ -141,7 +139,7 @@ class PoolKernel : public GroupKernel<Op::kPool> {
     }
     Size& groups = sizes[geometry.axis];
     groups = inputs.num_groups ? NumGroups(context) : sizes_of(*inputs.groups)[geometry.batch_rank];
-    if (attributes_.grouping == Grouping::kSplits) {
+    if (attributes_.call.grouping == Grouping::kSplits) {
       groups.bound = std::max<int64_t>(groups.bound - 1, 0);
       if (groups.dynamic) {
         const xla::XlaOp one = xla::ConstantR0<int64_t>(context.builder(), 1);
@@ -167,7 +165,7 @@ class SpreadKernel : public GroupKernel<Op::kSpread> {
     }
     std::vector<xla::XlaOp> outputs = std::move(call).Emit();
     // The number of rows in use depends on values, so a sparse gradient lists them all.
-    const Size rows = attributes_.sparse ? sizes[0] : Size{0};
+    const Size rows = attributes_.call.sparse ? sizes[0] : Size{0};
     outputs.insert(outputs.begin() + 1,
                    WithSizes(xla::Iota(context.builder(), xla::S64, rows.bound), {rows}));
     return outputs;
@@ -199,8 +197,7 @@ class WindowRangesKernel : public Kernel {
  private:
   std::vector<xla::XlaOp> Emit(XlaOpKernelContext& context) const override {
     const Sizes times = SizesOf(context.Input(0));
-    if (times.size() != 1)
-      Fail("times must be a vector, not of shape ", ToString(StaticShape(times)));
+    Array{{}, StaticShape(times)}.ExpectRank("times", 1);
     if (context.num_inputs() > 3) Fail("lengths takes at most one tensor");
     XlaCall call(context.builder(), "window_ranges");
     call.SetText("closed", closed_);

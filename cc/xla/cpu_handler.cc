@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "cc/cpu/backend.h"
+#include "cc/xla/error.h"
 #include "cc/xla/handlers.h"
-#include "cc/xla/run.h"
 
 namespace tps::handlers {
 namespace {
@@ -64,12 +64,12 @@ class CpuDevice : public cpu::Host {
 ffi::Error RunOnCpu(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
                     ffi::Dictionary attributes) {
   return ToError([&] {
-    const Call call(operands, results, attributes, [](const int64_t* words, int64_t count) {
+    CustomCall call(operands, results, attributes, [](const int64_t* words, int64_t count) {
       return std::vector<int64_t>(words, words + count);
     });
     CpuDevice device(pool);
     device.Reserve(call.result_bytes());
-    Run(call, device);
+    call.RunOn(device);
   });
 }
 

@@ -4,8 +4,8 @@
 
 #include "cc/cuda/backend.h"
 #include "cc/xla/download.h"
+#include "cc/xla/error.h"
 #include "cc/xla/handlers.h"
-#include "cc/xla/run.h"
 
 namespace tps::handlers {
 namespace {
@@ -37,10 +37,10 @@ ffi::Error RunOnGpu(void* stream, ffi::ScratchAllocator scratch, ffi::RemainingA
                     ffi::RemainingRets results, ffi::Dictionary attributes) {
   return ToError([&] {
     GpuDevice device(stream, scratch);
-    const Call call(operands, results, attributes, [&](const int64_t* words, int64_t count) {
+    CustomCall call(operands, results, attributes, [&](const int64_t* words, int64_t count) {
       return DownloadWords(device, words, count);
     });
-    Run(call, device);
+    call.RunOn(device);
   });
 }
 

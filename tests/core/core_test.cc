@@ -158,13 +158,13 @@ struct Case {
   }
 
   const Grouping grouping = static_cast<Grouping>(Below(4));
-  const Reduction reduction = static_cast<Reduction>(Below(15));
-  const bool is_float_only = reduction == Reduction::kSqrtN ||
-                             (reduction >= Reduction::kVar && reduction <= Reduction::kAttention);
+  const Properties& properties = kReductions[Below(std::size(kReductions))];
+  const Reduction reduction = properties.reduction;
+  const bool is_float_only = !(properties.kinds & kInteger);
   const DType dtype = static_cast<DType>(Below(is_float_only || Below(2) ? 4 : 12));
   const DType index_type = OneOf({DType::kInt32, DType::kInt64});
-  const bool weighted = reduction == Reduction::kAttention ||
-                        (reduction <= Reduction::kSqrtN && IsFloat(dtype) && Below(2));
+  const bool weighted = properties.weights == Weights::kRequired ||
+                        (properties.weights == Weights::kOptional && IsFloat(dtype) && Below(2));
   const int64_t batch = OneOf({1, 1, 2}), outer = OneOf({1, 1, 1, 2}), table = OneOf({1, 40});
   const int64_t width = OneOf({1, 1, 1, 2, 3, 4, 8, 17, 32, 70}),
                 groups = OneOf({0, 1, 3, 3, 19, 19});
@@ -242,7 +242,15 @@ void CheckGradients(const Case& test, const Problem& problem) {
 
 void CheckOneProblem() {
   cpu::tuning = {};
-  if (Below(3)) cpu::tuning = {1, 64, 1, OneOf({-1, 1 << 20}), OneOf({0, 1 << 20}), 0};
+  if (Below(3))
+    cpu::tuning = {1,
+                   64,
+                   1,
+                   OneOf({-1, 1 << 20}),
+                   OneOf({0, 1 << 20}),
+                   0,
+                   OneOf({0, 7, 1 << 20}),
+                   OneOf({0, INT32_MAX})};
   Case test;
   if (Below(4) == 0) test.Corrupt();
   const auto numbers = [](const Integers& values) { return Numbers(values.begin(), values.end()); };

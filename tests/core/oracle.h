@@ -60,9 +60,10 @@ inline Number Reduce(Reduction reduction, const Numbers& x, const Numbers& w,
       return x.front();
     case Reduction::kLast:
       return x.back();
-    default:
-      return x.size();
+    case Reduction::kCount:
+      break;
   }
+  return x.size();
 }
 
 // An array of exactly its size, so that a sanitizer sees any access past it. It starts as NaN.

@@ -17,9 +17,8 @@ TEST = ["-std=c++17", f"-I{ROOT}", str(ROOT / "tests/core/core_test.cc")]
 
 
 def build(folder, compiler, flags, only_baseline=False):
-    commands = [command[len(BUILD["compiler"]()) :] for command in BUILD["core_commands"](ROOT)]
-    if only_baseline:
-        commands = [[*rest, "-DTPS_ONLY_BASELINE"] for rest in commands if "-mavx2" not in rest]
+    commands = BUILD["core_commands"](ROOT, "baseline" if only_baseline else None)
+    commands = [command[len(BUILD["compiler"]()) :] for command in commands]
     objects = BUILD["compile_all"](
         [[compiler, *rest, *flags] for rest in [*commands, TEST]], folder
     )

@@ -19,9 +19,21 @@ using DTypes = std::vector<DType>;
 const DTypes kFloats = {DType::kFloat16, DType::kBFloat16, DType::kFloat32, DType::kFloat64};
 const DTypes kIntegers = {DType::kInt8,  DType::kInt16,  DType::kInt32,  DType::kInt64,
                           DType::kUInt8, DType::kUInt16, DType::kUInt32, DType::kUInt64};
-const Reductions kDifferentiable = {R::kSum, R::kMean, R::kSqrtN,     R::kProd,  R::kMin, R::kMax,
-                                    R::kVar, R::kStd,  R::kLogSumExp, R::kFirst, R::kLast};
-const Reductions kWeighted = {R::kSum, R::kMean, R::kSqrtN, R::kAttention};
+
+template <class Test>
+Reductions Those(Test test) {
+  Reductions chosen;
+  for (const Properties& row : kReductions) {
+    if (test(row)) chosen.push_back(row.reduction);
+  }
+  return chosen;
+}
+
+const Reductions kDifferentiable =
+    Those([](auto row) { return !row.is_index() && row.weights != Weights::kRequired; });
+const Reductions kIndexValued = Those([](auto row) { return row.is_index(); });
+const Reductions kWeighted = Those([](auto row) { return row.weights != Weights::kNever; });
+const Reductions kOfIntegers = Those([](auto row) { return row.kinds & kInteger; });
 
 // One rounding to the dtype, on top of the accumulator's error.
 void ExpectClose(const std::string& what, DType dtype, const Numbers& got, const Truths& truths) {
@@ -49,8 +61,7 @@ void CheckPool(const Example& example, const Reductions& reductions) {
   const auto results = RunPool(example, reductions, Mode::kRaises);
   const auto again = RunPool(example, reductions, Mode::kNeverRaises);
   for (size_t at = 0; at < reductions.size(); ++at) {
-    ExpectClose(kReductionNames[static_cast<int>(reductions[at])],
-                ResultType(example, reductions[at]), results[at],
+    ExpectClose(PropertiesOf(reductions[at]).name, ResultType(example, reductions[at]), results[at],
                 TruePool(example, reductions[at]));
     ExpectSame(results[at], again[at]);
   }
@@ -66,7 +77,7 @@ void CheckSpread(const Example& example, const Reductions& reductions, Random& r
     }
   }
   const TrueGradients truth = TrueSpread(example, seeds);
-  const std::string name = kReductionNames[static_cast<int>(reductions[0])];
+  const std::string name = PropertiesOf(reductions[0]).name;
   Spreading dense;
   for (const Mode mode : {Mode::kNeverRaises, Mode::kRaises}) {
     const Spreading before = std::exchange(dense, RunSpread(example, seeds, mode));
@@ -116,14 +127,10 @@ std::vector<Reductions> OneByOne(const Reductions& reductions) {
 
 TPS_TEST(PoolsFloats) {
   CheckRandomExamples(kForward, kFloats, OneByOne(kDifferentiable), false);
-  CheckRandomExamples(kForward, kFloats, OneByOne({R::kArgMin, R::kArgMax, R::kCount}), false);
+  CheckRandomExamples(kForward, kFloats, OneByOne(kIndexValued), false);
 }
 
-TPS_TEST(PoolsIntegers) {
-  const Reductions reductions = {R::kSum,    R::kMean,   R::kProd,  R::kMin,  R::kMax,
-                                 R::kArgMin, R::kArgMax, R::kFirst, R::kLast, R::kCount};
-  CheckRandomExamples(kForward, kIntegers, {reductions}, false);
-}
+TPS_TEST(PoolsIntegers) { CheckRandomExamples(kForward, kIntegers, {kOfIntegers}, false); }
 
 TPS_TEST(PoolsWithWeights) { CheckRandomExamples(kForward, kFloats, OneByOne(kWeighted), true); }
 

@@ -115,6 +115,17 @@ def check_faults(can_raise):
         np.testing.assert_array_equal(sum_ranges([[0, 2], [1, 9]], 2), [3, np.nan])
 
 
+def check_that_the_entry_refuses():
+    for message, reduction, x, *more in [
+        ("no 'max' of complex64 data", "max", np.complex64([1j])),
+        ("no 'sum' of bool data", "sum", np.array([True])),
+        ("mask must be bool, not uint8", "sum", np.float32([1]), ("mask", np.uint8([2]))),
+    ]:
+        attributes = {"grouping": "whole", "reductions": reduction, "empty": np.int64([0])}
+        with np.testing.assert_raises_regex((jax.errors.JaxRuntimeError, ValueError), message):
+            call("pool", [("x", x), *more], [x[0]], **attributes)
+
+
 def main(device, library):
     platform = {"cpu": "cpu", "gpu": "CUDA"}[device]
     jax.config.update("jax_enable_x64", True)
@@ -126,6 +137,7 @@ def main(device, library):
     check_softmax(random)
     check_window_ranges(random)
     check_dynamic_sizes()
+    check_that_the_entry_refuses()
     check_faults(can_raise=device == "cpu")
     print(f"the XLA handler agrees with the oracle on the {device.upper()}")
 

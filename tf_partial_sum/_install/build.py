@@ -21,6 +21,8 @@ CUDA_RUNTIME = "libcudart_static.a"
 STAMP = "tensorflow_version.txt"
 
 FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-Wno-psabi"]
+# A switch that misses a reduction or a family must not compile.
+FLAGS += ["-Werror=switch"]
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 # NEON is the baseline of aarch64.
 TARGETS: dict[str, list[str]] = {"baseline": []} | (
@@ -50,13 +52,15 @@ def has_xla() -> bool:
     return tuple(map(int, tensorflow_version().split("."))) >= (2, 21)
 
 
-def core_commands(root: Path) -> list[Command]:
+def core_commands(root: Path, only_target: str | None = None) -> list[Command]:
     base = [*compiler(), *FLAGS, f"-I{root}"]
     kernels = [
         [*base, *flags, f"-DTPS_TARGET={target}", str(source)]
         for source in sorted(root.glob("cc/cpu/kernels/*.cc"))
         for target, flags in TARGETS.items()
+        if only_target in (None, target)
     ]
+    base += [f"-DTPS_ONLY_TARGET={only_target}"] if only_target else []
     drivers = [*sorted(root.glob("cc/cpu/*.cc")), *sorted(root.glob("cc/core/*.cc"))]
     return kernels + [[*base, str(source)] for source in drivers]
 
@@ -113,14 +117,18 @@ def build_glue(native: Path, library: Path) -> None:
 
 
 def build_all(
-    root: Path, native: Path, cuda: Sequence[Command] = (), cuda_runtime: Path | None = None
+    root: Path,
+    native: Path,
+    cuda: Sequence[Command] = (),
+    cuda_runtime: Path | None = None,
+    only_target: str | None = None,
 ) -> None:
     """Fills `native` with the library, and with what `build_glue` needs. See nvcc.py for CUDA."""
     native.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=native) as name:
         folder = Path(name)
         glue = glue_commands(root, bool(cuda))
-        objects = compile_all([*glue, *cuda, *core_commands(root)], folder)
+        objects = compile_all([*glue, *cuda, *core_commands(root, only_target)], folder)
         if cuda_runtime:
             shutil.copyfile(cuda_runtime, folder / CUDA_RUNTIME)
         subprocess.check_call(["ar", "rcs", str(folder / CORE), *objects[len(glue) :]])

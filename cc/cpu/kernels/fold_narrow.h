@@ -3,24 +3,11 @@
 #ifndef TPS_CPU_KERNELS_FOLD_NARROW_H_
 #define TPS_CPU_KERNELS_FOLD_NARROW_H_
 
-#include <utility>
-
+#include "cc/cpu/kernels/shuffles.h"
 #include "cc/cpu/kernels/states.h"
 
 namespace tps::cpu {
 namespace {
-
-// In units of kUnit lanes: (a0, b0, a2, b2, ...), or (a1, b1, a3, b3, ...) if kOdd.
-template <int kUnit, bool kOdd, class V, int... kLane>
-TPS_INLINE V Interleave(V a, V b, std::integer_sequence<int, kLane...>) {
-#if defined(__clang__) || __GNUC__ >= 12
-  return __builtin_shufflevector(
-      a, b, ((kLane & kUnit ? kLanes<V> - kUnit : 0) + kLane + kOdd * kUnit)...);
-#else
-  return __builtin_shuffle(
-      a, b, IntegersLike<V>{((kLane & kUnit ? kLanes<V> - kUnit : 0) + kLane + kOdd * kUnit)...});
-#endif
-}
 
 template <class Monoid, class T>
 class NarrowFold {
@@ -92,7 +79,7 @@ class NarrowFold {
   // several groups at once, where a horizontal reduction would take log(lanes) of them per group.
   template <int kUnit>
   static TPS_INLINE void Halve(State* states, int64_t count) {
-    constexpr auto kAllLanes = std::make_integer_sequence<int, kLanes<V>>{};
+    constexpr auto kAllLanes = EachLane<V>{};
     count /= 2;
     for (int64_t at = 0; at < count; ++at) {
       State even, odd;

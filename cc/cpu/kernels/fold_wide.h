@@ -1,4 +1,4 @@
-// Folds with vectors across a row and the accumulators in registers.
+// Folds with vectors across a row. Each row is read once, from front to back.
 
 #ifndef TPS_CPU_KERNELS_FOLD_WIDE_H_
 #define TPS_CPU_KERNELS_FOLD_WIDE_H_
@@ -8,26 +8,20 @@
 namespace tps::cpu {
 namespace {
 
+// The last vector of a row is moved back to end with it. Some columns are then folded twice, to the
+// same value, and none needs a mask.
 template <class Monoid, class Reader>
 class WideFold {
  public:
   static void Run(const Source& source, Bounds groups, int64_t longest, States out) {
     const Reader reader(source);
     const WideFold fold(source, reader, out);
-    const auto each_group = [&](auto fold_group) __attribute__((always_inline)) {
-      for (int64_t group = 0; group < groups.count; ++group) {
-        const int64_t start = groups.starts[group], end = groups.ends[group];
-        fold_group(start, end - start > longest ? start : end, group * fold.width_);
-      }
-    };
-    if (fold.width_ <= kLanes<V>) {
-      each_group([&](int64_t start, int64_t end, int64_t out_at) __attribute__((always_inline)) {
-        fold.template Tile<1>(start, end, 0, out_at);
-      });
+    if (source.width <= kLanes<V>) {
+      fold.template EachGroup<1>(groups, longest);
+    } else if (source.width <= kInRegisters * kLanes<V>) {
+      fold.template EachGroup<kInRegisters>(groups, longest);
     } else {
-      each_group([&](int64_t start, int64_t end, int64_t out_at) __attribute__((always_inline)) {
-        fold.template Columns<kWidestTile>(start, end, 0, out_at);
-      });
+      fold.template EachGroup<kInMemory>(groups, longest);
     }
   }
 
@@ -36,92 +30,126 @@ class WideFold {
   using State = typename Monoid::State;
   using T = typename Reader::Element;
 
-  // The accumulators leave half of the registers for the arithmetic.
-  static constexpr int kWidestTile = Monoid::kFields == 1      ? Least(8, 256 / kVectorBytes)
-                                     : Monoid::kReadsPositions ? 1
-                                     : kVectorBytes == 64      ? 4
-                                                               : 2;
-  // So much of loads ahead covers the latency of main memory. Scattered rows take twice as long.
-  static constexpr int64_t kBytesAhead = 4096, kMostRowsAhead = 32;
+  // The accumulators leave some registers for the arithmetic. Those of wider rows stay in L1.
+  static constexpr int kInRegisters = Monoid::kFields == 1                         ? 8
+                                      : kVectorBytes == 64 || Monoid::kFields == 2 ? 4
+                                                                                   : 2;
+  static constexpr int kInMemory = 0;
+  // So much of loads ahead covers the latency of main memory. Scattered rows take longer.
+  static constexpr int64_t kBytesAhead = 2048, kScatteredBytesAhead = 8192, kMostRowsAhead = 32;
+  static constexpr int kVectorsPerLine = Greatest<int>(kCacheLine / (kLanes<V> * sizeof(T)), 1);
 
   TPS_INLINE WideFold(const Source& source, const Reader& reader, States out)
       : data_(static_cast<const T*>(source.data)),
         width_(source.width),
+        last_(Greatest<int64_t>(width_ - kLanes<V>, 0)),
         plane_(source.size),
         lookup_(source.lookup),
         last_entry_(source.entries - 1),
-        ahead_(
-            Least<int64_t>(CeilDivide<int64_t>(kBytesAhead * (lookup_ ? 2 : 1), width_ * sizeof(T)),
-                           lookup_ ? kMostRowsAhead : kBytesAhead)),
+        rows_ahead_(lookup_ ? Least(CeilDivide<int64_t>(kScatteredBytesAhead, width_ * sizeof(T)),
+                                    kMostRowsAhead)
+                            : 0),
         out_(out),
         reader_(reader) {}
 
-  // Covers a row with ever narrower tiles. The last may reach past the row.
-  template <int kTile>
-  TPS_INLINE void Columns(int64_t start, int64_t end, int64_t column, int64_t out_row) const {
-    constexpr int64_t kColumns = kTile * kLanes<V>;
-    for (; column + (kTile == 1 ? 1 : kColumns) <= width_; column += kColumns) {
-      Tile<kTile>(start, end, column, out_row + column);
-    }
-    if constexpr (kTile > 1) {
-      if (column < width_) Columns<kTile / 2>(start, end, column, out_row);
-    }
-  }
-
-  template <int kTile>
-  TPS_INLINE void Tile(int64_t start, int64_t end, int64_t column, int64_t out_at) const {
-    State earlier[kTile];
-    for (int64_t entry = start;;) {
-      State sums[kTile];
-#pragma GCC unroll 8
-      for (int k = 0; k < kTile; ++k) sums[k] = Monoid::Identity();
-      for (const int64_t stop = Least(entry + kChunk, end); entry < stop; ++entry) {
-        const T* at = data_ + (lookup_ ? lookup_[entry] : entry) * width_ + column;
-        PrefetchTile<kTile>(entry + ahead_, column);
-#pragma GCC unroll 8
-        for (int k = 0; k < kTile; ++k) {
-          const State next = reader_.template Read<kTile == 1>(at + k * kLanes<V>, entry);
-          sums[k] = Monoid::Combine(sums[k], next);
+  template <int kVectors>
+  TPS_INLINE void EachGroup(Bounds groups, int64_t longest) const {
+    for (int64_t group = 0, own = 0; group < groups.count; ++group, own += width_) {
+      int64_t entry = groups.starts[group];
+      const int64_t end = groups.ends[group] - entry > longest ? entry : groups.ends[group];
+      // Further chunks go through the next group's place.
+      for (int64_t to = own;; to = own + width_) {
+        const int64_t stop = Least(entry + kChunk, end);
+        if constexpr (kVectors == kInMemory) {
+          InMemory(entry, stop, to);
+        } else {
+          InRegisters<kVectors>(entry, stop, to);
         }
+        if (__builtin_expect(to != own, 0)) AddNextState<Monoid>(out_, own, width_);
+        if (__builtin_expect((entry = stop) == end, 1)) break;
       }
-      if (__builtin_expect(end - start > kChunk, 0)) {
-        State chunk[kTile];
-#pragma GCC unroll 8
-        for (int k = 0; k < kTile; ++k) chunk[k] = sums[k];
-        AddChunk(chunk, kTile, entry - start <= kChunk, earlier);
-        if (entry < end) continue;
-        for (int k = 0; k < kTile; ++k) StoreState(earlier[k], out_, out_at + k * kLanes<V>);
-        return;
-      }
-#pragma GCC unroll 8
-      for (int k = 0; k < kTile; ++k) StoreState(sums[k], out_, out_at + k * kLanes<V>);
-      return;
     }
   }
 
-  static __attribute__((noinline)) void AddChunk(const State* chunk, int tile, bool is_first,
-                                                 State* earlier) {
-    for (int k = 0; k < tile; ++k) {
-      earlier[k] = is_first ? chunk[k] : Monoid::Combine(earlier[k], chunk[k]);
+  // The branches on the width go the same way for every row, and cost less than a copy of the loop
+  // for each width would.
+  template <int kVectors>
+  TPS_INLINE void InRegisters(int64_t entry, int64_t end, int64_t to) const {
+    State sums[kVectors], last = Monoid::Identity();
+#pragma GCC unroll 8
+    for (State& sum : sums) sum = last;
+    for (; entry < end; ++entry) {
+      const T* row = data_ + lookup_.Map(entry) * width_;
+      const uintptr_t ahead = Ahead(row, entry);
+      const Row<V> scalars = reader_.Scalars(entry);
+      const State before = last;
+      last = Monoid::Combine(before, reader_.template Read<kVectors == 1>(row + last_, scalars));
+#pragma GCC unroll 8
+      for (int k = 0; k < kVectors - 1; ++k) {
+        if (k > 0 && k * kLanes<V> >= last_) break;
+        if (k % kVectorsPerLine == 0) PrefetchAt(ahead, k * kLanes<V>);
+        sums[k] = Add(sums[k], before, row + k * kLanes<V>, scalars);
+      }
+      PrefetchEnd(ahead);
     }
+#pragma GCC unroll 8
+    for (int k = 0; k < kVectors - 1; ++k) {
+      if (k > 0 && k * kLanes<V> >= last_) break;
+      StoreState(WithUniformFields<Monoid>(sums[k], last), out_, to + k * kLanes<V>);
+    }
+    StoreState(last, out_, to + last_);
   }
 
-  template <int kTile>
-  TPS_INLINE void PrefetchTile(int64_t entry, int64_t column) const {
-    const int64_t at = (lookup_ ? lookup_[Least(entry, last_entry_)] : entry) * width_ + column;
-#pragma GCC unroll 4
+  TPS_INLINE void InMemory(int64_t start, int64_t end, int64_t to) const {
+    State last = Monoid::Identity();
+    for (int64_t column = 0; start == end && column < last_; column += kLanes<V>) {
+      StoreState(last, out_, to + column);
+    }
+    for (int64_t entry = start; entry < end; ++entry) {
+      const T* row = data_ + lookup_.Map(entry) * width_;
+      const uintptr_t ahead = Ahead(row, entry);
+      const Row<V> scalars = reader_.Scalars(entry);
+      for (int64_t column = 0; column < last_; column += kLanes<V>) {
+        PrefetchAt(ahead, column);
+        const State sum = entry == start ? Monoid::Identity()
+                                         : LoadState<Monoid>(out_.data, out_.plane, to + column);
+        StoreState(Add(sum, last, row + column, scalars), out_, to + column);
+      }
+      PrefetchEnd(ahead);
+      last = Monoid::Combine(last, reader_.template Read<false>(row + last_, scalars));
+    }
+    StoreState(last, out_, to + last_);
+  }
+
+  // With the uniform fields of one state for all, the compiler works them out once for a row.
+  TPS_INLINE State Add(State sum, State uniform, const T* at, Row<V> scalars) const {
+    const State next = reader_.template Read<false>(at, scalars);
+    return Monoid::Combine(WithUniformFields<Monoid>(sum, uniform), next);
+  }
+
+  // The address to fetch while this row is read. It may lie past the array.
+  TPS_INLINE uintptr_t Ahead(const T* row, int64_t entry) const {
+    if (!lookup_) return reinterpret_cast<uintptr_t>(row) + kBytesAhead;
+    const int64_t later = lookup_[Least(entry + rows_ahead_, last_entry_)];
+    return reinterpret_cast<uintptr_t>(data_ + later * width_);
+  }
+
+  TPS_INLINE void PrefetchAt(uintptr_t row, int64_t column) const {
+#pragma GCC unroll 8
     for (int plane = 0; plane < Reader::kPlanes; ++plane) {
-#pragma GCC unroll 8
-      for (size_t byte = 0; byte < kTile * kLanes<V> * sizeof(T); byte += kCacheLine) {
-        Prefetch(data_, (plane * plane_ + at) * sizeof(T) + byte);
-      }
+      Prefetch(reinterpret_cast<const void*>(row), (plane * plane_ + column) * sizeof(T));
     }
+  }
+
+  TPS_INLINE void PrefetchEnd(uintptr_t row) const {
+    PrefetchAt(row, last_);
+    if (lookup_) PrefetchAt(row, width_ - 1);
   }
 
   const T* data_;
-  int64_t width_, plane_;
-  const int64_t* lookup_;
-  int64_t last_entry_, ahead_;
+  int64_t width_, last_, plane_;
+  Indices lookup_;
+  int64_t last_entry_, rows_ahead_;
   States out_;
   const Reader& reader_;
 };

@@ -2,25 +2,40 @@
 
 #include "cc/cpu/kernels.h"
 #include "cc/cpu/kernels/fold_narrow.h"
+#include "cc/cpu/kernels/fold_tiny.h"
 #include "cc/cpu/kernels/fold_wide.h"
 #include "cc/cpu/kernels/scans.h"
 
 namespace tps::cpu {
 namespace {
 
-// T is void for a monoid that is never lifted from rows.
+template <class Monoid>
+constexpr bool kReadsRowScalars = Monoid::kReadsWeights || Monoid::kReadsPositions;
+
+// All that a fused monoid has.
 template <class Monoid, class T>
-TPS_INLINE void Describe(MonoidKernels& kernels) {
+TPS_INLINE void DescribeWide(MonoidKernels& kernels) {
   using V = VectorOf<Monoid>;
   kernels.fields = Monoid::kFields;
   kernels.element_bytes = sizeof(LaneOf<V>);
   kernels.lanes = kLanes<V>;
   kernels.reads_rows = Monoid::kReadsRows;
-  kernels.reads_row_scalars = Monoid::kReadsWeights || Monoid::kReadsPositions;
+  kernels.reads_row_scalars = kReadsRowScalars<Monoid>;
   if constexpr (Monoid::kReadsRows) {
     kernels.states = WideFold<Monoid, StateReader<Monoid>>::Run;
+    if constexpr (!std::is_void_v<T>) kernels.rows = WideFold<Monoid, RowReader<Monoid, T>>::Run;
+  }
+}
+
+// T is void for a monoid that is never lifted from rows.
+template <class Monoid, class T>
+TPS_INLINE void Describe(MonoidKernels& kernels) {
+  DescribeWide<Monoid, T>(kernels);
+  if constexpr (Monoid::kReadsRows) {
     if constexpr (!std::is_void_v<T>) {
-      kernels.rows = WideFold<Monoid, RowReader<Monoid, T>>::Run;
+      if constexpr (kPermutesFast && !kReadsRowScalars<Monoid>) {
+        kernels.tiny_groups = TinyFold<Monoid, T>;
+      }
       kernels.narrow_rows = NarrowFold<Monoid, T>::Run;
       kernels.scan = Scan<Monoid, T>;
       kernels.join = Join<Monoid>;
@@ -41,6 +56,11 @@ void AddFolds(Reduction reduction, DType dtype, bool weighted, Kernels& kernels)
       using On = typename Recipe::template On<Vector<typename Recipe::Accumulator>>;
       Describe<typename On::Forward, typename Recipe::Input>(kernels.forward);
       if constexpr (kHasMessage<Recipe>) {
+        using Fused = Statistics<Vector<typename Recipe::Accumulator>>;
+        if constexpr (kFirstField<Fused, typename On::Forward> >= 0) {
+          DescribeWide<Fused, typename Recipe::Input>(kernels.fused);
+          kernels.fused_field = kFirstField<Fused, typename On::Forward>;
+        }
         Describe<typename On::Summary, typename Recipe::Input>(kernels.summary);
         Describe<typename On::Message, void>(kernels.message);
       }

@@ -3,6 +3,7 @@
 #ifndef TPS_CPU_KERNELS_PER_GROUP_H_
 #define TPS_CPU_KERNELS_PER_GROUP_H_
 
+#include "cc/cpu/kernels/shuffles.h"
 #include "cc/cpu/kernels/states.h"
 
 namespace tps::cpu {
@@ -13,9 +14,7 @@ namespace {
 template <class On, class Body>
 TPS_INLINE void ForEachVector(Bounds groups, int64_t width, Body body) {
   using V = VectorOf<typename On::Forward>;
-  constexpr bool kIgnoresCount =
-      std::is_same_v<On, Sum<V>> || std::is_same_v<On, Min<V>> || std::is_same_v<On, Max<V>>;
-  if constexpr (kIgnoresCount) {
+  if constexpr (!On::kReadsCount) {
     for (int64_t at = 0; at < groups.count * width; at += kLanes<V>) body(at, V{});
     return;
   }
@@ -24,12 +23,21 @@ TPS_INLINE void ForEachVector(Bounds groups, int64_t width, Body body) {
   for (int64_t first = 0; first < groups.count; first += kTogether) {
     const int64_t size = Least(kTogether, groups.count - first);
     LaneOf<V> counts[kTogether + kLanes<V>];
-    for (int64_t at = 0; at < size; ++at) {
-      counts[at] = Greatest<int64_t>(groups.ends[first + at] - groups.starts[first + at], 1);
+    using Longs = Vector<int64_t>;
+    for (int64_t at = 0; at < size; at += kLanes<Longs>) {
+      const Longs lengths = LoadAtMost<Longs>(groups.ends + first + at, size - at) -
+                            LoadAtMost<Longs>(groups.starts + first + at, size - at);
+      Store(lengths > 1 ? lengths : Longs{} + 1, counts + at);
     }
     Store(Splat<V>(1), counts + size);
     if (width == 1) {
       for (int64_t at = 0; at < size; at += kLanes<V>) body(first + at, Load<V>(counts + at));
+      continue;
+    }
+    if (kPermutesFast && 2 * width <= kLanes<V>) {
+      for (int64_t at = 0, together = kLanes<V> / width; at < size; at += together) {
+        body((first + at) * width, Permute(Load<V>(counts + at), LanePattern<V>::Rows(width)));
+      }
       continue;
     }
     for (int64_t at = 0; at < size; ++at) {
@@ -49,9 +57,12 @@ void Finish(States states, Bounds groups, int64_t width, uint64_t empty_bits, vo
   for (T& element : empty_row) std::memcpy(&element, &empty_bits, sizeof element);
   const V empty = Load<V>(empty_row);
   const int64_t size = groups.count * width;
+  // The lines of the next batch arrive while it is folded.
+  const int64_t ahead = Least<int64_t>(size * sizeof(T), 8 << 10);
   ForEachVector<On>(groups, width, [=](int64_t at, V count) __attribute__((always_inline)) {
     const V result = On::Finish(LoadState<Monoid>(states.data, states.plane, at), {count, empty});
     T* to = static_cast<T*>(out) + at;
+    if (!streams) Prefetch(to, ahead);
     streams ? Stream(result, to) : StoreAtMost(result, to, size - at);
   });
 }

@@ -20,11 +20,17 @@ class RowReader {
       : weights_(static_cast<const LaneOf<V>*>(source.weights)),
         padded_(static_cast<const T*>(source.data), source.size) {}
 
-  template <bool kPastRow>
-  TPS_INLINE typename Monoid::State Read(const T* at, int64_t entry) const {
-    Row<V> row = {Load<V>(kPastRow ? padded_(at) : at), V{}, V{}};
+  // What all the columns of an entry share.
+  TPS_INLINE Row<V> Scalars([[maybe_unused]] int64_t entry) const {
+    Row<V> row = {};
     if constexpr (Monoid::kReadsWeights) row.weight = Splat<V>(weights_[entry]);
     if constexpr (Monoid::kReadsPositions) row.position = Splat<V>(entry);
+    return row;
+  }
+
+  template <bool kPastRow>
+  TPS_INLINE typename Monoid::State Read(const T* at, Row<V> row) const {
+    row.value = Load<V>(kPastRow ? padded_(at) : at);
     return Monoid::Lift(row);
   }
 
@@ -36,13 +42,16 @@ class RowReader {
 template <class Monoid>
 class StateReader {
  public:
-  using Element = LaneOf<VectorOf<Monoid>>;
+  using V = VectorOf<Monoid>;
+  using Element = LaneOf<V>;
   static constexpr int kPlanes = Monoid::kFields;
 
   TPS_INLINE explicit StateReader(const Source& source) : plane_(source.size) {}
 
+  TPS_INLINE Row<V> Scalars(int64_t /*entry*/) const { return {V{}, V{}, V{}}; }
+
   template <bool kPastRow>
-  TPS_INLINE typename Monoid::State Read(const Element* at, int64_t /*entry*/) const {
+  TPS_INLINE typename Monoid::State Read(const Element* at, Row<V>) const {
     return LoadState<Monoid>(at, plane_, 0);
   }
 

@@ -29,9 +29,9 @@ void Scan(const Source& source, int64_t page, int64_t block_size, States out) {
     for (int64_t at = 0; at < kPage; ++at) {
       State own = Monoid::Identity();
       if (at < count) {
-        const int64_t row = source.lookup ? source.lookup[first + at] : first + at;
+        const int64_t row = source.lookup.Map(first + at);
         const T* data = static_cast<const T*>(source.data);
-        own = reader.template Read<true>(data + row * width + column, first + at);
+        own = reader.template Read<true>(data + row * width + column, reader.Scalars(first + at));
       }
       suffixes[at] = own;
       prefixes[at] = sum = (at & last) == 0 ? own : Monoid::Combine(sum, own);

@@ -18,7 +18,7 @@ template <class Monoid>
 TPS_INLINE typename Monoid::State LoadState(const void* data, int64_t plane, int64_t at) {
   using V = VectorOf<Monoid>;
   typename Monoid::State state;
-#pragma GCC unroll 4
+#pragma GCC unroll 8
   for (int field = 0; field < Monoid::kFields; ++field) {
     state.at[field] = Load<V>(static_cast<const LaneOf<V>*>(data) + field * plane + at);
   }
@@ -28,9 +28,29 @@ TPS_INLINE typename Monoid::State LoadState(const void* data, int64_t plane, int
 // Lanes past the end of a row land on the next rows, so write rows in order.
 template <class V, int kFields>
 TPS_INLINE void StoreState(Fields<V, kFields> state, States to, int64_t at) {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
   for (int field = 0; field < kFields; ++field) {
     Store(state.at[field], static_cast<LaneOf<V>*>(to.data) + field * to.plane + at);
+  }
+}
+
+// `state`, with the fields that are the same in every column taken from `other`.
+template <class Monoid, class State>
+TPS_INLINE State WithUniformFields(State state, State other) {
+#pragma GCC unroll 8
+  for (int field = 0; field < Monoid::kFields; ++field) {
+    if (Monoid::kUniformFields >> field & 1) state.at[field] = other.at[field];
+  }
+  return state;
+}
+
+// Combines the row of states at `at` with the next one, which is then lost.
+template <class Monoid>
+__attribute__((noinline)) void AddNextState(States states, int64_t at, int64_t width) {
+  for (const int64_t end = at + width; at < end; at += kLanes<VectorOf<Monoid>>) {
+    const auto own = LoadState<Monoid>(states.data, states.plane, at);
+    const auto next = LoadState<Monoid>(states.data, states.plane, at + width);
+    StoreState(Monoid::Combine(own, next), states, at);
   }
 }
 

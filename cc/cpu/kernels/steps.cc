@@ -1,8 +1,9 @@
 // The steps that follow the folds, of every reduction and dtype, for the target TPS_TARGET.
 
 #include "cc/cpu/kernels.h"
+#include "cc/cpu/kernels/delivery.h"
 #include "cc/cpu/kernels/per_group.h"
-#include "cc/cpu/kernels/per_row.h"
+#include "cc/cpu/kernels/products.h"
 
 namespace tps::cpu::TPS_TARGET {
 

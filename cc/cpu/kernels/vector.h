@@ -71,17 +71,6 @@ TPS_INLINE auto FirstLanes(int64_t count) {
   return Iota<Integers>() < static_cast<LaneOf<Integers>>(count);
 }
 
-template <class V>
-TPS_INLINE V Permute(V lanes, IntegersLike<V> picks) {
-#ifdef __clang__
-  V picked{};
-  for (int lane = 0; lane < kLanes<V>; ++lane) picked[lane] = lanes[picks[lane]];
-  return picked;
-#else
-  return __builtin_shuffle(lanes, picks);
-#endif
-}
-
 using Floats = Vector<float>;
 using Words = Vector<uint32_t>;
 using Halves = Vector<uint16_t, kLanes<Floats>>;
@@ -145,10 +134,27 @@ template <int kBytes, bool kSigned>
 using Integer = std::conditional_t<kBytes == 2, std::conditional_t<kSigned, int16_t, uint16_t>,
                                    std::conditional_t<kSigned, int32_t, uint32_t>>;
 
-// Widens by doubling, because GCC would take a greater step one lane at a time.
+// Widens by doubling, because GCC would take a greater step one lane at a time. Even so it
+// takes several instructions where there is one.
 template <class V, class From>
 TPS_INLINE V Extend(From lanes) {
   using T = LaneOf<From>;
+#ifdef __AVX512F__
+  if constexpr (sizeof(T) == 1 && sizeof(From) == 16) {
+    const __m128i bytes = BitCast<__m128i>(lanes);
+    return BitCast<V>(std::is_signed_v<T> ? _mm512_maskz_cvtepi8_epi32(-1, bytes)
+                                          : _mm512_maskz_cvtepu8_epi32(-1, bytes));
+  }
+  if constexpr (std::is_same_v<From, Vector<int32_t, 8>> && std::is_integral_v<LaneOf<V>>) {
+    return BitCast<V>(_mm512_maskz_cvtepi32_epi64(-1, BitCast<__m256i>(lanes)));
+  }
+#elif defined(__AVX2__)
+  if constexpr (sizeof(T) == 1 && sizeof(From) == 8) {
+    const __m128i bytes = _mm_cvtsi64_si128(BitCast<int64_t>(lanes));
+    return BitCast<V>(std::is_signed_v<T> ? _mm256_cvtepi8_epi32(bytes)
+                                          : _mm256_cvtepu8_epi32(bytes));
+  }
+#endif
   if constexpr (sizeof(V) > 2 * sizeof(From)) {
     using Twice = Vector<Integer<2 * sizeof(T), std::is_signed_v<T>>, kLanes<V>>;
     return Extend<V>(__builtin_convertvector(lanes, Twice));

@@ -34,8 +34,8 @@ template <class On, class A>
 States<A> MessagesOfGroups(const Problem& problem, Routes& routes, const Upstream& upstream,
                            Device& device) {
   const Layout& layout = routes.layout;
-  const bool is_sum = upstream.reduction == Reduction::kSum || PicksOneRow(upstream.reduction);
-  if (is_sum && upstream.data && problem.dtype == RealOf(problem.dtype)) {
+  if (upstream.reduction == Reduction::kSum && upstream.data &&
+      problem.dtype == RealOf(problem.dtype)) {
     return {static_cast<A*>(const_cast<void*>(upstream.data)), 0};
   }
   States<A> summaries;
@@ -59,20 +59,13 @@ void Deliver(const Problem& problem, const Layout& layout, const Inbox<A>& inbox
   if constexpr (On::Forward::kReadsWeights) DeliverToWeights<On>(delivery, target.weights, device);
 }
 
-// Spreads one upstream. Returns the groups' messages, if the reduction has any.
+// Returns the groups' messages.
 template <class A>
-const A* SpreadOne(const Problem& problem, Routes& routes, const Upstream& upstream,
-                   const Target<A>& target, Device& device) {
+const A* SendMessages(const Problem& problem, Routes& routes, const Upstream& upstream,
+                      const Target<A>& target, Device& device) {
   const Layout& layout = routes.layout;
-  if (upstream.reduction == Reduction::kProd) {
-    const Floats<A> data = {upstream.data, problem.dtype};
-    const Inbox<A> inbox = ProductInbox(problem, layout, routes.coverage, data, device);
-    Deliver<Sum<A>>(problem, layout, inbox, target, device);
-    return nullptr;
-  }
   Inbox<A> inbox = {routes.coverage, {}, {}, &layout.survey->overlap};
-  const Reduction recipe = PicksOneRow(upstream.reduction) ? Reduction::kSum : upstream.reduction;
-  VisitRecipe<A>(recipe, problem.weighted(), [&](auto tag) {
+  VisitRecipe<A>(upstream.reduction, problem.weighted(), [&](auto tag) {
     if constexpr (kHasMessage<decltype(tag)>) {
       using On = typename decltype(tag)::template On<A>;
       inbox.of_groups = MessagesOfGroups<On, A>(problem, routes, upstream, device);
@@ -90,12 +83,35 @@ const A* SpreadOne(const Problem& problem, Routes& routes, const Upstream& upstr
   return inbox.of_groups.data;
 }
 
+template <class A>
+void SpreadOne(const Problem& problem, Routes& routes, const Upstream& upstream,
+               const Target<A>& target, Device& device) {
+  switch (FamilyOf(upstream.reduction)) {
+    case Family::kFold:
+      SendMessages(problem, routes, upstream, target, device);
+      return;
+    case Family::kPick: {
+      Routes one_row(KeepOneRow(routes.layout, upstream.reduction, device), device);
+      SendMessages(problem, one_row, {Reduction::kSum, upstream.data}, target, device);
+      return;
+    }
+    case Family::kProduct: {
+      const Floats<A> data = {upstream.data, problem.dtype};
+      const Inbox<A> inbox = ProductInbox(problem, routes.layout, routes.coverage, data, device);
+      return Deliver<Sum<A>>(problem, routes.layout, inbox, target, device);
+    }
+    case Family::kPlace:
+    case Family::kCount:
+      return;  // they have no gradient
+  }
+}
+
 // Whether the table's gradient can be summed from the groups' messages, so that the gradient of the
 // gathered rows is never built.
 bool SumsByGroup(const Problem& problem, const Layout& layout,
                  const std::vector<Upstream>& upstreams) {
   return problem.gathers() && layout.known.overlap == 0 && upstreams.size() == 1 &&
-         IsLinear(upstreams[0].reduction) && !PicksOneRow(upstreams[0].reduction);
+         IsLinear(upstreams[0].reduction) && FamilyOf(upstreams[0].reduction) == Family::kFold;
 }
 
 // Writes the gradients of the weights and, unless x is gathered, of x. If it is, returns the terms.
@@ -106,7 +122,7 @@ SlotGradients SpreadAll(const Problem& problem, Routes& routes,
   A* weights = static_cast<A*>(gradients.weights);
   if (problem.weighted()) Zero(device, weights, problem.positions() * sizeof(A));
   if (SumsByGroup(problem, routes.layout, upstreams)) {
-    return {SpreadOne<A>(problem, routes, upstreams[0], {nullptr, {}, weights}, device), true};
+    return {SendMessages<A>(problem, routes, upstreams[0], {nullptr, {}, weights}, device), true};
   }
   // 16-bit gradients are rounded once, by the last upstream.
   const DType real = RealOf(problem.dtype);
@@ -120,12 +136,7 @@ SlotGradients SpreadAll(const Problem& problem, Routes& routes,
     if (&upstream == &upstreams.back() && !problem.gathers()) {
       target.rows = {gradients.x, problem.dtype};
     }
-    if (PicksOneRow(upstream.reduction)) {
-      Routes one_row(KeepOneRow(routes.layout, upstream.reduction, device), device);
-      SpreadOne(problem, one_row, upstream, target, device);
-    } else {
-      SpreadOne(problem, routes, upstream, target, device);
-    }
+    SpreadOne(problem, routes, upstream, target, device);
   }
   return {running, false};
 }

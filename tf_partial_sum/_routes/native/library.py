@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import itertools
+import json
 import os
 from typing import Any
 
@@ -24,11 +25,12 @@ def kernel_devices() -> frozenset[str]:
 
 @functools.cache
 def _switches() -> ctypes.CDLL:
-    """cc/cpu/targets.h declares them."""
+    """cc/cpu/targets.h and probes.h declare them."""
     library = ctypes.CDLL(str(path))
     library.tps_cpu_target.restype = library.tps_cpu_targets.restype = ctypes.c_char_p
     library.tps_set_cpu_target.restype = ctypes.c_bool
     library.tps_tuning.restype = ctypes.POINTER(ctypes.c_int64)
+    library.tps_strategies_taken.restype = library.tps_reductions.restype = ctypes.c_char_p
     return library
 
 
@@ -51,6 +53,16 @@ def tuning(name: str) -> ctypes.c_int64:
     """A threshold of cc/cpu/tuning.h. Set its `value` while no op runs."""
     field: ctypes.c_int64 = _switches().tps_tuning(name.encode()).contents
     return field
+
+
+def strategies_taken() -> set[str]:
+    """Those of cc/cpu/strategy.h that have run since this was last asked."""
+    return set(_switches().tps_strategies_taken().decode().split())
+
+
+def reductions() -> dict[str, dict[str, Any]]:
+    """The table of cc/core/reductions.h."""
+    return dict(json.loads(_switches().tps_reductions()))
 
 
 if path and os.environ.get("TPS_CPU_TARGET"):

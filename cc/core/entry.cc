@@ -1,0 +1,174 @@
+#include "cc/core/entry.h"
+
+#include "cc/core/error.h"
+
+namespace tps {
+namespace {
+
+const Element kInt32 = Element::Of(DType::kInt32), kInt64 = Element::Of(DType::kInt64);
+
+void CheckIndices(const char* name, const std::optional<Array>& array) {
+  if (!array || array->element == kInt32 || array->element == kInt64) return;
+  Fail(name, " must be int32 or int64, not ", array->element.name());
+}
+
+Indices IndicesOf(const Array& array) { return {array.data, array.element == kInt64}; }
+
+void CheckReduction(const Call& call, Reduction reduction) {
+  const Properties& properties = PropertiesOf(reduction);
+  const Element element = call.like_x.element;
+  const bool weighted = call.weights.has_value();
+  if (properties.weights == (weighted ? Weights::kNever : Weights::kRequired) ||
+      !(element.kind & (weighted ? int{kFloat} : properties.kinds))) {
+    Fail("there is no '", properties.name, "' of ", element.name(), " data ",
+         weighted ? "with" : "without", " weights");
+  }
+  if (call.op == Op::kPool) return;
+  if (!IsFloat(element.storage)) Fail(element.name(), " data has no gradient");
+  if (IsIndexValued(reduction)) Fail("'", properties.name, "' has no gradient");
+  if (!call.x && (weighted || !properties.linear)) {
+    Fail("the gradient of '", properties.name, "' needs x");
+  }
+}
+
+}  // namespace
+
+void Call::CheckTypes() const {
+  if (groups.has_value() == (grouping == Grouping::kWhole)) {
+    Fail("groups must be given for every grouping but 'whole'");
+  }
+  if (num_groups && grouping != Grouping::kIds) Fail("num_groups goes with ids only");
+  if (!x && op != Op::kSpread) Fail("x must be given");
+  if (sparse && !gather) Fail("only the gradient of a gathered x can be sparse");
+  CheckIndices("groups", groups);
+  CheckIndices("gather", gather);
+  if (x) x->ExpectElement("x", like_x.element);
+  if (mask) mask->ExpectElement("mask", {DType::kUInt8, kBool});
+  if (weights) weights->ExpectElement("weights", Element::Of(RealOf(like_x.element.storage)));
+  if (num_groups) num_groups->ExpectElement("num_groups", kInt64);
+  for (const Array& upstream : upstreams) upstream.ExpectElement("an upstream", like_x.element);
+  switch (op) {
+    case Op::kSoftmax:
+      if (grouping == Grouping::kRanges) Fail("softmax takes no ranges, as they may overlap");
+      if (gather || weights) Fail("softmax takes no gather and no weights");
+      return CheckReduction(*this, Reduction::kLogSumExp);
+    case Op::kPool:
+      if (empty.size() != reductions.size()) Fail("empty needs one value for each reduction");
+      break;
+    case Op::kSpread:
+      if (upstreams.size() != reductions.size()) {
+        Fail("upstreams needs one tensor for each reduction");
+      }
+      break;
+  }
+  if (reductions.empty()) Fail("reductions must name at least one");
+  for (const Reduction reduction : reductions) CheckReduction(*this, reduction);
+}
+
+Element Call::ResultElement(Reduction reduction) const {
+  return IsIndexValued(reduction) ? kInt64 : like_x.element;
+}
+
+Signature Call::Shapes() const {
+  const auto shape_of = [](const std::optional<Array>& array) {
+    return array ? std::optional<Shape>(array->shape) : std::nullopt;
+  };
+  return {grouping,        axis,
+          like_x.shape,    groups ? groups->shape : Shape(),
+          shape_of(mask),  shape_of(weights),
+          shape_of(gather)};
+}
+
+bool Call::MustCountGroups() const {
+  return grouping == Grouping::kIds && !num_groups && !result_shape && upstreams.empty();
+}
+
+Problem Call::Read() const {
+  CheckTypes();
+  for (const int64_t size : like_x.shape) {
+    if (size < 0) Fail("x_shape holds the negative size ", size);
+  }
+  if (x) x->ExpectShape("x", like_x.shape);
+  Problem problem(Shapes(), like_x.element.storage, like_x.element.parts());
+  if (x) problem.x = x->data;
+  if (groups) problem.index = IndicesOf(*groups);
+  if (mask) problem.mask = static_cast<const bool*>(mask->data);
+  if (weights) problem.weights = weights->data;
+  if (gather) problem.gather = IndicesOf(*gather);
+  if (num_groups) {
+    num_groups->ExpectRank("num_groups", 0);
+    problem.SetGroups(*static_cast<const int64_t*>(num_groups->data));
+  } else if (grouping == Grouping::kIds && !MustCountGroups()) {
+    // A result of another rank fails the check of its shape.
+    const Shape& result = result_shape ? *result_shape : upstreams[0].shape;
+    const bool has_rank = result.size() == problem.geometry.data.size();
+    problem.SetGroups(has_rank ? result[problem.geometry.axis] : 0);
+  }
+  for (const Array& upstream : upstreams) {
+    upstream.ExpectShape("an upstream gradient", problem.geometry.ResultShape());
+  }
+  return problem;
+}
+
+std::vector<Result> ResultsOf(const Call& call, const Problem& problem, const Outputs& outputs) {
+  std::vector<Result> results;
+  for (size_t at = 0; at < call.reductions.size(); ++at) {
+    const Reduction reduction = call.reductions[at];
+    void* data = outputs(at, {call.ResultElement(reduction), problem.geometry.ResultShape()});
+    results.push_back({reduction, data, static_cast<uint64_t>(call.empty[at])});
+  }
+  return results;
+}
+
+std::vector<Upstream> UpstreamsOf(const Call& call) {
+  // The softmax of a group is the gradient of its logsumexp.
+  if (call.op == Op::kSoftmax) return {{Reduction::kLogSumExp, nullptr}};
+  std::vector<Upstream> upstreams;
+  for (size_t at = 0; at < call.reductions.size(); ++at) {
+    upstreams.push_back({call.reductions[at], call.upstreams[at].data});
+  }
+  return upstreams;
+}
+
+Gradients GradientsOf(const Call& call, const Outputs& outputs) {
+  Gradients gradients;
+  if (call.sparse) {
+    gradients.allocate_rows = [&](int64_t count) -> SparseRows {
+      Array values = call.like_x;
+      values.shape[0] = count;
+      return {static_cast<int64_t*>(outputs(kSparseRows, {kInt64, {count}})),
+              outputs(kXGradient, values)};
+    };
+  } else {
+    gradients.x = outputs(kXGradient, call.like_x);
+  }
+  if (call.weights) gradients.weights = outputs(kWeightsGradient, *call.weights);
+  return gradients;
+}
+
+Windows WindowsCall::Read() const {
+  times.ExpectRank("times", 1);
+  window.ExpectRank("window", 0);
+  for (const auto& [name, element] :
+       {std::pair{"times", times.element}, {"window", window.element}}) {
+    if (SizeOf(element.storage) != 8 || element.kind == kComplex) {
+      Fail(name, " must be int64, uint64 or float64, not ", element.name());
+    }
+  }
+  if (closed != "right" && closed != "left" && closed != "both" && closed != "neither") {
+    Fail("unknown closed '", closed, "'");
+  }
+  CheckIndices("lengths", lengths);
+  Windows windows = WindowsOf(window.element.storage, window.data, closed);
+  windows.dtype = times.element.storage;
+  windows.times = times.data;
+  windows.rows = times.shape[0];
+  if ((windows.has_lengths = lengths.has_value())) {
+    lengths->ExpectRank("lengths", 1);
+    windows.lengths = IndicesOf(*lengths);
+    windows.series = lengths->shape[0];
+  }
+  return windows;
+}
+
+}  // namespace tps

@@ -1,0 +1,89 @@
+// The one way into the backends. Glue wraps its buffers as a call, and all checks happen here.
+//
+// A Device derives from what a backend's functions take, which is how they are found.
+
+#ifndef TPS_CORE_ENTRY_H_
+#define TPS_CORE_ENTRY_H_
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cc/core/array.h"
+#include "cc/core/problem.h"
+#include "cc/core/windows.h"
+
+namespace tps {
+
+enum class Op { kPool, kSpread, kSoftmax };
+
+// Every check throws InvalidArgument.
+struct Call {
+  // Checks the options, which operands there are, and their types. It needs no shapes.
+  void CheckTypes() const;
+  Element ResultElement(Reduction reduction) const;
+  Signature Shapes() const;
+  // Checks all but the values of the indices.
+  Problem Read() const;
+  // Whether only the values of the ids tell how many groups there are.
+  bool MustCountGroups() const;
+
+  Op op = Op::kPool;
+  Grouping grouping = Grouping::kWhole;
+  std::optional<int64_t> axis;
+  std::vector<Reduction> reductions;  // none for a softmax
+  std::vector<int64_t> empty;         // of a pool: the bits of each result for an empty group
+  bool sparse = false;                // of a spread
+
+  Array like_x;  // its data is not used, since a linear spread has no x
+  std::optional<Array> x, groups, mask, weights, gather;
+  std::optional<Array> num_groups;  // in host memory
+  std::vector<Array> upstreams;
+  // Where a framework has made the results already, this may stand in for num_groups.
+  std::optional<Shape> result_shape;
+};
+
+struct WindowsCall {
+  // Checks all but the values of the times and lengths.
+  Windows Read() const;
+
+  Array times;
+  Array window;  // in host memory
+  std::optional<Array> lengths;
+  std::string closed;
+};
+
+// The outputs of a spread. Those of the other ops are numbered from 0.
+enum SpreadOutput { kXGradient, kSparseRows, kWeightsGradient };
+
+// Gives the memory for an output of this type and shape.
+using Outputs = std::function<void*(int output, const Array& form)>;
+
+std::vector<Result> ResultsOf(const Call& call, const Problem& problem, const Outputs& outputs);
+std::vector<Upstream> UpstreamsOf(const Call& call);
+Gradients GradientsOf(const Call& call, const Outputs& outputs);
+
+template <class Device>
+void Run(const Call& call, const Outputs& outputs, Device& device) {
+  Problem problem = call.Read();
+  if (call.MustCountGroups()) problem.SetGroups(CountGroups(problem, device));
+  switch (call.op) {
+    case Op::kPool:
+      return Pool(problem, ResultsOf(call, problem, outputs), device);
+    case Op::kSpread:
+    case Op::kSoftmax:
+      return Spread(problem, UpstreamsOf(call), GradientsOf(call, outputs), device);
+  }
+}
+
+template <class Device>
+void Run(const WindowsCall& call, const Outputs& outputs, Device& device) {
+  const Windows windows = call.Read();
+  void* ranges = outputs(0, {Element::Of(DType::kInt64), {windows.rows, 2}});
+  WindowRanges(windows, static_cast<int64_t*>(ranges), device);
+}
+
+}  // namespace tps
+
+#endif  // TPS_CORE_ENTRY_H_

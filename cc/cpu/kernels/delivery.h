@@ -1,0 +1,256 @@
+// From messages to the gradients of rows.
+
+#ifndef TPS_CPU_KERNELS_DELIVERY_H_
+#define TPS_CPU_KERNELS_DELIVERY_H_
+
+#include "cc/cpu/kernels/shuffles.h"
+#include "cc/cpu/kernels/states.h"
+
+namespace tps::cpu {
+namespace {
+
+// The same sink, with its data at row 0. The offset is an integer, as it leads out of the array.
+template <class T, class Accumulator>
+TPS_INLINE Sink Rebased(Sink sink, int64_t width) {
+  const int64_t bytes = sink.holds_accumulators ? sizeof(Accumulator) : sizeof(T);
+  const uintptr_t first = reinterpret_cast<uintptr_t>(sink.data);
+  sink.data = reinterpret_cast<void*>(first - sink.first_row * width * bytes);
+  return sink;
+}
+
+// What the sink holds at `at`, if it adds, and else 0.
+template <class V>
+TPS_INLINE V Earlier(const Sink& sink, int64_t at, int64_t room) {
+  return sink.adds ? LoadAtMost<V>(static_cast<const LaneOf<V>*>(sink.data) + at, room) : V{};
+}
+
+template <class T, class V>
+TPS_INLINE void Overwrite(V gradient, const Sink& sink, int64_t at, int64_t room) {
+  if (std::is_same_v<T, LaneOf<V>> || sink.holds_accumulators) {
+    StoreAtMost(gradient, static_cast<LaneOf<V>*>(sink.data) + at, room);
+  } else {
+    StoreAtMost(gradient, static_cast<T*>(sink.data) + at, room);
+  }
+}
+
+template <class T, class V>
+TPS_INLINE void Put(V gradient, const Sink& sink, int64_t at, int64_t room) {
+  Overwrite<T>(sink.adds ? Earlier<V>(sink, at, room) + gradient : gradient, sink, at, room);
+}
+
+template <class On, class T, bool kWeighted>
+class Delivery {
+ public:
+  static void Run(const Source& source, const Deliveries& deliveries, States messages,
+                  const Sink& sink) {
+    const Padded<T, kLanes<V>> padded(kReadsX ? static_cast<const T*>(source.data) : nullptr,
+                                      source.size);
+    const Delivery delivery(source, padded, messages, sink);
+    if (source.width >= kLanes<V>) return delivery.template EachRun<kWide>(deliveries);
+    if constexpr (!kWeighted) {
+      if (!source.lookup && !sink.lookup) {
+        if (!deliveries.runs.starts) return delivery.EachEntry(deliveries);
+        if (kPermutesFast && deliveries.are_tiny) return delivery.AcrossGroups(deliveries.runs);
+        return delivery.template EachRun<kNarrow>(deliveries);
+      }
+    }
+    delivery.template EachRun<kNarrowAndApart>(deliveries);
+  }
+
+ private:
+  using Message = typename On::Message;
+  using State = typename Message::State;
+  using V = VectorOf<Message>;
+  using Accumulator = LaneOf<V>;
+  using Integers = IntegersLike<V>;
+
+  // Linear reductions are given no x.
+  static constexpr bool kReadsX = kWeighted || On::Summary::kReadsRows;
+  enum Form { kWide, kNarrow, kNarrowAndApart };
+  // Most short runs of narrow rows take one step, whose loop is then never mispredicted.
+  static constexpr int kVectorsPerStep = kReadsX ? 1 : kCacheLine / kVectorBytes;
+  static constexpr int64_t kRowsAhead = 8, kSinkBytesAhead = 2048;
+  // While this batch is written, the next one is read.
+  static constexpr int64_t kNextBatchBytes = 32 << 10;
+
+  TPS_INLINE Delivery(const Source& source, const Padded<T, kLanes<V>>& padded, States messages,
+                      const Sink& sink)
+      : source_(source),
+        messages_(messages),
+        sink_(Rebased<T, Accumulator>(sink, source.width)),
+        x_(static_cast<const T*>(source.data)),
+        padded_(padded) {}
+
+  template <Form kForm>
+  TPS_INLINE void EachRun(const Deliveries deliveries) const {
+    const Bounds runs = deliveries.runs;
+    const int64_t width = source_.width, stride = kForm == kNarrow ? kLanes<V> / width * width : 0;
+    const Integers columns = LanePattern<V>::Columns(kForm == kNarrow ? width : 1);
+    // This call will write all entries up to here, in order, so a vector may spill onto them.
+    int64_t owned = -1;
+    for (int64_t run = 0; run < runs.count; ++run) {
+      const int64_t start = runs.starts ? runs.starts[run] : deliveries.first_entry + run;
+      const int64_t end = runs.starts ? runs.ends[run] : start + 1;
+      if (end == start || end - start > deliveries.longest) continue;
+      const int64_t message = (deliveries.message ? deliveries.message[run] : run) * width;
+      if constexpr (kForm == kNarrow) {
+        if (owned < end) owned = sink_.adds ? end : EndOfStretch(deliveries, run);
+        AlongRows(start * width, end * width, Pick(MessageAt(message), columns), stride,
+                  owned * width);
+      } else {
+        for (int64_t entry = start; entry < end; ++entry) AcrossRow<kForm>(entry, message);
+      }
+    }
+  }
+
+  // Where the runs that follow on from `run` without a gap end.
+  static TPS_INLINE int64_t EndOfStretch(const Deliveries& deliveries, int64_t run) {
+    const Bounds& runs = deliveries.runs;
+    const int64_t last = runs.ends[runs.count - 1];
+    if (runs.is_consecutive() && last - runs.ends[run] <= deliveries.longest) return last;
+    int64_t end = runs.ends[run];
+    while (++run < runs.count && runs.starts[run] == end &&
+           runs.ends[run] - end <= deliveries.longest) {
+      end = runs.ends[run];
+    }
+    return end;
+  }
+
+  TPS_INLINE State MessageAt(int64_t at) const {
+    return LoadState<Message>(messages_.data, messages_.plane, at);
+  }
+
+  static TPS_INLINE State Pick(State message, Integers lanes) {
+#pragma GCC unroll 4
+    for (V& field : message.at) field = Permute(field, lanes);
+    return message;
+  }
+
+  // Of the narrow rows from element `at` on.
+  TPS_INLINE V GradientAlong(State message, int64_t at) const {
+    return On::Gradient(message, {kReadsX ? Load<V>(padded_(x_ + at)) : V{}, V{}, V{}});
+  }
+
+  TPS_INLINE void PrefetchSink(int64_t at, int64_t bytes_ahead) const {
+    Prefetch(sink_.data,
+             at * (sink_.holds_accumulators ? sizeof(Accumulator) : sizeof(T)) + bytes_ahead);
+  }
+
+  // In elements. A vector holds `stride` of them in whole rows.
+  TPS_INLINE void AlongRows(int64_t start, int64_t end, State message, int64_t stride,
+                            int64_t owned) const {
+    const bool is_plain = !sink_.adds && (sizeof(T) > 2 || !sink_.holds_accumulators);
+    while (__builtin_expect(is_plain && start + kVectorsPerStep * kLanes<V> <= owned, 1)) {
+      Prefetch(sink_.data, start * sizeof(T) + kSinkBytesAhead);
+#pragma GCC unroll 4
+      for (int k = 0; k < kVectorsPerStep; ++k, start += stride) {
+        Store(GradientAlong(message, start), static_cast<T*>(sink_.data) + start);
+      }
+      if (start >= end) return;
+    }
+    for (; start < end; start += stride) {
+      Put<T>(GradientAlong(message, start), sink_, start, Least(end - start, stride));
+    }
+  }
+
+  // Narrow entries that each have a message of their own.
+  TPS_INLINE void EachEntry(const Deliveries deliveries) const {
+    const int64_t first = deliveries.first_entry * source_.width;
+    const int64_t size = deliveries.runs.count * source_.width;
+    for (int64_t at = 0; at < size; at += kLanes<V>) {
+      Put<T>(GradientAlong(MessageAt(at), first + at), sink_, first + at, size - at);
+    }
+  }
+
+  // One vector holds the messages of several tiny groups, and each lane of the rows finds its own
+  // by a binary search among their ends.
+  TPS_INLINE void AcrossGroups(const Bounds groups) const {
+    using Lane = LaneOf<Integers>;
+    const Lane width = source_.width, together = kLanes<V> / width, stride = together * width;
+    const Integers rows = LanePattern<V>::Rows(width), columns = LanePattern<V>::Columns(width);
+    const int64_t owned = groups.ends[groups.count - 1] * width;
+    for (int64_t first = 0; first < groups.count; first += together) {
+      const int64_t room = groups.count - first, origin = groups.starts[first];
+      const int64_t end = groups.starts[first + Least<int64_t>(together, room)] * width;
+      const Integers ends = FirstLanes<V>(Least<int64_t>(together, room))
+                                ? LoadBounds<V>(groups.ends + first, room, origin)
+                                : Integers{} + Limits<Lane>::kHighest;
+      const State messages = MessageAt(first * width);
+      Integers row = rows;
+      for (int64_t at = origin * width; at < end; at += stride, row += together) {
+        Integers owner = {};
+#pragma GCC unroll 4
+        for (int step = kLanes<V> / 2; step > 0; step /= 2) {
+          owner = Permute(ends, owner + (step - 1)) <= row ? owner + step : owner;
+        }
+        PrefetchSink(at, kSinkBytesAhead);
+        const V gradient = GradientAlong(Pick(messages, owner * width + columns), at);
+        Put<T>(gradient, sink_, at, sink_.adds ? Least<int64_t>(end - at, stride) : owned - at);
+      }
+    }
+  }
+
+  // The last vector of a wide row is moved back to end with it.
+  template <Form kForm>
+  TPS_INLINE void AcrossRow(int64_t entry, int64_t message_at) const {
+    const int64_t width = source_.width, last = kForm == kWide ? width - kLanes<V> : 0;
+    const int64_t room = kForm == kWide ? kLanes<V> : width;
+    const T* from = kReadsX ? x_ + source_.lookup.Map(entry) * width : nullptr;
+    const int64_t to = sink_.lookup.Map(entry) * width;
+    const int64_t ahead =
+        sink_.lookup ? sink_.lookup[Least(entry + kRowsAhead, source_.entries - 1)] * width : to;
+    Row<V> row = {};
+    if constexpr (kWeighted) {
+      row.weight = Splat<V>(static_cast<const Accumulator*>(source_.weights)[entry]);
+    }
+    V weight_gradient = {};
+    const auto gradient_at = [&](int64_t column, auto is_new) __attribute__((always_inline)) {
+      const State message = MessageAt(message_at + column);
+      if constexpr (kReadsX) {
+        row.value = Load<V>(kForm == kWide ? from + column : padded_(from));
+        if (!source_.lookup) Prefetch<false>(from + column, kNextBatchBytes);
+      }
+      if (!sink_.streams) PrefetchSink(ahead + column, sink_.lookup ? 0 : kSinkBytesAhead);
+      if constexpr (kWeighted) weight_gradient += is_new ? On::WeightGradient(message, row) : V{};
+      return On::Gradient(message, row);
+    };
+    if (kForm == kWide && sink_.streams) {
+      for (int64_t column = 0; column < width; column += kLanes<V>) {
+        Stream(gradient_at(column, true), static_cast<T*>(sink_.data) + to + column);
+      }
+    } else {
+      const V earlier = Earlier<V>(sink_, to + last, room);
+      int64_t column = 0;
+      for (; column < last; column += kLanes<V>) {
+        Put<T>(gradient_at(column, true), sink_, to + column, kLanes<V>);
+      }
+      const auto is_new = kForm == kWide ? ~FirstLanes<V>(column - last) : FirstLanes<V>(width);
+      const V gradient = gradient_at(last, is_new);
+      Overwrite<T>(sink_.adds ? earlier + gradient : gradient, sink_, to + last, room);
+    }
+    if constexpr (kWeighted) {
+      Accumulator total = 0;
+      for (int lane = 0; lane < kLanes<V>; ++lane) total += weight_gradient[lane];
+      static_cast<Accumulator*>(sink_.weights)[entry] += total;
+    }
+  }
+
+  Source source_;
+  States messages_;
+  Sink sink_;
+  const T* x_;
+  const Padded<T, kLanes<V>>& padded_;
+};
+
+template <class T, class V>
+void RoundAll(const void* accumulators, int64_t count, void* out) {
+  for (int64_t at = 0; at < count; at += kLanes<V>) {
+    const V value = LoadAtMost<V>(static_cast<const LaneOf<V>*>(accumulators) + at, count - at);
+    StoreAtMost(value, static_cast<T*>(out) + at, count - at);
+  }
+}
+
+}  // namespace
+}  // namespace tps::cpu
+
+#endif  // TPS_CPU_KERNELS_DELIVERY_H_

@@ -1,0 +1,64 @@
+// Folds with vectors across groups, for consecutive groups of a few narrow rows.
+
+#ifndef TPS_CPU_KERNELS_FOLD_TINY_H_
+#define TPS_CPU_KERNELS_FOLD_TINY_H_
+
+#include "cc/cpu/kernels/fold_wide.h"
+#include "cc/cpu/kernels/shuffles.h"
+
+namespace tps::cpu {
+namespace {
+
+// Each lane is one column of one group. The rows of all those groups lie in four vectors, from
+// which each step picks the next row of every group.
+template <class Monoid, class T>
+void TinyFold(const Source& source, Bounds groups, int64_t longest, States out) {
+  using V = VectorOf<Monoid>;
+  using Integers = IntegersLike<V>;
+  constexpr int kWindow = 4 * kLanes<V>;
+  const T* data = static_cast<const T*>(source.data);
+  const Padded<T, kWindow> padded(data, source.size);
+  const LaneOf<Integers> width = source.width;
+  const int64_t together = kLanes<V> / width;
+  const Integers owners = LanePattern<V>::Rows(width), columns = LanePattern<V>::Columns(width);
+  for (int64_t first = 0; first < groups.count; first += together) {
+    const int64_t room = groups.count - first, count = Least(together, room);
+    const int64_t origin = groups.starts[first];
+    if (__builtin_expect((groups.starts[first + count] - origin) * width > kWindow, 0)) {
+      const States own = {static_cast<LaneOf<V>*>(out.data) + first * width, out.plane};
+      WideFold<Monoid, RowReader<Monoid, T>>::Run(source, groups.Part(first, count), longest, own);
+      continue;
+    }
+    const auto is_used = owners < static_cast<LaneOf<Integers>>(count);
+    const auto in_elements = [&](const int64_t* bounds) __attribute__((always_inline)) {
+      const Integers rows = Permute(LoadBounds<V>(bounds + first, room, origin), owners);
+      return (is_used ? rows : Integers{}) * width;
+    };
+    const Integers ends = in_elements(groups.ends);
+    Integers picks = in_elements(groups.starts) + columns;
+    const T* window = padded(data + origin * width);
+    V rows[4];
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; ++k) {
+      Prefetch(window + k * kLanes<V>, 2048);
+      rows[k] = Load<V>(window + k * kLanes<V>);
+    }
+    typename Monoid::State sum = Monoid::Identity();
+    do {
+      const V low = Permute(rows[0], rows[1], picks), high = Permute(rows[2], rows[3], picks);
+      const Row<V> row = {picks < kWindow / 2 ? low : high, V{}, V{}};
+      const auto next = Monoid::Combine(sum, Monoid::Lift(row));
+#pragma GCC unroll 4
+      for (int field = 0; field < Monoid::kFields; ++field) {
+        sum.at[field] = picks < ends ? next.at[field] : sum.at[field];
+      }
+      picks += width;
+    } while (Any(picks < ends));
+    StoreState(sum, out, first * width);
+  }
+}
+
+}  // namespace
+}  // namespace tps::cpu
+
+#endif  // TPS_CPU_KERNELS_FOLD_TINY_H_

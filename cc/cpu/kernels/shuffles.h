@@ -1,0 +1,126 @@
+// Moving values between the lanes of vectors.
+
+#ifndef TPS_CPU_KERNELS_SHUFFLES_H_
+#define TPS_CPU_KERNELS_SHUFFLES_H_
+
+#include <utility>
+
+#include "cc/cpu/kernels/vector.h"
+
+namespace tps::cpu {
+namespace {
+
+// Narrower targets have no instruction for a permutation that is known only at run time.
+constexpr bool kPermutesFast = kVectorBytes >= 32;
+
+// Picks count modulo the lanes.
+template <class V>
+TPS_INLINE V Permute(V lanes, IntegersLike<V> picks) {
+#ifdef __clang__
+  V picked{};
+  for (int lane = 0; lane < kLanes<V>; ++lane) picked[lane] = lanes[picks[lane] & (kLanes<V> - 1)];
+  return picked;
+#else
+  return __builtin_shuffle(lanes, picks);
+#endif
+}
+
+// The same from two vectors, end to end.
+template <class V>
+TPS_INLINE V Permute(V low, V high, IntegersLike<V> picks) {
+#ifdef __clang__
+  return (picks & kLanes<V>) == 0 ? Permute(low, picks) : Permute(high, picks);
+#else
+  return __builtin_shuffle(low, high, picks);
+#endif
+}
+
+// The same for picks that the compiler knows.
+template <int... kPick, class V>
+TPS_INLINE V Shuffle(V low, V high) {
+#if defined(__clang__) || __GNUC__ >= 12
+  return __builtin_shufflevector(low, high, kPick...);
+#else
+  return __builtin_shuffle(low, high, IntegersLike<V>{kPick...});
+#endif
+}
+
+template <class V>
+using EachLane = std::make_integer_sequence<int, kLanes<V>>;
+
+// In units of kUnit lanes: (a0, b0, a2, b2, ...), or (a1, b1, a3, b3, ...) if kOdd.
+template <int kUnit, bool kOdd, class V, int... kLane>
+TPS_INLINE V Interleave(V a, V b, std::integer_sequence<int, kLane...>) {
+  return Shuffle<((kLane & kUnit ? kLanes<V> - kUnit : 0) + kLane + kOdd * kUnit)...>(a, b);
+}
+
+// Moves each value kShift lanes up, and zeros in below them.
+template <int kShift, class V, int... kLane>
+TPS_INLINE V ShiftUp(V lanes, std::integer_sequence<int, kLane...>) {
+  return Shuffle<(kLanes<V> - kShift + kLane)...>(V{}, lanes);
+}
+
+// Whether any lane of a comparison holds.
+template <class Mask>
+TPS_INLINE bool Any(Mask holds) {
+#if defined(__AVX512F__)
+  return _mm512_test_epi32_mask(BitCast<__m512i>(holds), BitCast<__m512i>(holds));
+#elif defined(__AVX2__)
+  return _mm256_movemask_epi8(BitCast<__m256i>(holds));
+#else
+  const auto halves = BitCast<Vector<uint64_t>>(holds);
+  return halves[0] | halves[1];
+#endif
+}
+
+// Where the lanes of V fall among rows of a width below kLanes<V>.
+template <class V>
+class LanePattern {
+ public:
+  using Integers = IntegersLike<V>;
+
+  static TPS_INLINE Integers Rows(int64_t width) { return Load<Integers>(kTable.rows[width]); }
+  static TPS_INLINE Integers Columns(int64_t width) {
+    return Load<Integers>(kTable.columns[width]);
+  }
+
+ private:
+  struct Table {
+    LaneOf<Integers> rows[kLanes<V>][kLanes<V>], columns[kLanes<V>][kLanes<V>];
+  };
+
+  static constexpr Table kTable = [] {
+    Table table = {};
+    for (int width = 1; width < kLanes<V>; ++width) {
+      for (int lane = 0; lane < kLanes<V>; ++lane) {
+        table.rows[width][lane] = lane / width;
+        table.columns[width][lane] = lane % width;
+      }
+    }
+    return table;
+  }();
+};
+
+// Up to a vector of bounds, less `origin`. Differences must fit the lanes, or else they wrap.
+template <class V>
+TPS_INLINE IntegersLike<V> LoadBounds(const int64_t* bounds, int64_t room, int64_t origin) {
+  using Integers = IntegersLike<V>;
+  using Unsigned = Vector<std::make_unsigned_t<LaneOf<Integers>>>;
+  const auto* numbers = reinterpret_cast<const uint64_t*>(bounds);
+  Unsigned low;
+  if constexpr (sizeof(LaneOf<V>) == 8) {
+    low = LoadAtMost<Unsigned>(numbers, room);
+  } else {
+    constexpr int kHalf = kLanes<V> / 2;
+    const auto half = [&](int64_t at) __attribute__((always_inline)) {
+      return BitCast<Unsigned>(LoadAtMost<Vector<uint64_t>>(numbers + at, room - at));
+    };
+    low = Permute(half(0), half(Least<int64_t>(kHalf, room)), 2 * Iota<Integers>());
+  }
+  return BitCast<Integers>(low - static_cast<LaneOf<Unsigned>>(origin));
+}
+
+}  // namespace
+}  // namespace tps::cpu
+
+#endif  // TPS_CPU_KERNELS_SHUFFLES_H_
