@@ -43,7 +43,15 @@ AT_CALL_TIME = [
     (TypeError, 'set dtype="int32"', {"ranges": [[0.0, 2.0]]}),
     (TypeError, "gather must be integers, not bool", {"gather": [True]}),
     (TypeError, "ids must hold numbers", {"ids": ["a"] * 10}),
-    (TypeError, "mask must be bool", {"mask": X}),
+    (TypeError, "tf.unique", {"ids": ["a"] * 10}),
+    (TypeError, "tf.unique", {"ids": tf.constant(["a"] * 10)}),
+    (TypeError, "tf.unique", {"ids": np.array(["a", None] * 5)}),
+    (TypeError, "a float mask may be additive", {"mask": X}),
+    (ValueError, "only 0 and 1", {"mask": [2] * 10, "axis": 0}),
+    (ValueError, "[10, 1], are batch dimensions", {"ids": [[0]] * 10}),
+    (ValueError, "ids is a column, squeeze", {"ids": [[0]] * 10}),
+    (ValueError, "lengths is a column, squeeze", {"lengths": [[4], [6]]}),
+    (ValueError, "weights is a column, squeeze", {"weights": X[:, :1], "lengths": [10]}),
     (TypeError, "'std' needs float data, but x is int32", {"x": [1], "reduce": "std"}),
     (TypeError, "weighted 'mean' needs float data", {"x": [1], "weights": [1.0]}),
     (TypeError, "'any' needs bool data", {"reduce": "any"}),
@@ -103,6 +111,12 @@ def test_shapes_that_only_the_run_reveals(message, keywords):
     traced = tf.function(lambda given: tps.pool(**given, axis=axis), input_signature=[unknown])
     with pytest.raises(tf.errors.InvalidArgumentError, match=re.escape(message)):
         traced(operands)
+
+
+@pytest.mark.parametrize("hashed", [2**40, 0x5851F42D4C957F2D])
+def test_hashed_ids_are_sent_to_tf_unique(hashed):
+    with pytest.raises(tf.errors.ResourceExhaustedError, match=r"tf\.unique"):
+        tps.pool(tf.ones([2, 640]), "sum", ids=[7, hashed])
 
 
 @pytest.mark.parametrize("stray", [2_000_000_000, 2**40, 2**63 - 1])

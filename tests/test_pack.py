@@ -1,5 +1,7 @@
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 
@@ -49,6 +51,11 @@ FORMS = {
     "tensors": lambda: [tf.constant(rows, tf.int64) for rows in NESTED],
     "tables": lambda: [pd.DataFrame(rows) for rows in NESTED],
     "object array": lambda: np.array([np.array(rows) for rows in NESTED], object),
+    "arrow": lambda: pa.array(NESTED),
+    "arrow chunks": lambda: pa.chunked_array([pa.array([[[0, 0]], *NESTED])[1:2], NESTED[1:]]),
+    "arrow in pandas": lambda: pd.Series(pd.arrays.ArrowExtensionArray(pa.array(NESTED))),
+    "polars": lambda: pl.Series(NESTED),
+    "nullable tables": lambda: [pd.DataFrame(rows, dtype="Int64") for rows in NESTED],
     "ragged": lambda: tf.ragged.constant(NESTED, tf.int64, 1, row_splits_dtype=tf.int32),
     "ragged features": lambda: tf.ragged.constant(NESTED, tf.int64),
 }
@@ -71,6 +78,24 @@ def test_forms_of_targets():
     assert packed["size"].tolist() == [2.5, 4.0]
 
 
+def test_missing_floats_are_nan():
+    sequences = pa.array([[1.0, None], [2.0]], pa.list_(pa.float32()))
+    [(inputs, targets)] = tps.pack(sequences, pd.array([None, 0.5], "Float32"))
+    np.testing.assert_array_equal(inputs["values"].numpy(), np.float32([1, np.nan, 2]), strict=True)
+    np.testing.assert_array_equal(targets.numpy(), np.float32([np.nan, 0.5]), strict=True)
+
+
+def test_a_tuple_of_targets_is_one_for_each_output():
+    [(_, (kinds, sizes))] = tps.pack([[1]] * 3, (np.arange(3), np.ones((3, 2))))
+    assert (kinds.numpy().tolist(), sizes.shape) == ([0, 1, 2], (3, 2))
+
+
+def test_a_tuple_that_is_also_one_array_warns():
+    with pytest.warns(UserWarning, match="pass a dict"):
+        [(_, targets)] = tps.pack([[1.0], [1.0]], (np.array([0, 1]), np.array([10, 11])))
+    assert targets.numpy().tolist() == [[0, 1], [10, 11]]
+
+
 def test_strings_and_sequences_with_no_rows():
     assert listed(tps.pack([["a", "bc"], []], pad_multiple=4)) == [[b"a", b"bc"], []]
     [batch] = tps.pack([[], np.zeros((0, 3), np.int8)])
@@ -85,6 +110,12 @@ def test_strings_and_sequences_with_no_rows():
         ([[[1]], [[1, 2]]], {}, ValueError, r"sequences\[1\] has \[1, 2\]"),
         ([[[1], [1, 2]]], {}, ValueError, r"sequences\[0\] must be rectangular"),
         (tf.ragged.constant([[[1], [1, 2]]]), {}, ValueError, "first dimension"),
+        (pa.array([[1], None]), {}, ValueError, r"sequences\[1\] is missing"),
+        (pa.array([[2**60 + 1], [None]]), {}, ValueError, "would be rounded"),
+        ([np.ma.masked_equal([1, 2], 2)], {}, ValueError, r"sequences\[0\] is a NumPy masked"),
+        ([[1]], {"targets": np.ma.masked_all(1)}, ValueError, "targets is a NumPy masked"),
+        ([[1]], {"targets": np.zeros(1, "M8[D]")}, TypeError, "their integers"),
+        (pd.DataFrame({"a": [[1]]}), {}, TypeError, "not a table"),
         ({"a": [[1]]}, {}, TypeError, "not a dict"),
         ([[1], [2]], {"targets": [1]}, ValueError, "1 entries for 2 sequences"),
         ([[1]], {"batch_size": 0}, ValueError, "batch_size must be 1 or more"),

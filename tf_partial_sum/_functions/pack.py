@@ -1,11 +1,15 @@
 """Sequences as a dataset of packed batches."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tf_partial_sum._operands import frames
+from tf_partial_sum._operands.arrays import filled, joined, read, refuse_dates
+from tf_partial_sum._operands.foreign import refuse_foreign
 from tf_partial_sum._operands.inputs import as_positive
 
 
@@ -21,8 +25,9 @@ def pack(
     """Batches sequences end to end, for `fit`, `evaluate` and `predict`.
 
     Args:
-        sequences: A list of arrays that differ only in their first dimension, or a ragged tensor.
-        targets: One for each sequence, or a dict of such arrays for a model with named outputs.
+        sequences: A list of arrays that differ only in their first dimension, a column of lists, or
+            a ragged tensor.
+        targets: One for each sequence, or a dict or tuple of such arrays for several outputs.
         batch_size: The sequences in a batch. The last batch may have fewer.
         shuffle: Whether each pass takes the sequences in a new order.
         seed: The seed of those orders.
@@ -64,10 +69,12 @@ def _padded(values: tf.Tensor, multiple: int) -> tf.Tensor:
 
 
 def _as_array(name: str, value: Any) -> np.ndarray:
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise ValueError(f"{name} must be rectangular: {error}") from None
+    """Its missing entries are still masked."""
+    refuse_foreign(name, value)
+    if frames.is_missing(value):
+        raise ValueError(f"{name} is missing. Drop it, or fill it in with an empty list.")
+    array = read(name, value)
+    refuse_dates(name, array)
     if array.ndim == 0:
         raise ValueError(f"{name} must have at least one dimension, but is {value!r}")
     return array
@@ -84,27 +91,53 @@ def _as_ragged(sequences: Any) -> tf.RaggedTensor:
         return tf.RaggedTensor.from_row_splits(values, tf.cast(sequences.row_splits, tf.int64))
     if isinstance(sequences, Mapping):
         raise TypeError("sequences must be a list of arrays or a ragged tensor, not a dict")
+    refuse_foreign("sequences", sequences)
+    if frames.columns_of(sequences) is not None:
+        raise TypeError("sequences must be one column of lists, or a list of tables, not a table")
+    sequences = frames.lists_of(frames.storage_of(sequences)) or sequences
     arrays = [_as_array(f"sequences[{at}]", rows) for at, rows in enumerate(sequences)]
     if not arrays:
         raise ValueError("there are no sequences to pack")
     # An empty list has no say in the shape or the dtype.
-    filled = {at: array for at, array in enumerate(arrays) if len(array)}
-    filled = filled or {0: max(arrays, key=np.ndim)}
-    first = next(iter(filled))
-    for at, array in filled.items():
-        if array.shape[1:] != filled[first].shape[1:]:
+    with_rows = {at: array for at, array in enumerate(arrays) if len(array)}
+    with_rows = with_rows or {0: max(arrays, key=np.ndim)}
+    first = next(iter(with_rows))
+    for at, array in with_rows.items():
+        if array.shape[1:] != with_rows[first].shape[1:]:
             raise ValueError(
                 f"sequences may differ only in their first dimension, but sequences[{first}] has "
-                f"shape {list(filled[first].shape)} and sequences[{at}] has {list(array.shape)}"
+                f"shape {list(with_rows[first].shape)} and sequences[{at}] has {list(array.shape)}"
             )
     lengths = np.array([len(array) for array in arrays], np.int64)
-    return tf.RaggedTensor.from_row_lengths(np.concatenate(list(filled.values())), lengths)
+    values = filled("sequences", joined(np.concatenate, list(with_rows.values())))
+    return tf.RaggedTensor.from_row_lengths(values, lengths)
+
+
+def _are_several(name: str, targets: Any, count: int) -> bool:
+    """Whether a tuple has one array for each output, rather than one entry for each sequence."""
+    if not isinstance(targets, tuple) or not targets:
+        return False
+    if not all(np.ndim(part) and len(part) == count for part in targets):
+        return False
+    if len(targets) == count and len({np.shape(part) for part in targets}) == 1:
+        warnings.warn(
+            f"{name} is read as one array, with one entry of the tuple for each sequence. For "
+            'several outputs pass a dict, as in {"first": a, "second": b}; for one, an array.',
+            stacklevel=4,
+        )
+        return False
+    return True
 
 
 def _as_targets(name: str, targets: Any, count: int) -> Any:
     if isinstance(targets, Mapping):
         return {key: _as_targets(f"{name}[{key!r}]", part, count) for key, part in targets.items()}
-    array = _as_array(name, targets)
+    if _are_several(name, targets, count):
+        return tuple(_as_targets(f"{name}[{at}]", part, count) for at, part in enumerate(targets))
+    array = filled(name, _as_array(name, targets))
     if len(array) != count:
-        raise ValueError(f"{name} has {len(array)} entries for {count} sequences; give one each")
+        raise ValueError(
+            f"{name} has {len(array)} entries for {count} sequences; give one each, or a dict of "
+            "such arrays for several outputs"
+        )
     return tf.convert_to_tensor(array)

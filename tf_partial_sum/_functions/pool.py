@@ -55,9 +55,10 @@ def pool(
         ranges: `[B..., G, 2]` half-open ranges, which may overlap. `start == end` is empty.
         splits: `[B..., G + 1]` non-decreasing boundaries.
         lengths: `[B..., G]` sizes of consecutive groups from row 0.
-        ids: `[B..., N]` groups of the rows, in any order. A negative id means no group.
+        ids: `[B..., N]` groups of the rows, in any order, or categories. A negative or missing id
+            means no group.
         num_groups: G, for `ids`. It defaults to the largest id plus one.
-        mask: One bool per row, of shape `x.shape[:axis + 1]`. False rows are left out.
+        mask: One bool, or 0 or 1, per row, of shape `x.shape[:axis + 1]`. False rows are left out.
         weights: One per row, for "sum", "mean" and "sqrt_n", or the logits of "attention".
         gather: Pools `tf.gather(x, gather)` over the last axis of `gather`, without building it.
         axis: The axis of the rows. It defaults to the first after the batch dimensions. With no

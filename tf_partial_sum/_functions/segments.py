@@ -5,12 +5,16 @@ from typing import Any
 import tensorflow as tf
 
 from tf_partial_sum._functions.pool import pool
-from tf_partial_sum._operands.inputs import as_count, as_data, as_index
+from tf_partial_sum._operands.inputs import as_count, as_data, as_index, without_unused_mask
+
+
+def _data(data: Any, segment_ids: Any) -> tf.Tensor:
+    return as_data(without_unused_mask(data, None, segment_ids))
 
 
 def _flatten(data: Any, segment_ids: Any) -> tuple[tf.Tensor, tf.Tensor]:
     """Makes one axis of the dimensions that the ids share with the data."""
-    data, ids = as_data(data), as_index("ids", segment_ids)
+    data, ids = _data(data, segment_ids), as_index("ids", segment_ids)
     rank = ids.shape.rank
     if rank == 1:
         return data, ids
@@ -92,7 +96,7 @@ def unsorted_segment_mean(
     data: Any, segment_ids: Any, num_segments: Any, name: str | None = None
 ) -> tf.Tensor:
     """`tf.math.unsorted_segment_mean`. As there, the mean of integers is a float."""
-    data = as_data(data)
+    data = _data(data, segment_ids)
     if not data.dtype.is_integer:
         return _segment("mean", data, segment_ids, num_segments, name)
     # The sums of the 32-bit halves are exact, where one of whole numbers might wrap or round.
@@ -123,7 +127,7 @@ def unsorted_segment_min(
     data: Any, segment_ids: Any, num_segments: Any, name: str | None = None
 ) -> tf.Tensor:
     """`tf.math.unsorted_segment_min`. An empty segment gives the highest finite value."""
-    data = as_data(data)
+    data = _data(data, segment_ids)
     return _segment("min", data, segment_ids, num_segments, name, _finite_limit(data, "max"))
 
 
@@ -131,5 +135,5 @@ def unsorted_segment_max(
     data: Any, segment_ids: Any, num_segments: Any, name: str | None = None
 ) -> tf.Tensor:
     """`tf.math.unsorted_segment_max`. An empty segment gives the lowest finite value."""
-    data = as_data(data)
+    data = _data(data, segment_ids)
     return _segment("max", data, segment_ids, num_segments, name, _finite_limit(data, "min"))

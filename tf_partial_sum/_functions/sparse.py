@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tf_partial_sum._functions.pool import pool
 from tf_partial_sum._operands.dtypes import accumulator
+from tf_partial_sum._operands.foreign import refuse_foreign
 from tf_partial_sum._operands.inputs import as_axis, as_data, as_index
 
 
@@ -77,6 +78,7 @@ def _read(matrix: Any, kept: int | None) -> _Entries:
     if isinstance(matrix, tf.SparseTensor):
         return _read_coordinates(matrix, kept)
     if not hasattr(matrix, "tocsr"):
+        refuse_foreign("matrix", matrix)
         raise TypeError(
             "matrix must be a tf.SparseTensor, a tps.CSR or a SciPy sparse matrix, "
             f"not a {type(matrix).__name__}"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_partial_sum._operands.inputs import as_index, as_numbers
+from tf_partial_sum._operands.inputs import as_array, as_index, as_numbers
 from tf_partial_sum._routes.choice import route
 
 _CLOSED = ("right", "left", "both", "neither")
@@ -23,11 +23,14 @@ def _tick(dtype: np.dtype[Any]) -> int:
     return count * _ATTOSECONDS[unit]
 
 
+def _are_dates(times: Any) -> bool:
+    return isinstance(times, np.ndarray) and times.dtype.kind in "Mm"
+
+
 def _in_ticks(times: Any, window: Any, closed: str) -> tuple[Any, Any, str]:
     """Dates as integers, and the window in their unit. Python's integers keep that exact."""
-    if np.asarray(getattr(times, "values", times)).dtype.kind not in "Mm":
+    if not _are_dates(times):
         raise TypeError("a timedelta window needs NumPy datetime64 times")
-    times = np.asarray(getattr(times, "values", times))  # pandas keeps zoned times in UTC there
     if np.datetime_data(times.dtype)[0] in ("Y", "M"):
         times = times.astype("datetime64[D]")
     if np.isnat(times).any():
@@ -53,7 +56,7 @@ def window_ranges(
     Rows with equal times get the same range, so `closed="left"` leaks nothing from the present.
 
     Args:
-        times: Ascending integers, floats or NumPy `datetime64`. They are never rounded.
+        times: Ascending integers, floats or dates in an array or a column. They are never rounded.
         window: A number, or for dates a `numpy.timedelta64` or `datetime.timedelta`.
         closed: The ends that belong to the window: "right", "left", "both" or "neither".
         lengths: The sizes of several series that lie end to end. No window crosses from one to the
@@ -68,10 +71,13 @@ def window_ranges(
     """
     if closed not in _CLOSED:
         raise ValueError(f"closed must be one of {', '.join(_CLOSED)}, not {closed!r}")
-    if isinstance(window, datetime.timedelta | np.timedelta64):
+    is_duration = isinstance(window, datetime.timedelta | np.timedelta64)
+    if (is_duration or hasattr(times, "__array__")) and not tf.is_tensor(times):
+        times = as_array("times", times)
+    if is_duration:
         times, window, closed = _in_ticks(times, window, closed)
-    elif getattr(getattr(times, "dtype", None), "kind", None) == "M":
-        raise TypeError(f"datetime64 times need a timedelta window, not {window!r}")
+    elif _are_dates(times):
+        raise TypeError(f"{times.dtype} times need a timedelta window, not {window!r}")
     times, window = as_numbers("times", times), as_numbers("window", window)
     lengths = None if lengths is None else as_index("lengths", lengths)
     for label, tensor, rank in (

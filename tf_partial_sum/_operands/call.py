@@ -1,12 +1,13 @@
 """The operands of one call, checked against each other."""
 
 import functools
+import warnings
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tf_partial_sum._internals import shape_of
-from tf_partial_sum._operands.geometry import Geometry, Shape, Sizes, geometry_of
+from tf_partial_sum._operands.geometry import Geometry, Shape, Sizes, column_warning, geometry_of
 from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.inputs import (
     as_axis,
@@ -15,6 +16,7 @@ from tf_partial_sum._operands.inputs import (
     as_mask,
     as_table,
     as_weights,
+    without_unused_mask,
 )
 from tf_partial_sum._operands.ragged import Nesting
 
@@ -27,11 +29,15 @@ class Call(NamedTuple):
     weights: tf.Tensor | None
     geometry: Geometry | None  # None if a rank is unknown
     nesting: Nesting | None
+    logits: tf.Tensor | None = None  # the weights as they came, if `weights` has rounded them
+    is_mask_sound: tf.Tensor | None = None  # for an integer mask that only a run can check
 
 
 @functools.lru_cache(maxsize=1024)
-def _geometry(kind: str, axis: int | None, *shapes: tuple[str, Shape]) -> Geometry | None:
-    return geometry_of(kind, axis, dict(shapes), Sizes())
+def _geometry(
+    kind: str, axis: int | None, *shapes: tuple[str, Shape]
+) -> tuple[Geometry | None, str | None]:
+    return geometry_of(kind, axis, dict(shapes), Sizes()), column_warning(kind, dict(shapes))
 
 
 def read_call(
@@ -41,6 +47,7 @@ def read_call(
     weights: Any = None,
     gather: Any = None,
     axis: Any = None,
+    warns: bool = True,
 ) -> Call:
     """Raises ValueError if the shapes do not fit."""
     nesting, axis = None, as_axis(axis)
@@ -49,15 +56,22 @@ def read_call(
         mask, weights = nesting.flat("mask", mask), nesting.flat("weights", weights)
         x, gather = (nesting.values, None) if gather is None else (x, nesting.values)
         grouping, axis = Grouping("splits", nesting.splits), 0
-    x = as_data(x) if gather is None else as_table(x)
-    mask = None if mask is None else as_mask(mask)
-    gather = None if gather is None else as_index("gather", gather)
-    weights = None if weights is None else as_weights(weights, x.dtype)
     kind, index, num_groups = grouping[:3]
+    logits = is_mask_sound = None
+    if mask is not None:
+        mask, is_mask_sound = as_mask(mask)
+    ids = index if kind == "ids" and axis is None else None
+    if gather is not None:
+        x, gather = as_table(x), as_index("gather", without_unused_mask(gather, mask, ids))
+    elif not isinstance(x, tf.Tensor):
+        x = as_data(without_unused_mask(x, mask, ids))
+    if weights is not None:
+        weights, logits = as_weights(without_unused_mask(weights, mask, ids), x.dtype)
     operands = Grouping(kind, index, num_groups, mask, gather).named(weights)
     shapes = [(name, shape_of(operand)) for name, operand in operands]
-    geometry = _geometry(kind, axis, ("x", shape_of(x)), *shapes)
+    geometry, warning = _geometry(kind, axis, ("x", shape_of(x)), *shapes)
+    if warning and warns:
+        warnings.warn(warning, stacklevel=3)
     axis = axis if geometry is None else geometry.axis
-    return Call(
-        x, Grouping(kind, index, num_groups, mask, gather, axis), weights, geometry, nesting
-    )
+    grouping = Grouping(kind, index, num_groups, mask, gather, axis)
+    return Call(x, grouping, weights, geometry, nesting, logits, is_mask_sound)

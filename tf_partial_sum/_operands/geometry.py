@@ -39,6 +39,35 @@ class Sizes:
             raise ValueError(message.format(**texts))
 
 
+_SQUEEZE = (
+    " If {name} is a column, squeeze its last axis, or declare it as keras.Input((), ...), "
+    "not keras.Input((1,), ...)."
+)
+
+
+def _batch_hint(kind: str, index: Any) -> str:
+    if not isinstance(index, tuple) or kind == "ranges" or len(index) < 2:
+        return ""
+    rule = (
+        f". The leading dimensions of {kind}, of shape {list(index)}, are batch dimensions: each "
+        "example has its own groups, and the rows lie on the next axis of x."
+    )
+    return rule + _SQUEEZE.format(name=kind) * (index[-1] == 1)
+
+
+def column_warning(kind: str, shapes: Mapping[str, Shape]) -> str | None:
+    """A column of ids fits a column of data, but as a batch whose examples have one row each."""
+    index, rows = shapes.get(kind), shapes.get("gather", shapes["x"])
+    if kind not in ("ids", "lengths") or index is None or rows is None or len(index) != len(rows):
+        return None
+    if len(index) < 2 or (index[-1], rows[-1]) != (1, 1) or index[-2] == 1:
+        return None
+    return (
+        f"{kind} of shape {list(index)} has a batch dimension, so this is {index[-2] or 'several'} "
+        "batches of one row each, and no two rows are pooled." + _SQUEEZE.format(name=kind)
+    )
+
+
 def geometry_of(
     kind: str, axis: int | None, shapes: Mapping[str, Any], sizes: Sizes
 ) -> Geometry | None:
@@ -85,14 +114,17 @@ def geometry_of(
     per_row = data[: front + 1]
     if index is not None:
         message = kind + " of shape {shape} has batch dimensions {batch}, but x has shape {x}"
+        message += _batch_hint(kind, index)
         batch = index[:batch_rank]
         require(fit(batch, data[:batch_rank]), message, shape=index, batch=batch, x=data)
     if index is not None and kind == "ids":
-        message = "ids has {entries} entries for the {rows} rows of x"
+        message = "ids has {entries} entries for the {rows} rows of x" + _batch_hint(kind, index)
         entries, rows = sizes.last(index), sizes.last(per_row)
         require(fit((entries,), (rows,)), message, entries=entries, rows=rows)
     for name in ("mask", "weights"):
         if (shape := shapes.get(name)) is not None:
             message = name + " must have one entry per row, shape {wanted}, not {shape}"
+            if isinstance(shape, tuple) and shape[len(per_row) :] == (1,):
+                message += "." + _SQUEEZE.format(name=name)
             require(fit(shape, per_row), message, wanted=per_row, shape=shape)
     return Geometry(data, batch_rank, front)

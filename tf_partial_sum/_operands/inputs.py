@@ -8,11 +8,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_partial_sum._internals import is_guessing_dtypes
+from tf_partial_sum._internals import is_guessing_dtypes, tracing_for_xla
+from tf_partial_sum._operands import arrays, frames
 from tf_partial_sum._operands.dtypes import KINDS, accumulator
+from tf_partial_sum._operands.foreign import refuse_foreign
 from tf_partial_sum._operands.reductions import FLOAT, INTEGER
 
 _TENSORS = (tf.Tensor, tf.Variable, keras.Variable)
+_SCALARS = (int, float, complex, str, bytes, range, np.inexact, np.bool_)
+_NOT_NUMBERS = "OSUTMm"
+# An error in a logit is the relative error of its share.
+_LOGIT_ERROR = 1e-6
 
 
 def _unwrapped(value: Any) -> Any:
@@ -28,29 +34,91 @@ def _stack(name: str, parts: Any) -> tf.Tensor:
     return tf.stack(tensors)
 
 
-def _array(name: str, value: Any, kinds: set[type]) -> np.ndarray:
-    try:
-        array = np.asarray(value)
-        if array.dtype.kind == "f" and all(issubclass(kind, numbers.Integral) for kind in kinds):
-            array = np.asarray(value, np.int64)  # NumPy joins uint64 and int in a float
-    except (ValueError, OverflowError) as error:
-        raise ValueError(f"{name} must be rectangular, and fit one dtype: {error}") from None
-    if array.dtype.kind in "OSUMm":
-        raise TypeError(f"{name} must hold numbers of at most 64 bits, not {array.dtype}")
-    return array
+def _is_plain(value: Any) -> bool:
+    """Whether TensorFlow would read it as it is meant."""
+    if type(value) is np.ndarray or isinstance(value, np.generic):
+        return value.dtype.kind not in _NOT_NUMBERS
+    return isinstance(value, _SCALARS + _TENSORS)
+
+
+@tf.autograph.experimental.do_not_convert
+def _read_plain(name: str, value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        parts = tf.nest.flatten(value)
+        kinds = set(map(type, parts))
+        if kinds <= ({int} if name == "ids" else {int, float, bool}):
+            return value
+        if all(map(_is_plain, parts)) and not (name == "ids" and float in kinds):
+            return value
+        for part in parts:
+            refuse_foreign(name, part)
+        if any(issubclass(kind, _TENSORS) for kind in kinds):
+            return [as_plain(name, part) for part in value]
+    else:
+        refuse_foreign(name, value)
+        if tf.is_tensor(value) or not (hasattr(value, "__array__") or value is None):
+            return value
+    return _only_numbers(name, as_array(name, value))
+
+
+def as_plain(name: str, value: Any) -> Any:
+    """The one way in. What is masked, nullable or categorical comes out as a NumPy array."""
+    return value if _is_plain(value) else _read_plain(name, value)
+
+
+@tf.autograph.experimental.do_not_convert
+def as_array(name: str, value: Any) -> np.ndarray:
+    """The same for an operand that may hold dates or strings."""
+    refuse_foreign(name, value)
+    return arrays.filled(name, arrays.read(name, value))
+
+
+def as_ragged_lists(name: str, value: Any) -> Any:
+    """The same for a mask or weights whose rows differ in length."""
+    is_nested = isinstance(value, list | tuple) or frames.lists_of(frames.storage_of(value))
+    return _as_lists(name, value) if is_nested else value
+
+
+_as_lists = tf.autograph.experimental.do_not_convert(arrays.as_lists)
+
+
+def without_unused_mask(value: Any, mask: Any, ids: Any) -> Any:
+    """The data of a masked array, if `mask` or `ids` leave out every row that it masks."""
+    if not isinstance(value, np.ma.MaskedArray):
+        return value
+    hidden = np.ma.getmaskarray(value)
+    for name, given in (("mask", mask), ("ids", ids)):
+        if given is None or isinstance(given, keras.KerasTensor):
+            continue
+        known = tf.get_static_value(_tensor(name, given, tf.int64))
+        if np.shape(known) == hidden.shape[: np.ndim(known)] and known is not None:
+            used = known != 0 if name == "mask" else known >= 0
+            hidden = (hidden.T & used.T).T
+    return value if hidden.any() else value.data
+
+
+def _only_numbers(name: str, array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind not in _NOT_NUMBERS:
+        return array
+    arrays.refuse_dates(name, array)
+    remedy = f". {arrays.TO_NUMBER_IDS}" if name == "ids" else ""
+    raise TypeError(f"{name} must hold numbers of at most 64 bits, not {array.dtype}{remedy}")
 
 
 def _tensor(name: str, value: Any, dtype_if_empty: tf.DType) -> tf.Tensor:
     """Keeps the full precision of Python numbers."""
-    if isinstance(value, tf.RaggedTensor | tf.SparseTensor):
-        raise TypeError(f"{name} must be dense here, not a {type(value).__name__}")
-    value = _unwrapped(value)
-    if not tf.is_tensor(value):
-        kinds = set(map(type, tf.nest.flatten(value)))
-        has_tensors = any(issubclass(kind, _TENSORS) for kind in kinds)
-        value = _stack(name, value) if has_tensors else _array(name, value, kinds)
-    tensor = tf.convert_to_tensor(value)
-    return tf.cast(tensor, dtype_if_empty) if tensor.shape.num_elements() == 0 else tensor
+    if not isinstance(value, tf.Tensor):
+        if isinstance(value, tf.RaggedTensor | tf.SparseTensor):
+            raise TypeError(f"{name} must be dense here, not a {type(value).__name__}")
+        value = as_plain(name, _unwrapped(value))
+        if not tf.is_tensor(value):
+            kinds = set(map(type, tf.nest.flatten(value)))
+            if any(issubclass(kind, _TENSORS) for kind in kinds):
+                value = _stack(name, value)
+            else:
+                value = _only_numbers(name, arrays.of_scalars(name, value, kinds))
+        value = tf.convert_to_tensor(value)
+    return tf.cast(value, dtype_if_empty) if value.shape.num_elements() == 0 else value
 
 
 def as_data(x: Any) -> tf.Tensor:
@@ -60,7 +128,7 @@ def as_data(x: Any) -> tf.Tensor:
         raise TypeError("x is a SparseTensor; use sparse_reduce, or pool its values")
     if isinstance(x, tf.RaggedTensor):
         raise TypeError("the data must be dense here; tps.pool takes a RaggedTensor")
-    return tf.convert_to_tensor(x)
+    return tf.convert_to_tensor(as_plain("x", x))
 
 
 def as_table(x: Any) -> tf.Tensor | tf.Variable:
@@ -69,16 +137,26 @@ def as_table(x: Any) -> tf.Tensor | tf.Variable:
     return x if isinstance(x, tf.Variable) else as_data(x)
 
 
+def not_integers(name: str, dtype: tf.DType) -> TypeError:
+    if dtype.is_floating:
+        remedy = (
+            ': floats may already have been rounded. For a keras.Input, set dtype="int32". For a '
+            'pandas column that a missing value has made float, use astype("Int64").'
+        )
+    elif dtype == tf.string:
+        remedy = ". " + (arrays.TO_NUMBER_IDS if name == "ids" else "Look their numbers up first.")
+    else:
+        remedy = "; cast them first"
+    return TypeError(f"{name} must be integers, not {dtype.name}{remedy}")
+
+
 def as_index(name: str, value: Any) -> tf.Tensor:
     """An int32 or int64 tensor."""
     if isinstance(value, tf.Tensor) and (value.dtype is tf.int32 or value.dtype is tf.int64):
         return value
     index = _tensor(name, value, tf.int64)
     if KINDS.get(index.dtype) != INTEGER and not is_guessing_dtypes():
-        raise TypeError(
-            f"{name} must be integers, not {index.dtype.name}: floats may already have been "
-            'rounded. For a keras.Input, set dtype="int32".'
-        )
+        raise not_integers(name, index.dtype)
     if name == "ranges" and index.shape.rank and index.shape[-1] == 0:
         return tf.zeros(tf.concat([tf.shape(index), [2]], 0), tf.int64)  # no pairs at all
     if index.dtype in (tf.int32, tf.int64):
@@ -100,18 +178,47 @@ def as_count(name: str, value: Any) -> tf.Tensor:
     return tf.cast(count, tf.int64)
 
 
-def as_mask(value: Any) -> tf.Tensor:
+def as_mask(value: Any) -> tuple[tf.Tensor, tf.Tensor | None]:
+    """The bools, and whether they came from 0 and 1 alone, if only a run can tell."""
     mask = _tensor("mask", value, tf.bool)
-    if mask.dtype != tf.bool and not is_guessing_dtypes():
-        raise TypeError(f"mask must be bool, not {mask.dtype.name}; compare it with 0, or cast it")
-    return tf.cast(mask, tf.bool)
+    if mask.dtype == tf.bool:
+        return mask, None
+    if KINDS.get(mask.dtype) != INTEGER:
+        if is_guessing_dtypes():
+            return tf.cast(mask, tf.bool), None
+        raise TypeError(
+            f"mask must be bool, or integers 0 and 1, not {mask.dtype.name}: a float mask may be "
+            "additive, where 0 keeps a row. Compare it, as in mask > 0 or mask == 0."
+        )
+    message = (
+        "an integer mask may hold only 0 and 1. Compare it, as in mask != 0; for lengths use "
+        "tf.sequence_mask, and for weights use weights=."
+    )
+    bools, known = tf.cast(mask, tf.bool), tf.get_static_value(mask)
+    if known is not None:
+        if np.any((known != 0) & (known != 1)):
+            raise ValueError(message)
+        return bools, None
+    is_sound = tf.reduce_all(tf.equal(tf.cast(bools, mask.dtype), mask))
+    checks = [] if tracing_for_xla() else [tf.raw_ops.Assert(condition=is_sound, data=[message])]
+    with tf.control_dependencies(checks):
+        return tf.identity(bools), is_sound
 
 
-def as_weights(value: Any, data: tf.DType) -> tf.Tensor:
-    weights = _tensor("weights", value, tf.float32)
-    if KINDS.get(weights.dtype) not in (FLOAT, INTEGER):
-        raise TypeError(f"weights must be real numbers, not {weights.dtype.name}")
-    return tf.cast(weights, accumulator(data))
+def as_weights(value: Any, data: tf.DType) -> tuple[tf.Tensor, tf.Tensor | None]:
+    """The weights as the ops take them, and as they came if that is too coarse for logits."""
+    given = _tensor("weights", value, tf.float32)
+    dtype = accumulator(data)
+    if given.dtype == dtype:
+        return given, None
+    if KINDS.get(given.dtype) not in (FLOAT, INTEGER):
+        raise TypeError(f"weights must be real numbers, not {given.dtype.name}")
+    is_rounded = dtype == tf.float32 and given.dtype.size >= 4
+    if is_rounded and not tf.is_tensor(value) and (known := tf.get_static_value(given)) is not None:
+        # Ordinary constants keep float64, which LiteRT lacks, out of the graph.
+        with np.errstate(over="ignore", invalid="ignore"):
+            is_rounded = bool(np.any(abs(known.astype(np.float32) - known) > _LOGIT_ERROR))
+    return tf.cast(given, dtype), given if is_rounded else None
 
 
 def as_numbers(name: str, value: Any) -> tf.Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_partial_sum._operands.grouping import Grouping
-from tf_partial_sum._operands.inputs import as_table
+from tf_partial_sum._operands.inputs import as_ragged_lists, as_table
 
 
 def _without_uniform_tail(ragged: tf.RaggedTensor) -> tf.RaggedTensor:
@@ -39,7 +39,8 @@ class Nesting:
         if per_row is None:
             return None
         depth = self._ragged.ragged_rank
-        if isinstance(per_row, list | tuple):
+        per_row = as_ragged_lists(name, per_row)
+        if isinstance(per_row, list):
             dtype = tf.float64 if name == "weights" else None
             per_row = tf.ragged.constant(per_row, dtype, ragged_rank=depth)
         if not isinstance(per_row, tf.RaggedTensor) or per_row.ragged_rank != depth:

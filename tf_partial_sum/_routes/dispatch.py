@@ -1,5 +1,6 @@
 """Hands a checked call to its route, and gives the results the form of the input."""
 
+import math
 from typing import Any
 
 import tensorflow as tf
@@ -9,6 +10,7 @@ from tf_partial_sum._operands.dtypes import KINDS
 from tf_partial_sum._operands.plan import plan_for
 from tf_partial_sum._operands.reductions import FLOAT, PLACE, REDUCTIONS
 from tf_partial_sum._routes.choice import route
+from tf_partial_sum._routes.logits import precise_attention
 
 
 def pool(
@@ -31,7 +33,18 @@ def _pool_dense(
     call: Call, names: tuple[str, ...], empties: tuple[Any, ...], name: str | None
 ) -> list[tf.Tensor]:
     plan = plan_for(names, empties, call.x.dtype, call.weights is not None)
-    results: list[tf.Tensor] = route().pool(call, plan, name)
+    if call.is_mask_sound is not None:
+        results = _pool_dense(call._replace(is_mask_sound=None), names, empties, name)
+        return [_nan_for_a_bad_mask(call, result) for result in results]
+    if call.logits is not None and "attention" in names:
+        rounded = call._replace(logits=None)
+        return [
+            precise_attention(call, empty, name)
+            if reduction == "attention"
+            else _pool_dense(rounded, (reduction,), (empty,), name)[0]
+            for reduction, empty in zip(names, empties, strict=True)
+        ]
+    results = route().pool(call, plan, name)
     if any(plan.empties) and call.x.dtype.is_complex:
         # The routes see pairs of reals, and have put the real part into both.
         [count] = _pool_dense(call._replace(x=tf.math.real(call.x)), ("count",), (None,), None)
@@ -40,8 +53,15 @@ def _pool_dense(
     return results
 
 
+def _nan_for_a_bad_mask(call: Call, result: tf.Tensor) -> tf.Tensor:
+    """XLA and converters drop the assertion."""
+    if call.is_mask_sound is None or not result.dtype.is_floating:
+        return result
+    return result * tf.cast(tf.where(call.is_mask_sound, 1.0, math.nan), result.dtype)
+
+
 def softmax(call: Call, name: str | None = None) -> Any:
     if KINDS.get(call.x.dtype) != FLOAT:
         raise TypeError(f"softmax needs float data, but x is {call.x.dtype.name}; cast it first")
-    shares = route().softmax(call, name)
+    shares = _nan_for_a_bad_mask(call, route().softmax(call, name))
     return shares if call.nesting is None else call.nesting.per_row(shares)

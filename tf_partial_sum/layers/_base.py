@@ -1,39 +1,57 @@
 """What the layers share: the backend check, dtypes, and symbolic calls."""
 
+import contextlib
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tf_partial_sum._internals import keras_mask, with_keras_mask
+from tf_partial_sum._operands.foreign import NEEDS_TENSORFLOW
 from tf_partial_sum._operands.geometry import Shape
 from tf_partial_sum._operands.inputs import as_data
+from tf_partial_sum.layers._arguments import check_one_input, read_arguments
 
 # A `.keras` file names a layer as "tf_partial_sum>GroupPooling", whichever module holds it.
 register = keras.saving.register_keras_serializable("tf_partial_sum")
 
 
+def _without_remat() -> contextlib.AbstractContextManager[Any]:
+    """Rematerialization hands `call` copies without their masks, and drops the output's mask."""
+    return keras.RematScope(None) if hasattr(keras, "RematScope") else contextlib.nullcontext()
+
+
 class GroupLayer(keras.layers.Layer):
     """A layer whose `call` takes groupings as keywords, and sets its output's mask itself."""
+
+    _input_name = "x"
 
     def __init__(self, **kwargs: Any) -> None:
         backend = keras.backend.backend()
         if backend != "tensorflow":
             raise RuntimeError(
                 f"{type(self).__name__} needs the TensorFlow backend, but Keras runs on "
-                f"{backend!r}. Set KERAS_BACKEND=tensorflow before Keras is first imported."
+                f"{backend!r}. {NEEDS_TENSORFLOW}"
             )
-        # Autocast would round the weights, and Keras would do it before `call` sees them.
-        super().__init__(**{"autocast": False, **kwargs})
+        with _without_remat():
+            # Autocast would round the weights, and Keras would do it before `call` sees them.
+            super().__init__(**{"autocast": False, **kwargs})
         # The ranks and ragged ranks of the inputs that a model has declared.
         self._ragged_forms: frozenset[tuple[int, int]] = frozenset()
 
-    def _autocast(self, x: Any) -> Any:
+    @tf.autograph.experimental.do_not_convert
+    def __call__(self, inputs: Any, *others: Any, **keywords: Any) -> Any:
+        check_one_input(type(self).__name__, inputs, others, stacks=self._input_name == "x")
+        axis = getattr(self, "axis", None)
+        inputs, keywords = read_arguments(self._input_name, inputs, keywords, axis)
+        return super().__call__(inputs, **keywords)
+
+    def _autocast(self, x: Any, dtype: Any = None) -> Any:
         if isinstance(x, tf.RaggedTensor):
             self._check_ragged_rank(x)
         else:
             x = as_data(x)
-        return tf.cast(x, self.compute_dtype) if x.dtype.is_floating else x
+        return tf.cast(x, dtype or self.compute_dtype) if x.dtype.is_floating else x
 
     def _check_ragged_rank(self, x: tf.RaggedTensor) -> None:
         """Keras does not, and the wrong dimension would be pooled."""
@@ -107,7 +125,8 @@ class KerasMask(keras.Operation):
     """Puts an output's mask into a functional model's graph, so that it can be an argument."""
 
     def __init__(self, rank: int, name: str | None = None) -> None:
-        super().__init__(name=name)
+        with _without_remat():
+            super().__init__(name=name)
         self.rank = rank
 
     def call(self, x: Any) -> Any:

@@ -48,6 +48,8 @@ class EmbeddingBag(GroupLayer):
     [[3.0], [1.0]]
     """
 
+    _input_name = "tokens"
+
     def __init__(
         self,
         input_dim: int,
@@ -97,7 +99,7 @@ class EmbeddingBag(GroupLayer):
                 f"tokens must be integers, not {inputs.dtype.name}: floats may already have been "
                 'rounded. Start the model with keras.Input(..., dtype="int32").'
             )
-        tokens = inputs if isinstance(inputs, tf.RaggedTensor) else as_index("inputs", inputs)
+        tokens = inputs if isinstance(inputs, tf.RaggedTensor) else as_index("tokens", inputs)
         grouping = read_grouping(ranges, splits, lengths, ids, num_groups)
         call = LayerCall(self.embeddings, grouping, mask, keras_mask(inputs), weights, tokens)
         if call.grouping.index is not None and call.batch_rank == 0 and call.axis > 0:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import tensorflow as tf
+
 from tf_partial_sum._internals import keras_mask, with_keras_mask
 from tf_partial_sum._operands.geometry import Shape
 from tf_partial_sum._operands.grouping import read_grouping
@@ -47,8 +49,11 @@ class GroupSoftmax(GroupLayer):
         mask: Any = None,
     ) -> Any:
         grouping = read_grouping(None, splits, lengths, ids, num_groups)
-        call = LayerCall(self._autocast(inputs), grouping, mask, keras_mask(inputs), axis=self.axis)
-        return with_keras_mask(call.softmax(), call.mask_of_rows())
+        # Rounding large logits would lose their differences, so the shares are rounded instead.
+        is_precise = getattr(inputs, "dtype", None) == tf.float64
+        logits = self._autocast(inputs, "float64" if is_precise else None)
+        call = LayerCall(logits, grouping, mask, keras_mask(inputs), axis=self.axis)
+        return with_keras_mask(tf.cast(call.softmax(), self.compute_dtype), call.mask_of_rows())
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "axis": self.axis}

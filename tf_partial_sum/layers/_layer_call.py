@@ -38,7 +38,7 @@ class LayerCall:
         if self._nesting is not None:
             carried = self._nesting.flat("the Keras mask", carried)
         if carried is not None:
-            self._join(as_mask(carried))
+            self._join(as_mask(carried)[0])
         if grouping.index is not None and self.axis == 0:
             guard_packed(grouping.index)
 
@@ -106,7 +106,7 @@ class LayerCall:
 
 
 def _reduce(name: str, x: tf.Tensor, grouping: Grouping, axis: int | None = None) -> tf.Tensor:
-    return dispatch.pool(read_call(x, grouping, axis=axis), (name,), (None,))[0]
+    return dispatch.pool(read_call(x, grouping, axis=axis, warns=False), (name,), (None,))[0]
 
 
 def _covered(kind: str, index: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:

@@ -1,0 +1,91 @@
+"""What pandas, polars and Arrow say of their own columns. NumPy alone would round or drop it.
+
+None of them is imported here: a value can only belong to a library that its owner has loaded.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+
+def belongs_to(value: Any, library: str, *classes: str) -> bool:
+    module = sys.modules.get(library)
+    return module is not None and isinstance(value, tuple(getattr(module, c) for c in classes))
+
+
+def _is_arrow(value: Any) -> bool:
+    return belongs_to(value, "pyarrow", "Array", "ChunkedArray")
+
+
+def _is_polars(value: Any) -> bool:
+    return belongs_to(value, "polars", "Series")
+
+
+def _is_pandas(value: Any) -> bool:
+    return belongs_to(value, "pandas.api.extensions", "ExtensionArray")
+
+
+def storage_of(value: Any) -> Any:
+    """The array in which pandas keeps a column, or a table of plain numbers. Else the value."""
+    if belongs_to(value, "pandas", "DataFrame"):
+        is_plain = all(isinstance(each, np.dtype) and each.kind in "iuf" for each in value.dtypes)
+        return value.to_numpy() if is_plain else value
+    if belongs_to(value, "pandas", "Series", "Index"):
+        value = value.to_numpy() if isinstance(value.dtype, np.dtype) else value.array
+    is_arrow = _is_pandas(value) and belongs_to(value.dtype, "pandas", "ArrowDtype")
+    return value.__arrow_array__() if is_arrow else value
+
+
+def columns_of(frame: Any) -> list[Any] | None:
+    """None unless it is a table."""
+    if belongs_to(frame, "pandas", "DataFrame"):
+        return [column for _, column in frame.items()]
+    if belongs_to(frame, "polars", "DataFrame"):
+        return list(frame.get_columns())
+    return list(frame.columns) if belongs_to(frame, "pyarrow", "Table", "RecordBatch") else None
+
+
+def lists_of(column: Any) -> list[Any] | None:
+    """The entries of a column of lists, each a column itself or None. None for other values."""
+    if _is_polars(column) and belongs_to(column.dtype, "polars", "List", "Array"):
+        return list(column)
+    if _is_arrow(column) and hasattr(column.type, "value_field"):
+        return [entry.values for entry in column]
+    return None
+
+
+def codes_of(column: Any) -> np.ndarray | None:
+    """The int64 codes of categories, of any value where one is missing. None for other values."""
+    if belongs_to(column, "pandas", "Categorical"):
+        return np.asarray(column.codes, np.int64)
+    if _is_polars(column) and belongs_to(column.dtype, "polars", "Categorical", "Enum"):
+        return np.asarray(column.to_physical().fill_null(0), np.int64)
+    if _is_arrow(column) and belongs_to(column.type, "pyarrow", "DictionaryType"):
+        # Each chunk may have its own dictionary, and joining them makes one.
+        whole = column.combine_chunks() if hasattr(column, "chunks") else column
+        return np.asarray(whole.indices.fill_null(0), np.int64)
+    return None
+
+
+def present_and_missing(column: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """The entries that a column has, in their own dtype, and where it has none."""
+    if _is_polars(column):
+        return np.asarray(column.drop_nulls()), np.asarray(column.is_null())
+    if _is_arrow(column):
+        if belongs_to(column.type, "pyarrow", "DictionaryType"):  # which may hold the null itself
+            column = column.cast(column.type.value_type)
+        return np.asarray(column.drop_null()), np.asarray(column.is_null())
+    if _is_pandas(column):
+        is_zoned = belongs_to(column.dtype, "pandas", "DatetimeTZDtype")
+        dtype = column.dtype.base if is_zoned else getattr(column.dtype, "numpy_dtype", None)
+        return np.asarray(column.dropna(), dtype), np.asarray(column.isna())
+    return None
+
+
+def is_missing(entry: Any) -> bool:
+    """For one Python object."""
+    if isinstance(entry, float | np.floating):
+        return bool(np.isnan(entry))
+    pandas = sys.modules.get("pandas")
+    return entry is None or (pandas is not None and (entry is pandas.NA or entry is pandas.NaT))
