@@ -12,7 +12,8 @@ NEEDS_TENSORFLOW = "Set KERAS_BACKEND=tensorflow before Keras is first imported.
 
 
 def _is_legacy_symbol(value: Any) -> bool:
-    if (legacy := sys.modules.get("tf_keras")) is not None:
+    legacy = sys.modules.get("tf_keras")
+    if legacy is not None:
         with contextlib.suppress(ValueError):  # for what is no tensor at all
             return bool(legacy.backend.is_keras_tensor(value))
     return False

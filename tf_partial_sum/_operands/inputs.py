@@ -214,7 +214,8 @@ def as_weights(value: Any, data: tf.DType) -> tuple[tf.Tensor, tf.Tensor | None]
     if KINDS.get(given.dtype) not in (FLOAT, INTEGER):
         raise TypeError(f"weights must be real numbers, not {given.dtype.name}")
     is_rounded = dtype == tf.float32 and given.dtype.size >= 4
-    if is_rounded and not tf.is_tensor(value) and (known := tf.get_static_value(given)) is not None:
+    known = tf.get_static_value(given) if is_rounded and not tf.is_tensor(value) else None
+    if known is not None:
         # Ordinary constants keep float64, which LiteRT lacks, out of the graph.
         with np.errstate(over="ignore", invalid="ignore"):
             is_rounded = bool(np.any(abs(known.astype(np.float32) - known) > _LOGIT_ERROR))

@@ -43,7 +43,7 @@ class _CheckedSizes(TensorSizes):
 
 class Layout:
     def __init__(self, call: Call) -> None:
-        x, grouping, weights, geometry, _ = call
+        x, grouping, weights, geometry = call[:4]
         self._x, self._drops_axis = x, grouping.index is None
         # Its dimensions, up to the axis, are those of the data.
         self._front = front = x if grouping.gather is None else grouping.gather
