@@ -56,10 +56,11 @@ def test_a_grouping_among_the_inputs_names_the_keywords(make, is_symbolic):
             make()(*arguments)
 
 
-def test_a_list_of_like_tensors_is_stacked_with_a_warning():
-    with pytest.warns(UserWarning, match="ids=ids"):
-        sums = tps.layers.GroupPooling("sum")([tf.constant([1, 2]), tf.constant([0, 0])])
-    assert sums.numpy().tolist() == [3, 0]
+def test_a_list_of_like_tensors_is_stacked_only_beside_a_grouping():
+    layer, rows = tps.layers.GroupPooling("sum"), [tf.constant([1, 2]), tf.constant([4, 0])]
+    assert layer(rows, lengths=tf.constant([2])).numpy().tolist() == [[5, 2]]
+    with pytest.raises(TypeError, match="ids=ids"):
+        layer(rows)
 
 
 def test_a_column_of_ids_warns_that_it_is_a_batch():

@@ -15,7 +15,7 @@ def test_an_output_keeps_its_mask(scope):
     with keras.RematScope(**scope):
         x, spans = keras.Input((4, 1)), keras.Input((3, 2), dtype="int32")
         means = tps.layers.GroupPooling()(x, ranges=spans)
-        model = keras.Model([x, spans], keras.layers.GlobalAveragePooling1D()(means))
+    model = keras.Model([x, spans], keras.layers.GlobalAveragePooling1D()(means))
     inputs = [np.float32([[[2], [4], [6], [8]]]), np.int32([[[0, 2], [2, 4], [0, 0]]])]
     assert model(inputs).numpy().tolist() == model.predict(inputs, verbose=0).tolist() == [[5]]
 
@@ -38,7 +38,8 @@ def test_predict_and_training(scope, make):
     for given in ({"mode": None}, scope):
         keras.utils.set_random_seed(1)
         with keras.RematScope(**given):
-            model = keras.Sequential([keras.Input((3,), dtype="int32"), *make()])
+            layers = make()
+        model = keras.Sequential([keras.Input((3,), dtype="int32"), *layers])
         model.compile("sgd", "mse")
         model.train_on_batch(tokens, np.ones((2, 2)))
         results.append(model.predict(tokens, verbose=0))

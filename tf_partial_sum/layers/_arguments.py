@@ -1,6 +1,5 @@
 """A layer's arguments, read before Keras turns them into tensors and loses what is missing."""
 
-import warnings
 from typing import Any
 
 import keras
@@ -8,27 +7,28 @@ import tensorflow as tf
 
 from tf_partial_sum._operands.inputs import as_plain, as_ragged_lists, without_unused_mask
 
-_OPERANDS = ("ranges", "splits", "lengths", "ids", "num_groups", "mask", "weights")
-_KEYWORDS = (
-    "{layer} takes one input. Pass the grouping as a keyword, as in layer(x, ids=ids) or "
-    "layer(x, lengths=lengths), and likewise mask= and weights=."
-)
+_GROUPINGS = ("ranges", "splits", "lengths", "ids")
+_OPERANDS = (*_GROUPINGS, "num_groups", "mask", "weights")
 
 
 def _is_symbolic(value: Any) -> bool:
     return any(isinstance(part, keras.KerasTensor) for part in tf.nest.flatten(value))
 
 
-def check_one_input(layer: str, inputs: Any, others: tuple[Any, ...], stacks: bool) -> None:
-    """With `stacks`, a list of like tensors passes for one tensor, as it does in TensorFlow."""
+def check_one_input(
+    layer: str, name: str, inputs: Any, others: tuple[Any, ...], keywords: dict[str, Any]
+) -> None:
+    """Beside a grouping, a list of like tensors passes for their stack, as in `pool`."""
+    stacks = name == "x" and any(keywords.get(kind) is not None for kind in _GROUPINGS)
     is_several = bool(others) or isinstance(inputs, dict)
     if isinstance(inputs, list | tuple) and all(hasattr(part, "shape") for part in inputs):
         forms = {(tuple(part.shape), str(getattr(part, "dtype", None))) for part in inputs}
         is_several |= not stacks or len(forms) > 1 or _is_symbolic(inputs)
-        if not is_several:
-            warnings.warn(f"This list is stacked: {_KEYWORDS.format(layer=layer)}", stacklevel=1)
     if is_several:
-        raise TypeError(_KEYWORDS.format(layer=layer))
+        raise TypeError(
+            f"{layer} takes one input. Pass the grouping as a keyword, as in layer(x, ids=ids) or "
+            "layer(x, lengths=lengths), and likewise mask= and weights=."
+        )
 
 
 def read_arguments(

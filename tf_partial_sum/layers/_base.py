@@ -41,7 +41,7 @@ class GroupLayer(keras.layers.Layer):
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: Any, *others: Any, **keywords: Any) -> Any:
-        check_one_input(type(self).__name__, inputs, others, stacks=self._input_name == "x")
+        check_one_input(type(self).__name__, self._input_name, inputs, others, keywords)
         axis = getattr(self, "axis", None)
         inputs, keywords = read_arguments(self._input_name, inputs, keywords, axis)
         return super().__call__(inputs, **keywords)
