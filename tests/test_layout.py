@@ -18,7 +18,16 @@ LEVELS = [
 LEVEL_OF = {part: level for level, parts in enumerate(LEVELS) for part in parts}
 PRIVATE_MODULES = ("tensorflow.python", "tensorflow.core", "tensorflow.compiler", "keras.src")
 # Python's own, which have underscores without being private.
-STANDARD_NAMES = {"_replace", "_asdict", "_fields", "__version__", *dir(type), *dir(int)}
+STANDARD_NAMES = {
+    "__array__",
+    "__arrow_array__",
+    "_replace",
+    "_asdict",
+    "_fields",
+    "__version__",
+    *dir(type),
+    *dir(int),
+}
 
 
 def name_of(path):

@@ -24,8 +24,6 @@ def _without_remat() -> contextlib.AbstractContextManager[Any]:
 class GroupLayer(keras.layers.Layer):
     """A layer whose `call` takes groupings as keywords, and sets its output's mask itself."""
 
-    _input_name = "x"
-
     def __init__(self, **kwargs: Any) -> None:
         backend = keras.backend.backend()
         if backend != "tensorflow":
@@ -41,9 +39,9 @@ class GroupLayer(keras.layers.Layer):
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: Any, *others: Any, **keywords: Any) -> Any:
-        check_one_input(type(self).__name__, self._input_name, inputs, others, keywords)
+        check_one_input(type(self).__name__, self._input_name(), inputs, others, keywords)
         axis = getattr(self, "axis", None)
-        inputs, keywords = read_arguments(self._input_name, inputs, keywords, axis)
+        inputs, keywords = read_arguments(self._input_name(), inputs, keywords, axis)
         return super().__call__(inputs, **keywords)
 
     def _autocast(self, x: Any, dtype: Any = None) -> Any:
@@ -61,6 +59,9 @@ class GroupLayer(keras.layers.Layer):
                 f"the model declares an input with ragged_rank={declared[0]}, but this one has "
                 f"{x.ragged_rank}; make it with tf.ragged.constant(..., ragged_rank={declared[0]})"
             )
+
+    def _input_name(self) -> str:
+        return "x"
 
     def _typical_input_dtype(self) -> str:
         return str(self.compute_dtype)

@@ -48,8 +48,6 @@ class EmbeddingBag(GroupLayer):
     [[3.0], [1.0]]
     """
 
-    _input_name = "tokens"
-
     def __init__(
         self,
         input_dim: int,
@@ -70,6 +68,9 @@ class EmbeddingBag(GroupLayer):
     def compute_dtype(self) -> str:
         """A Sequential with no `keras.Input` casts its input to this, which must not round it."""
         return "int64" if starts_a_sequential_without_input(self) else str(super().compute_dtype)
+
+    def _input_name(self) -> str:
+        return "tokens"
 
     def _typical_input_dtype(self) -> str:
         return "int32"
