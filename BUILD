@@ -37,7 +37,10 @@ cc_library(
 [
     cc_library(
         name = "kernels_" + target,
-        srcs = ["cc/cpu/kernels.h"] + glob(["cc/cpu/kernels/*"]),
+        srcs = [
+            "cc/cpu/kernels.h",
+            "cc/cpu/pyramid.h",
+        ] + glob(["cc/cpu/kernels/*"]),
         copts = FLAGS + flags,
         local_defines = ["TPS_TARGET=" + target],
         tags = ["manual"],

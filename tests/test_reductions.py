@@ -1,6 +1,5 @@
 """The table of reductions in Python, held against the one in C++ and against the ops."""
 
-import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -46,7 +45,7 @@ def test_the_op_takes_what_the_table_allows_and_computes_it(known_as, weighted):
         [result] = library.ops.partial_sum_pool(
             x, [], [], [], weights, [], "whole", [], [known_as], [7], types
         )
-        assert np.asarray(result).item() in (0, 1)
+        assert result.numpy() in (0, 1)
 
     for dtype in KINDS:
         allowed = [

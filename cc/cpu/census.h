@@ -24,6 +24,7 @@ struct Lengths {
 
 enum class Order {
   kDisjoint,  // no group starts before the one before it ends
+  kSliding,   // among the groups with rows, starts and ends never decrease
   kAny,
   kUnsortedIds,  // there are no bounds yet
 };
@@ -31,6 +32,10 @@ enum class Order {
 struct Census : Lengths {
   Order order = Order::kDisjoint;
   int64_t groups = 0, entries = 0;
+  // No group starts more than this before the end of one that is earlier, or near it. Until that
+  // has been looked into, it is the number of entries.
+  int64_t reach = 0;
+  bool is_coarse = false;  // whether the entries are intervals
 };
 
 inline constexpr Census kUnsortedIds = {{}, Order::kUnsortedIds};

@@ -1,5 +1,7 @@
 #include "cc/cpu/gather_gradient.h"
 
+#include "cc/cpu/strategy.h"
+
 namespace tps::cpu {
 namespace {
 
@@ -22,8 +24,8 @@ Indices SortByRow(Indices rows, int64_t entries, int64_t table, Host& host) {
 
 }  // namespace
 
-void SumByRow(const Problem& problem, const Sequence& sequence, const Store& terms, Indices term_of,
-              const Gradients& gradients, Host& host) {
+void SumByRow(const Problem& problem, const Sequence& sequence, const Kernels& kernels,
+              const Store& messages, Indices message_of, const Gradients& gradients, Host& host) {
   const int64_t entries = sequence.entries, row_bytes = problem.row_bytes();
   const Indices rows = sequence.source.lookup;
   const Indices order = SortByRow(rows, entries, problem.rows_of_x(), host);
@@ -41,9 +43,9 @@ void SumByRow(const Problem& problem, const Sequence& sequence, const Store& ter
   splits[count] = entries;
   Lists lists = {
       FromSpans(host, count, [=](int64_t at) { return Span{splits[at], splits[at + 1]}; }), order};
-  if (term_of) {
-    lists.values = TabulateIndices(host, entries, sequence.groups.count,
-                                   [=](int64_t at) { return term_of[order[at]]; });
+  if (message_of) {
+    lists.values = TabulateIndices(host, entries, 2 * sequence.groups.count,
+                                   [=](int64_t at) { return message_of[order[at]]; });
   }
 
   const bool is_sparse = static_cast<bool>(gradients.allocate_rows);
@@ -55,19 +57,17 @@ void SumByRow(const Problem& problem, const Sequence& sequence, const Store& ter
   } else {
     Zero(host, out, problem.rows_of_x() * row_bytes);
   }
-  const Kernels sum = FindKernels(Reduction::kSum, problem.dtype, false);
-  const int64_t width = problem.width;
-  Fold(host, terms.AsSource(lists), lists.groups, {sum.message},
-       Batching(host, lists.groups, width), [&](const Batch& batch) {
-         const void* totals = batch.states[0].data;
-         if (is_sparse) {
-           return sum.round(totals, batch.bounds.count * width,
-                            Advance(out, batch.first * row_bytes));
-         }
-         for (int64_t at = 0; at < batch.bounds.count; ++at) {
-           sum.round(Advance(totals, at * width * sum.message.element_bytes), width,
-                     Advance(out, used[batch.first + at] * row_bytes));
-         }
+  Source table = sequence.source;
+  table.lookup = {used, true};
+  table.entries = count;
+  const Sink sink = {out,     false,
+                     false,   is_sparse ? Indices{} : table.lookup,
+                     nullptr, ShouldStream(out, count, row_bytes)};
+  Fold(host, messages.AsSource(lists), lists.groups, {kernels.message},
+       Batching(host, lists.groups, problem.width), [&](const Batch& batch) {
+         const Deliveries each = {
+             {nullptr, nullptr, batch.bounds.count}, batch.first, nullptr, kAnyLength};
+         kernels.deliver(table, each, batch.states[0], sink);
        });
 }
 

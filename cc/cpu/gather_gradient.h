@@ -7,10 +7,11 @@
 
 namespace tps::cpu {
 
-// Writes the gradient of a gathered x: for each of its rows, the sum over the entries that read it.
-// An entry's gradient is terms[term_of[entry]], or terms[entry] without term_of.
-void SumByRow(const Problem& problem, const Sequence& sequence, const Store& terms, Indices term_of,
-              const Gradients& gradients, Host& host);
+// Writes the gradient of a gathered x. The entries that read one row have the same values, so their
+// messages combine as those of overlapping groups do. That of an entry is
+// messages[message_of[entry]], or messages[entry] without message_of.
+void SumByRow(const Problem& problem, const Sequence& sequence, const Kernels& kernels,
+              const Store& messages, Indices message_of, const Gradients& gradients, Host& host);
 
 }  // namespace tps::cpu
 

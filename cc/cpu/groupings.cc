@@ -105,42 +105,54 @@ Sequence ReadRanges(const Problem& problem, const Index* ranges, Host& host) {
     const Index* range = ranges + 2 * (example * groups + own);
     return Span{range[0], range[1]};
   };
-  // Where the last range with rows before `group` ends. Empty ranges move there, so that padding
-  // does not upset the order.
-  const auto end_before = [&](int64_t group) -> int64_t {
+  // The last range with rows before `group`. Empty ranges move to its end, so that padding does not
+  // upset the order.
+  const auto range_before = [&](int64_t group) -> Span {
     while (group-- > 0) {
       const Span range = range_of(group / groups / problem.outer, group % groups);
       if (range.start == range.end) continue;
-      return group / groups * rows + std::clamp<int64_t>(range.end, 0, rows);
+      const int64_t offset = group / groups * rows;
+      return {offset + std::clamp<int64_t>(range.start, 0, rows),
+              offset + std::clamp<int64_t>(range.end, 0, rows)};
     }
-    return 0;
+    return {0, 0};
   };
-  std::atomic<bool> all_sound = true, all_ordered = true;
+  std::atomic<bool> all_sound = true, any_overlap = false, any_retreat = false, any_gap = false;
+  std::atomic<bool> reaches_end = false;
   const Lengths lengths = SurveyAll(host, count, [&](int64_t begin, int64_t end) {
     Lengths part;
-    bool sound = true, ordered = true;
-    int64_t last_end = end_before(begin);
-    ForEachGroup(problem, begin, end, [&](auto group, auto example, auto own, auto offset) {
-      const Span range = range_of(example, own);
-      const bool has_rows = (range.start >= 0) & (range.start < range.end) & (range.end <= rows);
-      sound &= has_rows | (range.start == range.end);
-      const int64_t start = has_rows ? offset + range.start : last_end;
-      ordered &= start >= last_end;
-      last_end = has_rows ? offset + range.end : last_end;
-      starts[group] = start;
-      ends[group] = last_end;
-      part.Add(last_end - start);
-    });
-    if (!sound) all_sound = false;
-    if (!ordered) all_ordered = false;
+    Span last = range_before(begin);
+    // Each is negative once some range has been so.
+    int64_t overlaps = 0, retreats = 0, leaves_gap = 0, furthest = 0;
+    ForEachGroup(problem, begin, end,
+                 [&, starts, ends, rows](auto group, auto example, auto own, auto offset) {
+                   const Span given = range_of(example, own);
+                   Span range = {last.end, last.end};
+                   if (__builtin_expect(
+                           given.start >= 0 && given.start < given.end && given.end <= rows, 1)) {
+                     range = {offset + given.start, offset + given.end};
+                     overlaps |= range.start - last.end;
+                     retreats |= (range.start - last.start) | (range.end - last.end);
+                     leaves_gap |= (last.end - range.start) | (range.end - last.start);
+                     furthest = Greatest(furthest, range.end);
+                     last = range;
+                   } else if (given.start != given.end) {
+                     all_sound = false;
+                   }
+                   starts[group] = range.start;
+                   ends[group] = range.end;
+                   part.Add(range.size());
+                 });
+    if (overlaps < 0) any_overlap = true;
+    if (retreats < 0) any_retreat = true;
+    if (leaves_gap < 0) any_gap = true;
+    if (furthest == problem.positions()) reaches_end = true;
     return part;
   });
   if (!all_sound) ValidateGrouping(problem);
-  return {{{starts, ends, count}, lengths},
-          all_ordered ? Order::kDisjoint : Order::kAny,
-          problem.positions(),
-          {},
-          {}};
+  const Order order = !any_overlap ? Order::kDisjoint : any_retreat ? Order::kAny : Order::kSliding;
+  return {{{starts, ends, count}, lengths}, order, problem.positions(), {}, {},
+          reaches_end && !any_gap};
 }
 
 // Negative ids, which pad, sort last.

@@ -9,6 +9,7 @@
 #include "cc/core/dtype.h"
 #include "cc/core/indices.h"
 #include "cc/core/reductions.h"
+#include "cc/cpu/pyramid.h"
 
 namespace tps::cpu {
 
@@ -21,9 +22,8 @@ inline constexpr int64_t kSlack = 16;
 // which keeps a sum of any length within 1e-5 of the sum of magnitudes.
 inline constexpr int64_t kChunk = 64;
 
-// For overlap.h. A page of entries is one block or several, and a range has so many parts.
-inline constexpr int64_t kPage = 32;
-inline constexpr int kParts = 4;
+// A slot of a pyramid that has taken kChunk messages moves to a spare, which takes so many.
+inline constexpr int64_t kMessagesPerSpare = 16;
 
 // Group g is the entries [starts[g], ends[g]) of a source.
 struct Bounds {
@@ -66,6 +66,8 @@ struct Sink {
   int64_t first_row = 0;            // the one at `data`
 };
 
+inline constexpr int64_t kAnyLength = INT64_MAX;
+
 // Which message reaches which entries.
 struct Deliveries {
   Bounds runs;  // without starts, run r is the one entry first_entry + r
@@ -78,6 +80,14 @@ struct Deliveries {
 // Writes each group's state. Groups of more than `longest` entries get any state.
 // `out` has room for one more state.
 using FoldKernel = void (*)(const Source&, Bounds, int64_t longest, States out);
+
+// Where sliding ranges were last cut.
+struct SlidingCut {
+  int64_t entry = 0, suffixes = 0;
+};
+
+// Writes the suffixes and prefixes of some blocks of a pyramid, and nothing else.
+using ScanKernel = void (*)(const Source&, const Pyramid&, Span blocks, States slots);
 
 struct MonoidKernels {
   int fields = 0;
@@ -92,14 +102,36 @@ struct MonoidKernels {
   // Vectors across consecutive groups, for half a vector of columns at most and no lookup.
   FoldKernel tiny_groups = nullptr;
   FoldKernel states = nullptr;
-  // For a page of entries, writes kPage states from each entry to the end of its block, and then
-  // kPage from the start of its block through each entry. It writes nothing else.
-  void (*scan)(const Source&, int64_t page, int64_t block_size, States out) = nullptr;
-  // Combines each kParts consecutive entries of a source of states.
-  void (*join)(const Source&, States out) = nullptr;
-  // The transpose of scan, for messages. Takes those of the suffixes, of the prefixes and of the
-  // entries themselves, kPage each, and writes all that reaches each entry.
-  void (*unscan)(States in, int64_t width, int64_t block_size, States out) = nullptr;
+  ScanKernel scan_rows = nullptr, scan_states = nullptr;
+  // The same for the slots of one level, from the level below.
+  void (*raise)(const Pyramid&, int level, Span blocks, int64_t width, States slots) = nullptr;
+  // Writes the state of what the pyramid has of each range, unless that lies within one block. Of
+  // those it lists the numbers, and returns how many there are.
+  int64_t (*join)(const Pyramid&, States slots, int64_t width, Bounds, States out,
+                  int64_t* within_blocks) = nullptr;
+  void (*merge)(States from, int64_t elements, States into) = nullptr;
+  // Folds the first `count` of some sliding ranges, and prepares for those that follow. `scratch`
+  // has a state for each entry of two ranges, and one more.
+  void (*slide)(const Source&, Bounds, int64_t count, SlidingCut&, States scratch,
+                States out) = nullptr;
+};
+
+// A pyramid of messages. Its spares follow its slots.
+struct Inbox {
+  Pyramid pyramid;
+  int64_t width;
+  States slots;
+  uint8_t* counts;    // for each slot and spare
+  int64_t* spare_of;  // likewise
+  int64_t* owners;    // of each spare
+  int64_t spares = 0;
+};
+
+struct DescentKernels {
+  void (*clear)(Inbox&) = nullptr;
+  void (*receive)(Inbox&, Bounds, States messages) = nullptr;
+  // Leaves all that reaches each entry in the entry's slot.
+  void (*descend)(Inbox&) = nullptr;
 };
 
 // All that there is for one reduction of one dtype. What it does not need is null.
@@ -108,6 +140,7 @@ struct Kernels {
   // If `forward` is a part of the monoid Statistics, that monoid and the part's first field.
   MonoidKernels fused;
   int fused_field = -1;
+  DescentKernels descent, scalar_descent;
   // Leaves groups with no rows unspecified.
   void (*finish)(States, Bounds, int64_t width, uint64_t empty, void* out, bool streams) = nullptr;
   void (*seed)(States summaries, Bounds, int64_t width, const void* upstream,

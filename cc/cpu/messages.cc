@@ -1,36 +1,14 @@
 #include "cc/cpu/messages.h"
 
-#include "cc/cpu/overlap.h"
+#include "cc/cpu/overlap_gradient.h"
 
 namespace tps::cpu {
 namespace {
 
-constexpr int64_t kAnyLength = std::numeric_limits<int64_t>::max();
-
-// Calls use(batch) for all batches of groups, with each sender's messages as its states.
-template <class Use>
-void ForEachMessage(Host& host, const Sequence& sequence, Strategy strategy,
-                    const std::vector<Sender>& senders, Use use) {
-  const Batching batching = BatchingFor(host, sequence, strategy);
-  Monoids monoids;
-  std::vector<int> summaries;
-  std::vector<States> messages;
-  for (const Sender& sender : senders) {
-    const MonoidKernels& summary = sender.kernels.summary;
-    summaries.push_back(summary.reads_rows ? monoids.Add(summary) : -1);
-  }
-  for (size_t at = 0; at < batching.workers * senders.size(); ++at) {
-    const MonoidKernels& message = senders[at % senders.size()].kernels.message;
-    messages.push_back(Store(host, message, batching.size, batching.width).From(0));
-  }
-  FoldGroups(host, sequence, strategy, monoids, batching, [&](const Batch& batch) {
-    const States* own = &messages[batch.worker * senders.size()];
-    for (size_t at = 0; at < senders.size(); ++at) {
-      const States summary = summaries[at] < 0 ? States{} : batch.states[summaries[at]];
-      senders[at].Seed(summary, batch, batching.width, own[at]);
-    }
-    use(Batch{batch.first, batch.bounds, own, batch.worker});
-  });
+std::vector<States> StatesFrom(const std::vector<Store>& stores, int64_t first) {
+  std::vector<States> states;
+  for (const Store& store : stores) states.push_back(store.From(first));
+  return states;
 }
 
 Sink SinkOf(size_t sender, Sink sink) {
@@ -95,25 +73,22 @@ class Courier {
   std::vector<Store> totals_;
 };
 
-// A batch's rows are still in the cache when its messages are ready. Long groups wait, and are
-// then shared out in pieces.
-void SendInOrder(Host& host, const Sequence& sequence, const std::vector<Sender>& senders,
-                 Sink sink) {
-  const Source& source = sequence.source;
+// Delivers to disjoint groups. each_message(consume) passes on their messages, on as many workers
+// as a direct fold has. A batch's rows may then still be in the cache. Long groups wait, and are
+// shared out in pieces.
+template <class EachMessage>
+void SendInOrder(Host& host, const Source& source, const Groups& groups,
+                 const std::vector<Sender>& senders, Sink sink, EachMessage each_message) {
   const int64_t longest = LongestPiece(source, {});
-  const Pieces pieces(host, sequence.groups, longest);
-  const int workers = BatchingFor(host, sequence, Strategy::kDirect).workers;
+  const Pieces pieces(host, groups, longest);
+  const int workers = Batching(host, groups, source.width).workers;
   const int for_pieces = WorkersFor(host, 1.0 * pieces.entries.count * longest * source.width);
   const Courier courier(host, source, senders, sink, longest, Greatest(workers, for_pieces));
-  const bool are_tiny = pieces.long_groups.empty() &&
-                        AreTiny(source, senders[0].kernels.message.lanes, sequence.groups);
+  const bool has_long = !pieces.long_groups.empty();
+  const bool are_tiny = !has_long && AreTiny(source, senders[0].kernels.message.lanes, groups);
   std::vector<Store> stores;
-  std::vector<States> waiting;
-  for (size_t at = 0; at < senders.size() && !pieces.long_groups.empty(); ++at) {
-    stores.emplace_back(host, senders[at].kernels.message, pieces.by_group.count, source.width);
-    waiting.push_back(stores.back().From(0));
-  }
-  ForEachMessage(host, sequence, Strategy::kDirect, senders, [&](const Batch& batch) {
+  if (has_long) stores = StoresFor(host, senders, pieces.by_group.count, source.width);
+  each_message([&](const Batch& batch) {
     courier.Deliver({batch.bounds, 0, nullptr, longest, are_tiny}, batch.states, batch.worker);
     pieces.ForEachLongGroup(batch.first, batch.bounds.count, [&](auto long_group, auto group) {
       for (size_t at = 0; at < senders.size(); ++at) {
@@ -121,6 +96,7 @@ void SendInOrder(Host& host, const Sequence& sequence, const std::vector<Sender>
       }
     });
   });
+  const std::vector<States> waiting = StatesFrom(stores, 0);
   Share(host, for_pieces, pieces.entries.count, [&](int64_t piece, int64_t end, int worker) {
     for (; piece < end; ++piece) {
       const Deliveries one = {pieces.entries.Part(piece, 1), 0, pieces.owners + piece, kAnyLength};
@@ -129,47 +105,41 @@ void SendInOrder(Host& host, const Sequence& sequence, const std::vector<Sender>
   });
 }
 
-void SendThroughTranspose(Host& host, const Sequence& sequence, Strategy strategy,
-                          const std::vector<Sender>& senders, Sink sink) {
-  const Transpose transpose(host, sequence, strategy);
-  std::vector<Store> stores;
-  for (const Sender& sender : senders) {
-    stores.emplace_back(host, sender.kernels.message, transpose.states(), sequence.source.width);
-  }
-  ForEachMessage(host, sequence, strategy, senders, [&](const Batch& batch) {
-    for (size_t at = 0; at < senders.size(); ++at) {
-      stores[at].Write(batch.first, batch.states[at], 0, batch.bounds.count);
-    }
-  });
-  for (size_t at = 0; at < senders.size(); ++at) {
-    const Kernels& kernels = senders[at].kernels;
-    transpose.Run(kernels.message, stores[at], [&](const Batch& entries) {
-      const Deliveries each = {
-          {nullptr, nullptr, entries.bounds.count}, entries.first, nullptr, kAnyLength};
-      kernels.deliver(sequence.source, each, entries.states[0], SinkOf(at, sink));
-    });
-  }
-}
-
 }  // namespace
 
-void Sender::SeedAll(Host& host, const Groups& groups, int64_t width,
-                     const Consumer& consume) const {
-  const Batching batching(host, groups.count, 0, width);
-  const std::vector<Store> workspace = batching.Workspace(host, kernels.message, batching.size);
-  batching.Run(host, groups, [&](int64_t first, Bounds bounds, int worker) {
-    const States messages = workspace[worker].From(0);
-    const Batch batch = {first, bounds, &messages, worker};
-    Seed({}, batch, width, messages);
-    consume(batch);
-  });
+std::vector<Store> DisjointMessages(Host& host, const Sequence& sequence, const Course& course,
+                                    const std::vector<Sender>& senders) {
+  const int64_t count = course.intervals ? course.intervals->count : sequence.groups.count;
+  const std::vector<Store> stores = StoresFor(host, senders, count, sequence.source.width);
+  const auto for_each = course.intervals ? ForEachCombinedMessage : ForEachMessage;
+  for_each(host, sequence, course, senders, KeepIn(stores));
+  return stores;
 }
 
-void Send(Host& host, const Sequence& sequence, Strategy strategy,
+void Send(Host& host, const Sequence& sequence, const Course& course,
           const std::vector<Sender>& senders, Sink sink) {
+  const Source& source = sequence.source;
   if (senders.empty()) return;
-  if (sequence.is_disjoint()) return SendInOrder(host, sequence, senders, sink);
-  SendThroughTranspose(host, sequence, strategy, senders, sink);
+  if (sequence.is_disjoint()) {
+    SendInOrder(host, source, sequence.groups, senders, sink, [&](const Consumer& consume) {
+      ForEachMessage(host, sequence, course, senders, consume);
+    });
+  } else if (course.intervals) {
+    const std::vector<Store> stores = DisjointMessages(host, sequence, course, senders);
+    SendInOrder(host, source, *course.intervals, senders, sink, [&](const Consumer& consume) {
+      const auto pass_on = [&](int64_t first, Bounds bounds, int worker) {
+        consume({first, bounds, StatesFrom(stores, first).data(), worker});
+      };
+      Batching(host, *course.intervals, source.width).Run(host, *course.intervals, pass_on);
+    });
+  } else {
+    ForEachCombinedMessage(host, sequence, course, senders, [&](const Batch& entries) {
+      const Deliveries each = {entries.bounds, entries.first, nullptr, kAnyLength};
+      for (size_t at = 0; at < senders.size(); ++at) {
+        senders[at].kernels.deliver(source, each, entries.states[at], SinkOf(at, sink));
+      }
+    });
+  }
 }
 
 }  // namespace tps::cpu

@@ -3,210 +3,191 @@
 namespace tps::cpu {
 namespace {
 
-// The states of all slots, for each monoid.
-std::vector<Store> Fill(Host& host, const Pyramid& pyramid, const Source& source,
-                        const Monoids& monoids) {
-  std::vector<Store> stores;
-  for (const MonoidKernels& monoid : monoids.all()) {
-    const Store& store = stores.emplace_back(host, monoid, pyramid.slots(), source.width);
-    monoid.states(store.AsSource(), {&Pyramid::kIdentity, &Pyramid::kIdentity, 1}, 0,
-                  store.From(0));
+// Takes the first range of a batch, their number, their states and the worker.
+using Emit = std::function<void(int64_t, int64_t, const States*, int)>;
+
+void Slide(Host& host, const Source& source, const Course& course, const Monoids& monoids,
+           const Batching& batching, const Emit& emit) {
+  const Groups& ranges = course.ranges;
+  const int64_t tiles = CeilDivide(ranges.count, course.tiling.ranges);
+  const int workers = course.tiling.Workers(batching.workers, tiles);
+  std::vector<Store> scratch;
+  std::vector<States> states;
+  for (size_t at = 0; at < workers * monoids.size(); ++at) {
+    const MonoidKernels& monoid = monoids[at % monoids.size()];
+    scratch.emplace_back(host, monoid, course.tiling.entries + 1, source.width);
+    states.push_back(Store(host, monoid, batching.size, source.width).From(0));
   }
-  ParallelFor(host, pyramid.pages(), 4 * kPage * (source.width + 8), [&](int64_t page, auto end) {
-    for (; page < end; ++page) {
-      for (size_t at = 0; at < monoids.size(); ++at) {
-        monoids[at].scan(source, page, pyramid.block_size(),
-                         stores[at].From(pyramid.OfEntry(0, page * kPage)));
+  Share(host, workers, tiles, [&](int64_t tile, int64_t last, int worker) {
+    const size_t own = worker * monoids.size();
+    for (; tile < last; ++tile) {
+      const int64_t end = Least((tile + 1) * course.tiling.ranges, ranges.count);
+      SlidingCut cut;
+      for (int64_t first = tile * course.tiling.ranges; first < end; first += batching.size) {
+        const int64_t count = Least(batching.size, end - first);
+        const SlidingCut before = cut;
+        for (size_t at = 0; at < monoids.size(); ++at) {
+          monoids[at].slide(source, ranges.Part(first, end - first), count, cut = before,
+                            scratch[own + at].From(0), states[own + at]);
+        }
+        emit(first, count, &states[own], worker);
       }
     }
   });
-  int64_t* halves = host.New<int64_t>(4 * pyramid.blocks());
-  const Lists pairs = {FromLengths(host, 2 * pyramid.blocks(), [](int64_t) { return 2; }),
-                       {halves, true}};
-  for (int level = 1; level <= pyramid.levels(); ++level) {
-    ParallelFor(host, 2 * pyramid.blocks(), 16, [&](int64_t slot, int64_t end) {
-      for (; slot < end; ++slot) {
-        const auto [own, other] = pyramid.HalvesOf(level, slot % 2, slot / 2);
-        halves[2 * slot] = own;
-        halves[2 * slot + 1] = other;
-      }
-    });
-    for (size_t at = 0; at < monoids.size(); ++at) {
-      FoldInto(host, stores[at].AsSource(pairs), pairs.groups, {monoids[at]}, {stores[at]},
-               pyramid.OfBlock(level, 0, 0));
-    }
-  }
-  return stores;
 }
 
-// A worker's batch of ranges, as slots, but for those that lie in one block.
-class Lookups {
- public:
-  Lookups(Host& host, int64_t size)
-      : slots_(host.New<int64_t>((kParts + 3) * size)),
-        direct_(slots_ + kParts * size),
-        starts_(direct_ + size),
-        ends_(starts_ + size) {}
-
-  void Find(const Pyramid pyramid, Bounds ranges) {
-    int64_t count = 0;
-    for (int64_t at = 0; at < ranges.count; ++at) {
-      const Span range = {ranges.starts[at], ranges.ends[at]};
-      if (!pyramid.IsInOneBlock(range)) {
-        pyramid.WriteParts(range, slots_ + kParts * at);
-        continue;
+// Each worker builds small pyramids, which stay in its cache.
+void FoldTiles(Host& host, const std::vector<Source>& sources, const Course& course,
+               const Monoids& monoids, const Batching& batching, const Emit& emit) {
+  const std::vector<Span> tiles = course.envelope.Cut(course.tiling.entries, course.tiling.ranges);
+  int64_t most = 0;
+  for (const Span tile : tiles) most = Greatest(most, course.envelope.EntriesOf(tile).size());
+  const int workers = course.tiling.Workers(batching.workers, tiles.size());
+  std::vector<Pyramids> pyramids;
+  for (int worker = 0; worker < workers; ++worker) {
+    pyramids.emplace_back(host, sources, course, monoids, most, batching.size, 1);
+  }
+  Share(host, workers, tiles.size(), [&](int64_t at, int64_t last, int worker) {
+    for (; at < last; ++at) {
+      pyramids[worker].Build(course.envelope.EntriesOf(tiles[at]));
+      for (int64_t first = tiles[at].start; first < tiles[at].end; first += batching.size) {
+        const Bounds ranges =
+            course.ranges.Part(first, Least(batching.size, tiles[at].end - first));
+        emit(first, ranges.count, pyramids[worker].Answer(ranges), worker);
       }
-      std::fill_n(slots_ + kParts * at, kParts, Pyramid::kIdentity);
-      direct_[count] = at;
-      starts_[count] = range.start;
-      ends_[count++] = range.end;
     }
-    count_ = ranges.count;
-    direct_count_ = count;
-  }
+  });
+}
 
-  void Fold(const Source& source, const MonoidKernels& monoid, const Store& pyramid,
-            const Store& scratch, const Store& out) const {
-    Source slots = pyramid.AsSource();
-    slots.lookup = {slots_, true};
-    slots.entries = kParts * count_;
-    monoid.join(slots, out.From(0));
-    KernelFor(source, monoid, {})(source, {starts_, ends_, direct_count_}, kPage, scratch.From(0));
-    for (int64_t at = 0; at < direct_count_; ++at) out.Write(direct_[at], scratch.From(0), at, 1);
+// All workers build one pyramid. If that would be too large, they do so in stages, and keep each
+// range's state in between.
+void FoldStages(Host& host, const std::vector<Source>& sources, const Course& course,
+                const Monoids& monoids, const Batching& batching, const Emit& emit) {
+  const int64_t entries = course.census.entries, step = course.tiling.entries;
+  Pyramids pyramids(host, sources, course, monoids, step, batching.size, batching.workers);
+  std::vector<Store> totals;
+  for (size_t at = 0; at < monoids.size() && step < entries; ++at) {
+    // A gap after each batch keeps the vectors of one thread out of the states of another.
+    const int64_t batches = CeilDivide(batching.groups, batching.size);
+    const int64_t states = batching.groups + batches * (batching.width % kSlack ? kSlack : 0);
+    totals.emplace_back(host, monoids[at], states, batching.width);
   }
-
- private:
-  int64_t *slots_, *direct_, *starts_, *ends_;
-  int64_t count_ = 0, direct_count_ = 0;
-};
+  for (int64_t start = 0; start == 0 || start < entries; start += step) {
+    const int64_t end = Least(start + step, entries);
+    pyramids.Build({start, end}, &host);
+    batching.Run(host, course.ranges, [&](int64_t first, Bounds ranges, int worker) {
+      const States* states = pyramids.Answer(ranges, worker);
+      const int64_t own = first + first / batching.size * (batching.width % kSlack ? kSlack : 0);
+      for (size_t at = 0; at < totals.size(); ++at) {
+        if (start > 0)
+          monoids[at].merge(totals[at].From(own), ranges.count * batching.width, states[at]);
+        if (end < entries) totals[at].Write(own, states[at], 0, ranges.count);
+      }
+      if (end == entries) emit(first, ranges.count, states, worker);
+    });
+  }
+}
 
 }  // namespace
 
-Pyramid::Pyramid(const Sequence& sequence, int runs)
-    : gap_(CeilDivide(kSlack, sequence.source.width)), runs_(runs) {
-  // Small blocks leave few ranges inside one, and large ones keep the levels small and few.
-  while ((block_size() << levels_) < sequence.groups.lengths.longest - block_size()) {
-    ++(2 * levels_ < block_size() || block_size() == kPage ? levels_ : bits_);
+std::vector<Source> SourcesOf(Host& host, const Source& rows, const Course& course,
+                              const Monoids& monoids) {
+  if (!course.intervals) return std::vector<Source>(monoids.size(), rows);
+  std::vector<Store> stores;
+  std::vector<Source> sources;
+  for (const MonoidKernels& monoid : monoids.all()) {
+    sources.push_back(
+        stores.emplace_back(host, monoid, course.census.entries, rows.width).AsSource());
   }
-  blocks_ = CeilDivide(sequence.entries, block_size());
-  first_entry_ = gap_ + 1 + levels_ * per_level();
+  if (monoids.size() > 0) FoldInto(host, rows, *course.intervals, monoids, stores);
+  return sources;
 }
 
-Batching BatchingFor(const Host& host, const Sequence& sequence, Strategy strategy) {
-  const Groups& groups = sequence.groups;
-  if (strategy == Strategy::kDirect) return Batching(host, groups, sequence.source.width);
-  return Batching(host, groups.count, 1.0 * kParts * groups.count, sequence.source.width);
-}
-
-void FoldGroups(Host& host, const Sequence& sequence, Strategy strategy, const Monoids& monoids,
-                const Batching& batching, const Consumer& consume) {
-  const Source& source = sequence.source;
-  if (strategy == Strategy::kDirect || monoids.size() == 0) {
-    return Fold(host, source, sequence.groups, monoids, batching, consume);
+Pyramids::Pyramids(Host& host, const std::vector<Source>& sources, const Course& course,
+                   const Monoids& monoids, int64_t entries, int64_t batch_size, int readers)
+    : sources_(sources), course_(course), monoids_(monoids), readers_(readers) {
+  const int64_t width = sources[0].width, none = 0;
+  for (const MonoidKernels& monoid : monoids.all()) {
+    const Store& slots =
+        slots_.emplace_back(host, monoid, PyramidOver({0, entries}, course, width).slots(), width);
+    monoid.states(slots.AsSource(), {&none, &none, 1}, 0, slots.From(Pyramid::kNoSlot));
   }
-  const Pyramid pyramid(sequence, 2);
-  const std::vector<Store> slots = Fill(host, pyramid, source, monoids);
-  std::vector<Lookups> lookups;
-  std::vector<Store> scratch, outs;
-  std::vector<States> states;
-  for (int worker = 0; worker < batching.workers; ++worker) {
-    lookups.emplace_back(host, batching.size);
+  for (Reader& reader : readers_) {
+    reader.within_blocks = host.New<int64_t>(3 * batch_size);
+    reader.starts = reader.within_blocks + batch_size;
+    reader.ends = reader.starts + batch_size;
     for (const MonoidKernels& monoid : monoids.all()) {
-      scratch.emplace_back(host, monoid, batching.size, source.width);
-      states.push_back(outs.emplace_back(host, monoid, batching.size, source.width).From(0));
+      reader.direct.emplace_back(host, monoid, batch_size, width);
+      reader.states.push_back(reader.answers.emplace_back(host, monoid, batch_size, width).From(0));
     }
   }
-  batching.Run(host, sequence.groups, [&](int64_t first, Bounds ranges, int worker) {
-    const size_t own = worker * monoids.size();
-    lookups[worker].Find(pyramid, ranges);
-    for (size_t at = 0; at < monoids.size(); ++at) {
-      lookups[worker].Fold(source, monoids[at], slots[at], scratch[own + at], outs[own + at]);
-    }
-    consume({first, ranges, states.data() + own, worker});
-  });
 }
 
-// A page's third run of slots is for the ranges that lie within one block.
-Transpose::Transpose(Host& host, const Sequence& sequence, Strategy strategy)
-    : host_(host),
-      sequence_(sequence),
-      uses_pyramid_(strategy == Strategy::kPyramid),
-      pyramid_(sequence, 3),
-      first_slot_(sequence.groups.count),
-      lists_(uses_pyramid_ ? ListsOfSlots() : ListsOfEntries()) {}
-
-Lists Transpose::ListsOfEntries() const {
-  const Groups groups = sequence_.groups;
-  const auto emit = [=](int64_t group, int64_t end, auto put) {
-    for (; group < end; ++group) {
-      const Span range = groups[group];
-      for (int64_t entry = range.start; entry < range.end; ++entry) put(entry, group);
-    }
+void Pyramids::Build(Span entries, Host* host) {
+  const int64_t width = sources_[0].width;
+  const Pyramid& shape = shape_.emplace(PyramidOver(entries, course_, width));
+  const auto for_all_blocks = [&](int64_t states_each, auto body) {
+    if (!host) return body(0, shape.blocks());
+    ParallelFor(*host, shape.blocks(), 2 * states_each * (width + 8), body);
   };
-  return SortIntoLists(host_, groups.count, sequence_.entries, groups.count, emit,
-                       groups.lengths.total / groups.count);
-}
-
-Lists Transpose::ListsOfSlots() const {
-  const Groups groups = sequence_.groups;
-  const Pyramid pyramid = pyramid_;
-  const int64_t per_level = 2 * pyramid.blocks(), first_slot = first_slot_;
-  const auto emit = [=](int64_t item, int64_t end, auto put) {
-    const auto put_all = [&](const auto& slots, int64_t sender) {
-      for (const int64_t slot : slots) {
-        if (slot != Pyramid::kIdentity) put(slot, sender);
-      }
-    };
-    for (; item < Least(end, groups.count); ++item) {
-      const Span range = groups[item];
-      if (pyramid.IsInOneBlock(range)) {
-        for (int64_t at = range.start; at < range.end; ++at) put(pyramid.OfEntry(2, at), item);
-      } else {
-        int64_t parts[kParts];
-        pyramid.WriteParts(range, parts);
-        put_all(parts, item);
-      }
+  for (size_t at = 0; at < monoids_.size(); ++at) {
+    const MonoidKernels& monoid = monoids_[at];
+    const auto scan = sources_[at].holds_states ? monoid.scan_states : monoid.scan_rows;
+    const States slots = slots_[at].From(0);
+    for_all_blocks(2 * shape.block_size(), [&](int64_t begin, int64_t end) {
+      scan(sources_[at], shape, {begin, end}, slots);
+    });
+    for (int level = 0; level <= shape.levels(); ++level) {
+      for_all_blocks(2, [&](int64_t begin, int64_t end) {
+        monoid.raise(shape, level, {begin, end}, width, slots);
+      });
     }
-    for (; item < end; ++item) {
-      const int level = 1 + (item - groups.count) / per_level;
-      const int64_t slot = (item - groups.count) % per_level;
-      put_all(pyramid.HalvesOf(level, slot % 2, slot / 2),
-              first_slot + pyramid.OfBlock(level, slot % 2, slot / 2));
-    }
-  };
-  return SortIntoLists(host_, groups.count + pyramid.levels() * per_level, pyramid.slots(),
-                       states(), emit, kParts);
-}
-
-void Transpose::Run(const MonoidKernels& monoid, const Store& messages,
-                    const Consumer& consume) const {
-  const Source source = messages.AsSource(lists_);
-  const int64_t width = source.width;
-  if (!uses_pyramid_) {
-    return Fold(host_, source, lists_.groups, {monoid}, Batching(host_, lists_.groups, width),
-                consume);
   }
-  // The longest of all lists stands in for the longest of these.
-  const auto lists_of = [&](int64_t first, int64_t count) {
-    Groups lists = {lists_.groups.Part(first, count), lists_.groups.lengths};
-    lists.lengths.total = lists.starts[count] - lists.starts[0];
-    return lists;
-  };
-  for (int level = pyramid_.levels(); level > 0; --level) {
-    const int64_t first = pyramid_.OfBlock(level, 0, 0);
-    FoldInto(host_, source, lists_of(first, 2 * pyramid_.blocks()), {monoid}, {messages},
-             first_slot_ + first);
+}
+
+const States* Pyramids::Answer(Bounds ranges, int number) const {
+  const Reader& reader = readers_[number];
+  const Span entries = shape_->entries();
+  for (size_t at = 0; at < monoids_.size(); ++at) {
+    const Source& source = sources_[at];
+    const int64_t count = monoids_[at].join(*shape_, slots_[at].From(0), source.width, ranges,
+                                            reader.states[at], reader.within_blocks);
+    if (count == 0) continue;
+    for (int64_t k = 0; k < count; ++k) {
+      reader.starts[k] = Greatest(ranges.starts[reader.within_blocks[k]], entries.start);
+      reader.ends[k] = Least(ranges.ends[reader.within_blocks[k]], entries.end);
+    }
+    const States direct = reader.direct[at].From(0);
+    KernelFor(source, monoids_[at], {})(source, {reader.starts, reader.ends, count}, kChunk,
+                                        direct);
+    for (int64_t k = 0; k < count; ++k)
+      reader.answers[at].Write(reader.within_blocks[k], direct, k, 1);
   }
-  const Groups lists = lists_of(pyramid_.OfEntry(0, 0), 3 * kPage * pyramid_.pages());
-  Batching batching(host_, lists, width);
-  batching.size = 3 * kPage;
-  const std::vector<Store> workspace = batching.Workspace(host_, monoid, kPage);
-  Fold(host_, source, lists, {monoid}, batching, [&](const Batch& page) {
-    const States reached = workspace[page.worker].From(0);
-    monoid.unscan(page.states[0], width, pyramid_.block_size(), reached);
-    const int64_t first = page.first / 3, count = Least(kPage, sequence_.entries - first);
-    consume({first, {nullptr, nullptr, count}, &reached, page.worker});
-  });
+  return reader.states.data();
+}
+
+Batching BatchingFor(const Host& host, const Course& course, int64_t width) {
+  if (course.strategy == Strategy::kDirect) return Batching(host, course.ranges, width);
+  const int64_t ranges = course.ranges.count;
+  Batching batching(host, ranges, 2.0 * ranges, width);
+  batching.workers = WorkersFor(host, 4.0 * (ranges + course.census.entries) * (width + 8));
+  return batching;
+}
+
+void FoldGroups(Host& host, const Sequence& sequence, const Course& course, const Monoids& monoids,
+                const Batching& batching, const Consumer& consume) {
+  if (course.strategy == Strategy::kDirect || monoids.size() == 0) {
+    return Fold(host, sequence.source, sequence.groups, monoids, batching, consume);
+  }
+  const Emit emit = [&](int64_t first, int64_t count, const States* states, int worker) {
+    consume({first, sequence.groups.Part(first, count), states, worker});
+  };
+  if (course.strategy == Strategy::kSliding) {
+    return Slide(host, sequence.source, course, monoids, batching, emit);
+  }
+  const std::vector<Source> sources = SourcesOf(host, sequence.source, course, monoids);
+  const auto fold = course.strategy == Strategy::kTiles ? FoldTiles : FoldStages;
+  fold(host, sources, course, monoids, batching, emit);
 }
 
 }  // namespace tps::cpu

@@ -1,111 +1,56 @@
-// Groups that may overlap, at a cost that does not follow their total length.
-//
-// The entries are cut into blocks. A range is the suffix of one block, some whole blocks, and the
-// prefix of another. On level k the blocks form stretches of 2^k, and on some level the whole
-// blocks are in turn the suffix of one stretch and the prefix of the next. A pyramid keeps the
-// state of every such suffix and prefix, so a range of any length is four lookups, each within the
-// range. A range inside one block is read directly.
+// Folds groups by any strategy, so that the cost of ranges does not follow their total length.
 
 #ifndef TPS_CPU_OVERLAP_H_
 #define TPS_CPU_OVERLAP_H_
 
-#include <array>
-#include <cstdint>
 #include <vector>
 
+#include "cc/cpu/course.h"
 #include "cc/cpu/fold.h"
-#include "cc/cpu/sequence.h"
-#include "cc/cpu/strategy.h"
 
 namespace tps::cpu {
 
-// Numbers the pyramid's slots: the identity, the levels from 1 up, and then the entries by page.
-class Pyramid {
+// For entries like these.
+inline Pyramid PyramidOver(Span entries, const Course& course, int64_t width) {
+  return {entries, course.census.longest, CeilDivide(kSlack, width)};
+}
+
+// For each monoid, what the ranges of a course read: rows, or the states of its intervals.
+std::vector<Source> SourcesOf(Host& host, const Source& rows, const Course& course,
+                              const Monoids& monoids);
+
+// A pyramid for each monoid, which can be built again over other entries.
+class Pyramids {
  public:
-  enum Side { kSuffix, kPrefix };
-  static constexpr int64_t kIdentity = 0;
+  // Of up to `entries` entries, for `readers` threads.
+  Pyramids(Host& host, const std::vector<Source>& sources, const Course& course,
+           const Monoids& monoids, int64_t entries, int64_t batch_size, int readers);
 
-  // Each page has `runs` times kPage slots, of which the first two runs are its sides.
-  Pyramid(const Sequence& sequence, int runs);
-
-  bool IsInOneBlock(Span range) const {
-    return range.size() == 0 || range.start >> bits_ == (range.end - 1) >> bits_;
-  }
-
-  int levels() const { return levels_; }
-  int64_t blocks() const { return blocks_; }
-  int64_t block_size() const { return int64_t{1} << bits_; }
-  int64_t pages() const { return CeilDivide(blocks_ << bits_, kPage); }
-  int64_t slots() const { return OfEntry(0, pages() * kPage); }
-
-  int64_t OfEntry(int run, uint64_t entry) const {
-    return first_entry_ + (entry / kPage * runs_ + run) * kPage + entry % kPage;
-  }
-  // The slots of a level are consecutive. On level 0 both sides are the whole block.
-  int64_t OfBlock(int level, int side, int64_t block) const {
-    return level == 0 ? OfEntry(kSuffix, block << bits_)
-                      : gap_ + 1 + (level - 1) * per_level() + 2 * block + side;
-  }
-
-  // The kParts slots that make up a range that is not in one block.
-  void WriteParts(Span range, int64_t* slots) const {
-    const int64_t left = (range.start >> bits_) + 1;
-    const int64_t right = ((range.end - 1) >> bits_) - 1;
-    const int level = Least(63 - __builtin_clzll((left ^ right) | 1), levels_);
-    const int64_t suffix = OfBlock(level, kSuffix, left), prefix = OfBlock(level, kPrefix, right);
-    slots[0] = OfEntry(kSuffix, range.start);
-    slots[1] = left <= right ? suffix : kIdentity;
-    slots[2] = left < right ? prefix : kIdentity;
-    slots[3] = OfEntry(kPrefix, range.end - 1);
-  }
-
-  // The slots one level down that make up a slot: its own half of the stretch, and the other half
-  // if that lies on its side.
-  std::array<int64_t, 2> HalvesOf(int level, int side, int64_t block) const {
-    const int64_t half = int64_t{1} << (level - 1), middle = (block & -2 * half) + half;
-    const bool crosses = side == kSuffix ? block < middle && middle < blocks_ : block >= middle;
-    return {OfBlock(level - 1, side, block),
-            crosses ? OfBlock(level - 1, side, middle - side) : kIdentity};
-  }
+  // On one thread, or on those of a host.
+  void Build(Span entries, Host* host = nullptr);
+  // The states of what lies within those entries of a batch of ranges, for each monoid.
+  const States* Answer(Bounds ranges, int reader = 0) const;
 
  private:
-  int64_t per_level() const { return 2 * blocks_ + gap_; }
+  struct Reader {
+    int64_t *within_blocks, *starts, *ends;
+    std::vector<Store> direct, answers;
+    std::vector<States> states;
+  };
 
-  // Unused slots after a level keep a vector that is read from it out of one that is being written.
-  int64_t gap_;
-  int64_t runs_, blocks_;
-  int bits_ = 2, levels_ = 0;
-  int64_t first_entry_;
+  const std::vector<Source>& sources_;
+  const Course& course_;
+  const Monoids& monoids_;
+  std::vector<Store> slots_;
+  std::vector<Reader> readers_;
+  std::optional<Pyramid> shape_;
 };
 
-Batching BatchingFor(const Host& host, const Sequence& sequence, Strategy strategy);
+Batching BatchingFor(const Host& host, const Course& course, int64_t width);
 
-void FoldGroups(Host& host, const Sequence& sequence, Strategy strategy, const Monoids& monoids,
+// A batch has the sequence's own bounds.
+void FoldGroups(Host& host, const Sequence& sequence, const Course& course, const Monoids& monoids,
                 const Batching& batching, const Consumer& consume);
-
-// The transpose: combines, for each entry, the messages of all the groups that hold it. Each slot
-// has a list of what it hears from, so there are no races and no order that depends on threads.
-class Transpose {
- public:
-  Transpose(Host& host, const Sequence& sequence, Strategy strategy);
-
-  // The store that Run takes has this many states. The first are the groups' messages.
-  int64_t states() const { return first_slot_ + (uses_pyramid_ ? pyramid_.OfEntry(0, 0) : 0); }
-
-  // Passes on batches of entries, with no bounds but their count.
-  void Run(const MonoidKernels& monoid, const Store& messages, const Consumer& consume) const;
-
- private:
-  Lists ListsOfSlots() const;
-  Lists ListsOfEntries() const;
-
-  Host& host_;
-  const Sequence& sequence_;
-  bool uses_pyramid_;
-  Pyramid pyramid_;
-  int64_t first_slot_;
-  Lists lists_;
-};
 
 }  // namespace tps::cpu
 

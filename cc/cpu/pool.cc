@@ -134,13 +134,13 @@ void Pool(const Problem& problem, const std::vector<Result>& results, Host& host
     return PoolByScatter(problem, results[0], host);
   }
   const Sequence sequence = Lower(problem, job.backward, host);
-  const Strategy strategy = Take(ChooseStrategy(job, sequence.census()));
+  const Course course(host, job, sequence);
   std::vector<Output> outputs;
   outputs.reserve(results.size());
   for (const Result& result : results) outputs.emplace_back(problem, sequence, result);
-  const Monoids monoids = MonoidsOf(outputs, sequence.source, strategy);
-  const Batching batching = BatchingFor(host, sequence, strategy);
-  FoldGroups(host, sequence, strategy, monoids, batching, [&](const Batch& batch) {
+  const Monoids monoids = MonoidsOf(outputs, sequence.source, course.strategy);
+  const Batching batching = BatchingFor(host, course, problem.width);
+  FoldGroups(host, sequence, course, monoids, batching, [&](const Batch& batch) {
     for (const Output& output : outputs) output.Write(batch);
   });
 }

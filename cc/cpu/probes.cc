@@ -67,6 +67,10 @@ int64_t* tps_tuning(const char* name) {
       {"widest_scatter", &tuning.widest_scatter},
       {"streamed_bytes", &tuning.streamed_bytes},
       {"tiny_rows_per_pair", &tuning.tiny_rows_per_pair},
+      {"coarse_entries_per_range", &tuning.coarse_entries_per_range},
+      {"tile_bytes", &tuning.tile_bytes},
+      {"tile_reaches", &tuning.tile_reaches},
+      {"ranges_per_chunk", &tuning.ranges_per_chunk},
       {"greatest_32_bit_index", &tuning.greatest_32_bit_index},
   };
   return fields[name];

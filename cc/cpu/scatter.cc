@@ -5,7 +5,7 @@
 
 #include "cc/core/validation.h"
 #include "cc/cpu/groupings.h"
-#include "cc/cpu/messages.h"
+#include "cc/cpu/senders.h"
 #include "cc/cpu/tuning.h"
 
 namespace tps::cpu {
@@ -161,15 +161,18 @@ void VisitScatter(Reduction reduction, DType dtype, Visitor visit) {
 const void* Messages(const Problem& problem, const Upstream& upstream, Host& host) {
   if (upstream.reduction == Reduction::kSum) return upstream.data;
   const int64_t width = problem.width, row_bytes = problem.row_bytes();
-  const Sender sender = {FindKernels(upstream.reduction, problem.dtype, false), upstream.data,
-                         row_bytes};
+  const std::vector<Sender> senders = {
+      {FindKernels(upstream.reduction, problem.dtype, false), upstream.data, row_bytes}};
   const auto* counts = CountRows(problem, host);
   const Groups groups =
       FromLengths(host, problem.all_groups(), [=](int64_t group) { return counts[group].at[0]; });
   void* messages = host.New<char>(groups.count * row_bytes);
-  sender.SeedAll(host, groups, width, [&](const Batch& batch) {
-    sender.kernels.round(batch.states->data, batch.bounds.count * width,
-                         Advance(messages, batch.first * row_bytes));
+  const Batching batching(host, groups.count, 0, width);
+  const Seeder seeder(host, senders, batching);
+  batching.Run(host, groups, [&](int64_t first, Bounds bounds, int worker) {
+    const Batch batch = seeder.Seed({first, bounds, nullptr, worker});
+    senders[0].kernels.round(batch.states->data, bounds.count * width,
+                             Advance(messages, first * row_bytes));
   });
   return messages;
 }

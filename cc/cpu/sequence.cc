@@ -3,24 +3,11 @@
 #include <cstring>
 
 #include "cc/core/validation.h"
+#include "cc/cpu/bits.h"
 #include "cc/cpu/groupings.h"
 
 namespace tps::cpu {
 namespace {
-
-// A set of positions is one bit for each, with a spare word at the end.
-constexpr int64_t kWordBits = 64;
-
-int64_t WordsFor(int64_t positions) { return positions / kWordBits + 1; }
-
-uint64_t BitsBelow(int64_t position) { return (uint64_t{1} << (position % kWordBits)) - 1; }
-
-// Baseline x86-64 has no instruction for this, and the builtin would be a call.
-int64_t CountBits(uint64_t bits) {
-  bits -= (bits >> 1) & 0x5555555555555555;
-  bits = (bits & 0x3333333333333333) + ((bits >> 2) & 0x3333333333333333);
-  return ((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56;
-}
 
 uint64_t* Unmasked(const bool* mask, int64_t positions, Host& host) {
   return Tabulate<uint64_t>(host, WordsFor(positions), [=](int64_t word) {
@@ -57,36 +44,18 @@ uint64_t* Covered(const Groups& groups, int64_t positions, Host& host) {
 
 // Leaves only the positions in `kept` as entries.
 void Compact(const uint64_t* kept, Sequence& sequence, Host& host) {
-  const int64_t words = WordsFor(sequence.entries);
-  const int64_t* before =
-      FromLengths(host, words, [kept](int64_t word) { return CountBits(kept[word]); }).starts;
-  if (before[words] == sequence.entries) return;
-  const IndexArray positions(host, before[words], sequence.entries);
-  ParallelFor(host, words, 2 * kWordBits, [=](int64_t begin, int64_t end) {
-    int64_t next = before[begin];
-    for (int64_t word = begin; word < end; ++word) {
-      for (uint64_t bits = kept[word]; bits; bits &= bits - 1) {
-        positions.Set(next++, word * kWordBits + __builtin_ctzll(bits));
-      }
-    }
-  });
-  const auto entry_of = [=](int64_t position) {
-    const int64_t word = position / kWordBits;
-    return before[word] + CountBits(kept[word] & BitsBelow(position));
-  };
-  const Groups all = sequence.groups.WrittenOut(host);
-  sequence.groups = FromSpans(host, all.count, [=](int64_t group) {
-    return Span{entry_of(all.starts[group]), entry_of(all.ends[group])};
-  });
-  sequence.entries = before[words];
-  sequence.positions = positions;
+  const Ranks ranks(host, kept, sequence.entries);
+  if (ranks.size() == sequence.entries) return;
+  sequence.groups = ranks.Renumbered(host, sequence.groups.WrittenOut(host));
+  sequence.entries = ranks.size();
+  sequence.positions = ranks.Members(host);
 }
 
 void DropUnused(const Problem& problem, bool backward, Sequence& sequence, Host& host) {
   const int64_t positions = sequence.entries;
   uint64_t* kept = problem.masked() ? Unmasked(problem.mask, positions, host) : nullptr;
   if (sequence.is_disjoint() ? problem.gathers() && sequence.groups.lengths.total < positions
-                             : problem.gathers() || backward) {
+                             : (problem.gathers() || backward) && !sequence.covers_all) {
     uint64_t* covered =
         Covered(sequence.groups = sequence.groups.WrittenOut(host), positions, host);
     for (int64_t word = 0; kept && word < WordsFor(positions); ++word) covered[word] &= kept[word];

@@ -15,13 +15,14 @@ struct Sequence {
   int64_t PositionOf(int64_t entry) const { return positions.Map(entry); }
   int64_t RowOf(int64_t entry) const { return source.lookup.Map(entry); }
   bool is_disjoint() const { return order == Order::kDisjoint; }
-  Census census() const { return {groups.lengths, order, groups.count, entries}; }
+  Census census() const { return {groups.lengths, order, groups.count, entries, entries}; }
 
   Groups groups;  // of all slices
   Order order = Order::kDisjoint;
   int64_t entries = 0;
   Indices positions = {};  // of each entry, unless that is its own number
   Source source;
+  bool covers_all = false;  // whether every entry is known to be in a group
 };
 
 // Throws InvalidArgument for a bad index. With a gather, and backward for groups that are not

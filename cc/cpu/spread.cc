@@ -23,7 +23,7 @@ class Backward {
         gradients_(gradients),
         host_(host),
         sequence_(Lower(problem_, job.backward, host)),
-        strategy_(Take(ChooseStrategy(job, sequence_.census()))),
+        course_(host, job, sequence_),
         sum_(FindKernels(Reduction::kSum, problem_.dtype, false)),
         real_bytes_(sum_.message.element_bytes),
         writes_(ChooseWrites(job, sequence_.census())) {}
@@ -32,7 +32,7 @@ class Backward {
     if (!problem_.gathers()) {
       const bool rounds_last = writes_.meets_twice && real_bytes_ != SizeOf(problem_.dtype);
       rounds_last ? IntoRowsAndRound() : IntoRows(gradients_.x, false);
-    } else if (ShouldSumMessages(job_, sequence_.census())) {
+    } else if (ShouldSumMessages(job_, course_.census)) {
       MessagesIntoTable(SenderOf(upstreams_[0].reduction, upstreams_[0].data));
     } else {
       EntriesIntoTable();
@@ -84,20 +84,19 @@ class Backward {
     });
   }
 
-  // All entries of a group have the same gradient, so none needs to be written out.
+  // All entries of a group or interval have the same message, so none needs to be written out.
   void MessagesIntoTable(const Sender& sender) {
-    const Groups& groups = sequence_.groups;
-    const Store messages(host_, sum_.message, groups.count, problem_.width);
+    const Store messages = DisjointMessages(host_, sequence_, course_, {sender})[0];
+    const Groups& groups = course_.intervals ? *course_.intervals : sequence_.groups;
     const IndexArray group_of(host_, sequence_.entries, groups.count);
-    sender.SeedAll(host_, groups, problem_.width, [&](const Batch& batch) {
-      messages.Write(batch.first, *batch.states, 0, batch.bounds.count);
-      for (int64_t at = 0; at < batch.bounds.count; ++at) {
-        for (int64_t entry = batch.bounds.starts[at]; entry < batch.bounds.ends[at]; ++entry) {
-          group_of.Set(entry, batch.first + at);
+    Batching(host_, groups, 1).Run(host_, groups, [=](int64_t first, Bounds bounds, int) {
+      for (int64_t at = 0; at < bounds.count; ++at) {
+        for (int64_t entry = bounds.starts[at]; entry < bounds.ends[at]; ++entry) {
+          group_of.Set(entry, first + at);
         }
       }
     });
-    SumByRow(problem_, sequence_, messages, group_of, gradients_, host_);
+    SumByRow(problem_, sequence_, sender.kernels, messages, group_of, gradients_, host_);
   }
 
   void EntriesIntoTable() {
@@ -105,7 +104,7 @@ class Backward {
     void* data = entries.From(0).data;
     if (writes_.starts_at_zero) Zero(host_, data, sequence_.entries * problem_.width * real_bytes_);
     Into({data, true, adds(), {}, nullptr});
-    SumByRow(problem_, sequence_, entries, {}, gradients_, host_);
+    SumByRow(problem_, sequence_, sum_, entries, {}, gradients_, host_);
   }
 
   void Into(Sink sink) {
@@ -127,7 +126,7 @@ class Backward {
           break;  // they have no gradient
       }
     }
-    Send(host_, sequence_, strategy_, senders, sink);
+    Send(host_, sequence_, course_, senders, sink);
     if (problem_.weighted() && sequence_.positions) PlaceWeightGradients(sink.weights);
   }
 
@@ -158,7 +157,8 @@ class Backward {
       const int64_t start = upstream.reduction == Reduction::kFirst ? span.start : span.end - size;
       return Span{start, start + size};
     });
-    Send(host_, picks, Strategy::kDirect, {SenderOf(Reduction::kSum, upstream.data)}, sink);
+    const Course course(host_, {problem_, {Reduction::kSum}, /*backward=*/true}, picks);
+    Send(host_, picks, course, {SenderOf(Reduction::kSum, upstream.data)}, sink);
   }
 
   void AddProducts(const Upstream& upstream, const Sink& sink) {
@@ -183,7 +183,7 @@ class Backward {
   const Gradients& gradients_;
   Host& host_;
   const Sequence sequence_;
-  const Strategy strategy_;
+  const Course course_;
   const Kernels sum_;
   const int64_t real_bytes_;
   const Writes writes_;

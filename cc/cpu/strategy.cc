@@ -6,17 +6,16 @@
 namespace tps::cpu {
 namespace {
 
-// Whether all the rows of a group have one gradient.
-bool HasOneGradientPerGroup(const Job& job) {
-  const Reduction first = job.reductions[0];
-  return job.reductions.size() == 1 && FamilyOf(first) == Family::kFold && IsLinear(first) &&
+bool IsOnePlainFold(const Job& job) {
+  return job.reductions.size() == 1 && FamilyOf(job.reductions[0]) == Family::kFold &&
          !job.problem.weighted();
 }
 
 bool ShouldScatter(const Job& job) {
   const Problem& problem = job.problem;
   if (problem.gathers() || problem.weighted() || job.reductions.size() > 1) return false;
-  if (job.backward && HasOneGradientPerGroup(job)) return tuning.widest_scatter > 0;
+  if (job.backward && IsOnePlainFold(job) && IsLinear(job.reductions[0]))
+    return tuning.widest_scatter > 0;
   return problem.width <= tuning.widest_scatter && CanScatter(job.reductions[0], problem.dtype);
 }
 
@@ -25,9 +24,67 @@ bool FitsAlongRows(const Source& source, const MonoidKernels& monoid) {
          monoid.lanes % source.width == 0 && (source.width == 1 || !monoid.reads_row_scalars);
 }
 
-bool ShouldReadDirectly(const Census& census) {
+bool AreFew(const Census& census) {
+  return !census.is_coarse && census.entries >= tuning.coarse_entries_per_range * census.groups;
+}
+
+// Of the monoids that a job runs through for each entry.
+int64_t StateBytes(const Job& job) {
+  int64_t bytes = 0;
+  for (const Reduction reduction : job.reductions) {
+    const Kernels kernels = FindKernels(reduction, job.problem.dtype, job.problem.weighted());
+    const int fields = !job.backward ? kernels.forward.fields
+                       : kernels.summary.reads_rows
+                           ? kernels.summary.fields + kernels.message.fields
+                           : kernels.message.fields;
+    bytes += fields * kernels.forward.element_bytes * job.problem.width;
+  }
+  return bytes;
+}
+
+// With its levels, a pyramid has about three states for each entry.
+int64_t PyramidBytesPerEntry(const Job& job) { return 3 * Greatest<int64_t>(StateBytes(job), 1); }
+
+int64_t ScratchBytes(const Job& job) {
+  const Problem& problem = job.problem;
+  const int64_t rows = problem.rows_of_x() + problem.all_groups() * job.reductions.size();
+  return Greatest(kScratchPerData * rows * problem.row_bytes(),
+                  kFreeScratchTiles * tuning.tile_bytes);
+}
+
+bool ShouldReadDirectly(const Job& job, const Census& census) {
+  if (job.backward || census.is_coarse) return false;
+  if (StateBytes(job) == 0) return true;
+  const int64_t passes = AreFew(census) ? 2 : 4;
   return tuning.direct_rows_per_range >= 0 &&
-         census.total <= tuning.direct_rows_per_range * census.groups + 4 * census.entries;
+         census.total <= tuning.direct_rows_per_range * census.groups + passes * census.entries;
+}
+
+// The suffixes and prefixes about one cut.
+int64_t SlidingStates(const Census& census) { return Least(2 * census.longest, census.entries); }
+
+bool ShouldSlide(const Job& job, const Census& census) {
+  if (census.order != Order::kSliding || job.backward) return false;
+  const bool is_one_column = job.problem.width <= kSlack;
+  const int64_t room =
+      is_one_column ? 2 * ScratchBytes(job) : kMostSlidingTiles * tuning.tile_bytes;
+  return SlidingStates(census) <= room / StateBytes(job);
+}
+
+int64_t TileEntries(const Job& job, const Census& census) {
+  const int64_t cached = tuning.tile_bytes / PyramidBytesPerEntry(job);
+  return std::max({cached, tuning.tile_reaches * census.reach, int64_t{1}});
+}
+
+// Backward, a tile also reads the entries of all ranges that touch it.
+int64_t TileBytes(const Job& job, const Census& census) {
+  return (TileEntries(job, census) + 2 * census.reach) * PyramidBytesPerEntry(job);
+}
+
+bool ShouldTile(const Job& job, const Census& census) {
+  // There must be tiles for several threads, and room for theirs.
+  return tuning.tile_reaches * census.reach <= census.entries / 4 &&
+         TileBytes(job, census) <= ScratchBytes(job);
 }
 
 }  // namespace
@@ -40,6 +97,12 @@ const char* NameOf(Strategy strategy) {
       return "sort";
     case Strategy::kDirect:
       return "direct";
+    case Strategy::kCoarse:
+      return "coarse";
+    case Strategy::kSliding:
+      return "sliding";
+    case Strategy::kTiles:
+      return "tiles";
     case Strategy::kPyramid:
       break;
   }
@@ -52,11 +115,41 @@ Strategy ChooseStrategy(const Job& job, const Census& census) {
       return ShouldScatter(job) ? Strategy::kScatter : Strategy::kSort;
     case Order::kDisjoint:
       return Strategy::kDirect;
+    case Order::kSliding:
     case Order::kAny:
       break;
   }
-  return ShouldReadDirectly(census) ? Strategy::kDirect : Strategy::kPyramid;
+  if (ShouldReadDirectly(job, census)) return Strategy::kDirect;
+  if (AreFew(census)) return Strategy::kCoarse;
+  if (ShouldSlide(job, census)) return Strategy::kSliding;
+  return ShouldTile(job, census) ? Strategy::kTiles : Strategy::kPyramid;
 }
+
+Tiling ChooseTiling(const Job& job, const Census& census, Strategy strategy) {
+  const int64_t scratch = ScratchBytes(job), entries = Greatest<int64_t>(census.entries, 1);
+  const auto workers_for = [&](int64_t bytes) { return Greatest<int64_t>(scratch / bytes, 1); };
+  if (strategy == Strategy::kSliding) {
+    // A tile starts with a cut of its own.
+    const int64_t step = Greatest(2 * tuning.tile_reaches * census.longest, tuning.batch_elements);
+    const int64_t states = SlidingStates(census);
+    return {states, CeilDivide(census.groups, Greatest<int64_t>(entries / step, 1)), 0,
+            workers_for((states + 1) * StateBytes(job))};
+  }
+  if (strategy == Strategy::kTiles) {
+    const int64_t step = Least(TileEntries(job, census), entries);
+    return {step, kMostStages * step, step, workers_for(TileBytes(job, census))};
+  }
+  const auto step_for = [&](int64_t bytes) {
+    return CeilDivide(entries,
+                      Least(CeilDivide(entries * PyramidBytesPerEntry(job), bytes), kMostStages));
+  };
+  // Each inbox also has spares, for up to half of the ranges.
+  const int64_t inbox = step_for(tuning.tile_bytes);
+  return {step_for(scratch), census.groups, inbox,
+          workers_for((inbox + census.groups / 6) * PyramidBytesPerEntry(job))};
+}
+
+bool ShouldUseScalars(int64_t width) { return width <= kWidestScalars; }
 
 bool AreTiny(const Source& source, int lanes, const Groups& groups) {
   return !source.lookup && 2 * source.width <= lanes && groups.are_consecutive() &&
@@ -86,7 +179,7 @@ bool ShouldFuse(const Source& source, const MonoidKernels& fused, int parts, Str
 }
 
 bool ShouldSumMessages(const Job& job, const Census& census) {
-  return HasOneGradientPerGroup(job) && census.order == Order::kDisjoint;
+  return IsOnePlainFold(job) && (census.order == Order::kDisjoint || census.is_coarse);
 }
 
 Writes ChooseWrites(const Job& job, const Census& census) {

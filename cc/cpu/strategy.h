@@ -16,7 +16,10 @@ enum class Strategy {
   kScatter,  // unsorted ids: each row goes straight to its group
   kSort,     // unsorted ids: sort them, and choose again
   kDirect,   // each group reads its own rows
-  kPyramid,  // each range is four lookups
+  kCoarse,   // few ranges: fold the intervals between their bounds, and choose again
+  kSliding,  // each range is a suffix of older rows and a prefix of newer ones
+  kTiles,    // ranges lie near their neighbours: a small pyramid for each tile of entries
+  kPyramid,  // ranges lie anywhere: one pyramid, in stages if memory is short
 };
 
 const char* NameOf(Strategy strategy);
@@ -28,6 +31,24 @@ struct Job {
 };
 
 Strategy ChooseStrategy(const Job& job, const Census& census);
+
+struct Tiling {
+  // How many of the workers that would pay should have a tile of their own.
+  int Workers(int64_t paying, int64_t tiles) const {
+    return Greatest<int64_t>(std::min({paying, tiles, most_workers}), 1);
+  }
+
+  int64_t entries;        // of a tile or stage, forward
+  int64_t ranges;         // of a tile, forward
+  int64_t inbox_entries;  // of a tile, backward
+  int64_t most_workers;   // for whose tiles there is memory
+};
+
+// For kSliding, kTiles and kPyramid.
+Tiling ChooseTiling(const Job& job, const Census& census, Strategy strategy);
+
+// Whether messages are added to a pyramid as scalars.
+bool ShouldUseScalars(int64_t width);
 
 // What the lanes of a vector run across.
 enum class Across { kColumns, kRows, kGroups };
@@ -43,8 +64,8 @@ int64_t LongestPiece(const Source& source, const std::vector<MonoidKernels>& mon
 // Whether one fused monoid should serve the monoids that are its parts.
 bool ShouldFuse(const Source& source, const MonoidKernels& fused, int parts, Strategy strategy);
 
-// Whether the gradient of a gathered x is summed from one message for each group, with none written
-// out for each entry.
+// Whether the gradient of a gathered x is summed from one message for each group or interval,
+// with none written out for each entry.
 bool ShouldSumMessages(const Job& job, const Census& census);
 
 // How the backward pass writes the gradient of an entry.

@@ -9,15 +9,15 @@ namespace tps::cpu {
 
 // The build compiles kernels/ once into each namespace that its architecture has.
 namespace avx512 {
-AddKernels AddFolds, AddSteps;
+AddKernels AddFolds, AddSteps, AddOverlaps;
 AddKernelsOfIndices AddIndexKernels;
 }  // namespace avx512
 namespace avx2 {
-AddKernels AddFolds, AddSteps;
+AddKernels AddFolds, AddSteps, AddOverlaps;
 AddKernelsOfIndices AddIndexKernels;
 }  // namespace avx2
 namespace baseline {
-AddKernels AddFolds, AddSteps;
+AddKernels AddFolds, AddSteps, AddOverlaps;
 AddKernelsOfIndices AddIndexKernels;
 }  // namespace baseline
 
@@ -35,7 +35,7 @@ struct Target {
 };
 
 #define TPS_TARGET_IN(name, space) \
-  Target(name, {space::AddFolds, space::AddSteps}, space::AddIndexKernels)
+  Target(name, {space::AddFolds, space::AddSteps, space::AddOverlaps}, space::AddIndexKernels)
 
 std::vector<Target> Detect() {
   std::vector<Target> targets;

@@ -25,6 +25,14 @@ struct Tuning {
   int64_t tiny_rows_per_pair = 7;
   // Arrays of indices take 64 bits each once they may hold more than this.
   int64_t greatest_32_bit_index = INT32_MAX;
+  // From so many entries for each range, the entries between two bounds are folded first.
+  int64_t coarse_entries_per_range = 8;
+  // The states of a tile, which stay in L2.
+  int64_t tile_bytes = 256 << 10;
+  // A tile has at least so many times the entries that it shares with the next.
+  int64_t tile_reaches = 4;
+  // Where ranges lie is known for chunks of so many.
+  int64_t ranges_per_chunk = 64;
 };
 
 inline Tuning tuning;
@@ -39,6 +47,15 @@ inline constexpr int64_t kFewestRowsPerPiece = 64;
 inline constexpr int64_t kMostGroupsPerBatch = 1024;
 // What a group costs beyond its elements, in elements.
 inline constexpr int64_t kGroupCost = 32;
+
+// Scratch for overlap aims at this many times the input and output, and is free up to a size.
+inline constexpr int64_t kScratchPerData = 2, kFreeScratchTiles = 16;
+// Ranges that lie anywhere are each tried on every stage or tile, so there are at most so many.
+inline constexpr int64_t kMostStages = 16;
+// Beyond this many times L2, a sliding window is read a column at a time too slowly.
+inline constexpr int64_t kMostSlidingTiles = 4;
+// Up to this width, messages are added to a pyramid one scalar at a time.
+inline constexpr int64_t kWidestScalars = 4;
 
 // A scatter has a copy of the groups for each shard, which must pay for filling and merging it.
 inline constexpr int64_t kMostShards = 16, kRowsPerShardedState = 16;

@@ -71,6 +71,7 @@ struct Case {
         own = Several(2 * groups, cut);
         const int64_t run = OneOf<int64_t>({2, 2, 2 * groups});
         for (auto at = own.begin(); at != own.end(); at += run) std::sort(at, at + run);
+        if (Below(2)) Slide(own);
       } else if (grouping == Grouping::kLengths) {
         std::adjacent_difference(own.begin(), own.end(), own.begin());
         own.erase(own.begin());
@@ -88,6 +89,19 @@ struct Case {
       return Number(Below(64) - (is_signed ? 32 : 0)) / (IsFloat(dtype) ? 16 : 1);
     });
     weights = Several(positions, [&] { return weighted ? Number(1 + Below(8)) / 4 : 1; });
+  }
+
+  // Makes starts and ends ascend, but for a few ranges that turn empty.
+  static void Slide(Integers& ranges) {
+    for (const int side : {0, 1}) {
+      Integers bounds;
+      for (size_t at = side; at < ranges.size(); at += 2) bounds.push_back(ranges[at]);
+      std::sort(bounds.begin(), bounds.end());
+      for (size_t at = 0; at < bounds.size(); ++at) ranges[2 * at + side] = bounds[at];
+    }
+    for (size_t at = 0; at < ranges.size(); at += 2) {
+      if (Below(8) == 0) ranges[at] = ranges[at + 1] = 0;
+    }
   }
 
   void Corrupt() {
@@ -157,7 +171,7 @@ struct Case {
     return shapes;
   }
 
-  const Grouping grouping = static_cast<Grouping>(Below(4));
+  const Grouping grouping = static_cast<Grouping>(Below(5) % 4);
   const Properties& properties = kReductions[Below(std::size(kReductions))];
   const Reduction reduction = properties.reduction;
   const bool is_float_only = !(properties.kinds & kInteger);
@@ -242,15 +256,20 @@ void CheckGradients(const Case& test, const Problem& problem) {
 
 void CheckOneProblem() {
   cpu::tuning = {};
-  if (Below(3))
+  if (Below(3)) {
     cpu::tuning = {1,
                    64,
                    1,
-                   OneOf({-1, 1 << 20}),
+                   OneOf({-1, -1, 1 << 20}),
                    OneOf({0, 1 << 20}),
                    0,
                    OneOf({0, 7, 1 << 20}),
-                   OneOf({0, INT32_MAX})};
+                   OneOf({0, INT32_MAX}),
+                   OneOf({0, 1 << 20, 1 << 20}),
+                   OneOf({1, 2000, 1 << 20}),
+                   OneOf({0, 1}),
+                   OneOf({1, 3})};
+  }
   Case test;
   if (Below(4) == 0) test.Corrupt();
   const auto numbers = [](const Integers& values) { return Numbers(values.begin(), values.end()); };

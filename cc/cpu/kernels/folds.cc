@@ -4,7 +4,6 @@
 #include "cc/cpu/kernels/fold_narrow.h"
 #include "cc/cpu/kernels/fold_tiny.h"
 #include "cc/cpu/kernels/fold_wide.h"
-#include "cc/cpu/kernels/scans.h"
 
 namespace tps::cpu {
 namespace {
@@ -31,17 +30,10 @@ TPS_INLINE void DescribeWide(MonoidKernels& kernels) {
 template <class Monoid, class T>
 TPS_INLINE void Describe(MonoidKernels& kernels) {
   DescribeWide<Monoid, T>(kernels);
-  if constexpr (Monoid::kReadsRows) {
-    if constexpr (!std::is_void_v<T>) {
-      if constexpr (kPermutesFast && !kReadsRowScalars<Monoid>) {
-        kernels.tiny_groups = TinyFold<Monoid, T>;
-      }
-      kernels.narrow_rows = NarrowFold<Monoid, T>::Run;
-      kernels.scan = Scan<Monoid, T>;
-      kernels.join = Join<Monoid>;
-    } else {
-      kernels.unscan = Unscan<Monoid>;
-    }
+  if constexpr (Monoid::kReadsRows && !std::is_void_v<T>) {
+    kernels.narrow_rows = NarrowFold<Monoid, T>::Run;
+    if constexpr (kPermutesFast && !kReadsRowScalars<Monoid>)
+      kernels.tiny_groups = TinyFold<Monoid, T>;
   }
 }
 

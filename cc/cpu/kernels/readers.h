@@ -59,6 +59,21 @@ class StateReader {
   int64_t plane_;
 };
 
+template <class Reader>
+TPS_INLINE auto ReadEntry(const Reader& reader, const Source& source, int64_t entry,
+                          int64_t column) {
+  const auto* data = static_cast<const typename Reader::Element*>(source.data);
+  return reader.template Read<true>(data + source.lookup.Map(entry) * source.width + column,
+                                    reader.Scalars(entry));
+}
+
+template <class Reader>
+TPS_INLINE void PrefetchEntry(const Source& source, int64_t entry, int64_t ahead, int64_t column) {
+  const int64_t row =
+      source.lookup ? source.lookup[Least(entry + ahead, source.entries - 1)] : entry + ahead;
+  Prefetch(source.data, (row * source.width + column) * sizeof(typename Reader::Element));
+}
+
 }  // namespace
 }  // namespace tps::cpu
 

@@ -34,6 +34,26 @@ TPS_INLINE void StoreState(Fields<V, kFields> state, States to, int64_t at) {
   }
 }
 
+template <class V, int kFields>
+TPS_INLINE void StoreStateAtMost(Fields<V, kFields> state, States to, int64_t at, int64_t room) {
+  if (__builtin_expect(room >= kLanes<V>, 1)) return StoreState(state, to, at);
+#pragma GCC unroll 8
+  for (int field = 0; field < kFields; ++field) {
+    StoreAtMost(state.at[field], static_cast<LaneOf<V>*>(to.data) + field * to.plane + at, room);
+  }
+}
+
+// Calls body(column) for the vectors of a row. The last is moved back to end with the row, unless
+// that is narrower than a vector.
+template <class Monoid, class Body>
+TPS_INLINE void ForEachColumn(int64_t width, Body body) {
+  const int64_t last = Greatest<int64_t>(width - kLanes<VectorOf<Monoid>>, 0);
+  for (int64_t column = 0;; column = Least(column + kLanes<VectorOf<Monoid>>, last)) {
+    body(column);
+    if (column == last) return;
+  }
+}
+
 // `state`, with the fields that are the same in every column taken from `other`.
 template <class Monoid, class State>
 TPS_INLINE State WithUniformFields(State state, State other) {

@@ -1,0 +1,118 @@
+#include "cc/cpu/overlap_gradient.h"
+
+namespace tps::cpu {
+namespace {
+
+// One worker's pyramid of messages for each sender.
+class Inboxes {
+ public:
+  Inboxes(Host& host, const Course& course, const std::vector<Sender>& senders, int64_t width,
+          int64_t most_ranges)
+      : course_(course), width_(width) {
+    const int64_t entries = course.tiling.inbox_entries;
+    const int64_t block = Least(course.census.longest, Pyramid::kLargestBlock);
+    // Each spare has taken a full slot, and one in kMessagesPerSpare another spare.
+    const int64_t messages = most_ranges * Greatest<int64_t>(block, 4);
+    const int64_t spares = messages / (kChunk - kChunk / kMessagesPerSpare) + 1;
+    const int64_t slots = PyramidOver({0, entries}, course, width).slots_backward() + spares;
+    for (const Sender& sender : senders) {
+      kernels_.push_back(ShouldUseScalars(width) ? sender.kernels.scalar_descent
+                                                 : sender.kernels.descent);
+      const Store& store = stores_.emplace_back(host, sender.kernels.message, slots, width);
+      inboxes_.push_back({PyramidOver({0, 0}, course, width), width, store.From(0),
+                          host.New<uint8_t>(slots), host.New<int64_t>(slots),
+                          host.New<int64_t>(spares)});
+    }
+    combined_.resize(senders.size());
+  }
+
+  void Open(Span entries) {
+    for (size_t at = 0; at < inboxes_.size(); ++at) {
+      inboxes_[at].pyramid = PyramidOver(entries, course_, width_);
+      kernels_[at].clear(inboxes_[at]);
+    }
+  }
+
+  void Receive(size_t sender, Bounds ranges, States messages) {
+    kernels_[sender].receive(inboxes_[sender], ranges, messages);
+  }
+
+  void Close(int64_t batch_size, int worker, const Consumer& consume) {
+    for (size_t at = 0; at < inboxes_.size(); ++at) kernels_[at].descend(inboxes_[at]);
+    const Pyramid& pyramid = inboxes_[0].pyramid;
+    const Span entries = pyramid.entries();
+    for (int64_t first = 0; first < entries.size(); first += batch_size) {
+      for (size_t at = 0; at < stores_.size(); ++at)
+        combined_[at] = stores_[at].From(pyramid.OfEntry(first));
+      const int64_t count = Least(batch_size, entries.size() - first);
+      consume({entries.start + first, {nullptr, nullptr, count}, combined_.data(), worker});
+    }
+  }
+
+ private:
+  const Course& course_;
+  int64_t width_;
+  std::vector<DescentKernels> kernels_;
+  std::vector<Store> stores_;
+  std::vector<Inbox> inboxes_;
+  std::vector<States> combined_;
+};
+
+}  // namespace
+
+void ForEachCombinedMessage(Host& host, const Sequence& sequence, const Course& course,
+                            const std::vector<Sender>& senders, const Consumer& consume) {
+  const int64_t width = sequence.source.width, step = course.tiling.inbox_entries;
+  const int64_t tiles = CeilDivide(course.census.entries, step);
+  const auto entries_of = [&](int64_t tile) {
+    return Span{tile * step, Least((tile + 1) * step, course.census.entries)};
+  };
+  int64_t most_ranges = 0, most_entries = 0;
+  for (int64_t tile = 0; tile < tiles; ++tile) {
+    const Span ranges = course.envelope.RangesOf(entries_of(tile));
+    if (ranges.size() == 0) continue;
+    most_ranges = Greatest(most_ranges, ranges.size());
+    most_entries = Greatest(most_entries, course.envelope.EntriesOf(ranges).size());
+  }
+  Batching batching = BatchingFor(host, course, width);
+  batching.workers = course.tiling.Workers(batching.workers, tiles);
+
+  // With small tiles, each works out the messages that it needs. Else they are all kept first.
+  const Seeder seeder(host, senders, batching);
+  const Monoids& summaries = seeder.summaries();
+  const bool keeps = course.strategy != Strategy::kTiles;
+  const std::vector<Store> kept = StoresFor(host, senders, keeps ? course.ranges.count : 0, width);
+  if (keeps) ForEachMessage(host, sequence, course, senders, KeepIn(kept));
+  const std::vector<Source> sources =
+      keeps ? std::vector<Source>() : SourcesOf(host, sequence.source, course, summaries);
+  std::vector<Pyramids> pyramids;
+  std::vector<Inboxes> inboxes;
+  for (int worker = 0; worker < batching.workers; ++worker) {
+    inboxes.emplace_back(host, course, senders, width, most_ranges);
+    if (sources.empty()) continue;
+    pyramids.emplace_back(host, sources, course, summaries, most_entries, batching.size, 1);
+  }
+
+  Share(host, batching.workers, tiles, [&](int64_t tile, int64_t last, int worker) {
+    for (Inboxes& own = inboxes[worker]; tile < last; ++tile) {
+      const Span all = course.envelope.RangesOf(entries_of(tile));
+      own.Open(entries_of(tile));
+      if (!pyramids.empty() && all.size() > 0)
+        pyramids[worker].Build(course.envelope.EntriesOf(all));
+      for (int64_t first = all.start; first < all.end; first += batching.size) {
+        const Bounds ranges = course.ranges.Part(first, Least(batching.size, all.end - first));
+        const States* states = pyramids.empty() ? nullptr : pyramids[worker].Answer(ranges);
+        if (!keeps) {
+          states = seeder.Seed({first, sequence.groups.Part(first, ranges.count), states, worker})
+                       .states;
+        }
+        for (size_t at = 0; at < senders.size(); ++at) {
+          own.Receive(at, ranges, keeps ? kept[at].From(first) : states[at]);
+        }
+      }
+      own.Close(batching.size, worker, consume);
+    }
+  });
+}
+
+}  // namespace tps::cpu

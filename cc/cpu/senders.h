@@ -1,0 +1,50 @@
+// From upstream gradients to the messages of groups.
+
+#ifndef TPS_CPU_SENDERS_H_
+#define TPS_CPU_SENDERS_H_
+
+#include <vector>
+
+#include "cc/cpu/overlap.h"
+
+namespace tps::cpu {
+
+// One reduction's upstream gradient.
+struct Sender {
+  Kernels kernels;
+  const void* upstream;
+  int64_t row_bytes;
+};
+
+// Works out the messages of several senders, a batch at a time.
+class Seeder {
+ public:
+  Seeder(Host& host, const std::vector<Sender>& senders, const Batching& batching);
+
+  // The monoids whose states a batch must have.
+  const Monoids& summaries() const { return summaries_; }
+  // The same batch, with each sender's messages as its states.
+  Batch Seed(const Batch& batch) const;
+
+ private:
+  const std::vector<Sender>& senders_;
+  int64_t width_;
+  Monoids summaries_;
+  std::vector<int> summary_of_;
+  std::vector<States> messages_;
+};
+
+// Passes on all batches of groups, with each sender's messages as their states.
+void ForEachMessage(Host& host, const Sequence& sequence, const Course& course,
+                    const std::vector<Sender>& senders, const Consumer& consume);
+
+// For each sender, a store with room for so many messages.
+std::vector<Store> StoresFor(Host& host, const std::vector<Sender>& senders, int64_t count,
+                             int64_t width);
+
+// A consumer that keeps each batch in such stores.
+Consumer KeepIn(const std::vector<Store>& stores);
+
+}  // namespace tps::cpu
+
+#endif  // TPS_CPU_SENDERS_H_
