@@ -143,3 +143,12 @@ def test_the_other_layers(kind, convert, random):
     converted = convert(apply, given, is_static=True)
     native = apply(**{name: tf.constant(array) for name, array in given.items()})
     np.testing.assert_allclose(converted(given), native, 1e-5, 1e-6)
+
+
+def test_a_float16_table(convert):
+    def bags(tokens):
+        return tps.pool(np.float16([[1], [2], [4]]), "sum", gather=tokens, lengths=[2, 1])
+
+    given, layer = {"tokens": np.int32([2, 0, 1])}, keras.layers.Lambda(bags, lambda _: (2, 1))
+    converted = convert(lambda tokens: keras.ops.cast(layer(tokens), "float32"), given, True)
+    assert converted(given).tolist() == [[5], [2]]

@@ -117,6 +117,15 @@ def test_read_without_copy():
     assert tf.reduce_sum(internals.read_without_copy(table)) == 16
 
 
+def test_forget_python_numbers():
+    kept, addresses = [], []
+    for step in (lambda: None, lambda: None, internals.forget_python_numbers):
+        step()
+        kept.append(tf.convert_to_tensor(123_456))
+        addresses.append(np.asarray(memoryview(kept[-1])).ctypes.data)
+    assert addresses[0] == addresses[1] != addresses[2]
+
+
 def test_devices_with_kernel():
     assert {"CPU", "XLA_CPU_JIT"} <= internals.devices_with_kernel("PartialSum>Pool")
     assert internals.devices_with_kernel("DecodeJpeg") == {"CPU"}

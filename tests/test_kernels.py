@@ -123,7 +123,11 @@ def test_every_16_bit_float_survives_and_means_round_to_even(dtype):
 
 def test_no_target_exports_code_that_the_linker_could_hand_to_another():
     table = subprocess.check_output(["nm", "-C", "-g", "--defined-only", NATIVE / CORE], text=True)
-    targets = [part for part in table.split("\n\n") if re.search(r"::Add(Folds|Steps|Overlaps|Index)", part)]
+    targets = [
+        part
+        for part in table.split("\n\n")
+        if re.search(r"::Add(Folds|Steps|Overlaps|Index)", part)
+    ]
     assert len(targets) >= 4 * len(library.cpu_targets())
     for part in targets:
         assert len(re.findall(r"^\w+ [TW] ", part, re.MULTILINE)) == 1, part

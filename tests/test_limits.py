@@ -1,5 +1,6 @@
 """Great sizes, many calls and many threads."""
 
+import contextlib
 import resource
 import subprocess
 import sys
@@ -56,17 +57,42 @@ tf.config.set_visible_devices([], "GPU")
 tps.pool(tf.ones([1 << 20]), "max")
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 30),) * 2)
-for stray in (10**9, 2 * 10**9, 2**62):
+for stray in (10**8, 10**9, 2 * 10**9, 2**62):
     try:
         tps.pool(tf.ones([2, 2]), "max", ids=[0, stray])
     except tf.errors.ResourceExhaustedError:
         print("refused")
+try:
+    with tps.portable():
+        tps.pool(tf.ones([2]), "std", ids=[0, 1], num_groups=20_000_000)
+except tf.errors.ResourceExhaustedError:
+    print("refused")
 print(tps.pool([1, 2], "max").numpy())
 """
-    run = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, text=True, check=True
-    )
-    assert run.stdout.split() == ["refused"] * 3 + ["2"]
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert run.stdout.split() == ["refused"] * 5 + ["2"], run.stderr
+
+
+@pytest.mark.parametrize("route", [contextlib.nullcontext, tps.portable])
+@pytest.mark.parametrize("count", [2**30, 2**40])
+def test_xla_names_a_number_of_groups_that_no_memory_holds(route, count):
+    function = tf.function(lambda x: tps.pool(x, ids=[0, 1], num_groups=count), jit_compile=True)
+    with route(), pytest.raises(tf.errors.ResourceExhaustedError, match=f"{count} groups"):
+        function(tf.ones([2, 4096]))
+
+
+@pytest.mark.parametrize("function", [tps.pool, tps.softmax])
+@pytest.mark.parametrize("count", [2**29, 2**30, 2**62])
+def test_the_portable_route_names_a_number_of_groups_that_no_memory_holds(function, count):
+    for keywords in ({"ids": [0, 1], "num_groups": count}, {"ids": [0, count - 1]}):
+        with tps.portable(), pytest.raises(tf.errors.ResourceExhaustedError, match=f"{count} gr"):
+            function(tf.ones([2, 4096]), **keywords)
+
+
+def test_a_portable_graph_names_a_number_of_groups_that_only_the_run_reveals():
+    function = tf.function(lambda count: tps.pool([1.0, 2.0], ids=[0, 1], num_groups=count))
+    with tps.portable(), pytest.raises(tf.errors.InvalidArgumentError, match=str(2**62)):
+        function(tf.constant(2**62))
 
 
 def test_threads_and_a_parallel_map_give_the_same_bits(random):

@@ -12,6 +12,8 @@ from test_errors import AT_RUN_TIME, X
 
 import tf_partial_sum as tps
 from tf_partial_sum._routes.native import library
+from tf_partial_sum._routes.portable import matrix
+from tf_partial_sum._routes.portable.folds import PIECE
 
 NAN = np.nan
 SMALL = {"sizes": (9, 40), "widths": (1, 3)}
@@ -123,6 +125,63 @@ def test_a_long_float32_sum_stays_accurate(grouping, run):
         np.int32(index),
     )
     np.testing.assert_allclose(sums[0], (rows - 9) * float(np.float32(0.1)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("run", [eagerly, with_unknown_sizes, compiled])
+@pytest.mark.parametrize("grouping", ["lengths", "ids", "ranges", "axis"])
+def test_terms_below_the_rounding_of_a_sum_still_count(grouping, run):
+    rows = 65_536
+    x = np.zeros((rows, 3), np.float32)
+    x[:, 0] = 5.9e-8
+    # In the other columns whole pieces sum to such a term, so that every stage loses some.
+    for column, piece in ((1, 128), (2, PIECE)):
+        for power in range(4):
+            x[: piece ** (power + 1) : piece**power, column] = 5.9e-8
+    x[0] = 1
+    index = {"lengths": [rows], "ids": np.zeros(rows, int), "ranges": [[0, rows]], "axis": 0}
+    sums = run(lambda x: tps.pool(x, "sum", **{grouping: index[grouping]}), x)
+    np.testing.assert_allclose(sums.ravel(), x.sum(0, np.float64), rtol=1e-5)
+
+
+@pytest.mark.parametrize("run", [eagerly, compiled])
+@pytest.mark.parametrize(
+    "keywords", [{"lengths": [10, 77, 37]}, {"ranges": [[0, 10], [10, 87], [87, 124]]}]
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_equal_huge_values_have_no_variance(dtype, keywords, run):
+    largest = np.finfo(dtype).max
+    x = np.repeat(dtype([largest, largest / 7e5, -largest]), [10, 77, 37])
+
+    def compute(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            results = tps.pool(x, ["var", "std"], **keywords, mask=np.arange(124) != 90)
+        return *results, tape.gradient(results, x, [tf.constant([99] * 3, x.dtype)] * 2)
+
+    for result in run(compute, x):
+        np.testing.assert_array_equal(result, 0)
+
+
+@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16, tf.int8, tf.complex64])
+def test_a_gather_converts_only_the_rows_that_it_needs(dtype, monkeypatch):
+    sizes, widen = [], matrix._widen
+    monkeypatch.setattr(matrix, "_widen", lambda x: sizes.append(x.shape[0]) or widen(x))
+    table = np.ones((1000, 2), dtype.as_numpy_dtype)
+    for run in (eagerly, compiled):
+        sums = run(lambda table: tps.pool(table, "sum", gather=[5, 0, 5], lengths=[2, 1]), table)
+        assert sums.tolist() == [[2, 2], [1, 1]]
+    assert sizes == [3, 3]
+
+
+@pytest.mark.parametrize("run", [eagerly, with_unknown_sizes, compiled])
+def test_the_gradient_of_a_16_bit_table_is_dense_and_summed_in_float32(run):
+    def gradient(table):
+        with tf.GradientTape() as tape:
+            tape.watch(table)
+            total = tps.pool(table, "sum", gather=np.ones(5000, int))
+        return tape.gradient(total, table)
+
+    assert run(gradient, np.ones(3, np.float16)).tolist() == [0, 5000, 0]
 
 
 def test_memory_does_not_follow_the_total_length_of_ranges():

@@ -82,6 +82,15 @@ def test_a_malformed_matrix_on_every_route(run):
         run(total, [0, -1])
 
 
+def test_the_matrix_is_checked_before_its_indptr_serves_as_splits(run):
+    def totals(indptr):
+        return tps.sparse_reduce(tps.CSR([1.0, 2.0], [0, 1], indptr, (2, 2)), "sum", 1)
+
+    with pytest.raises(tf.errors.InvalidArgumentError) as caught:
+        run(totals, [0, 3, 2])
+    assert "= 3 is past" not in caught.value.message
+
+
 def test_bad_arguments():
     matrix = scipy.sparse.eye(2)
     with pytest.raises(ValueError, match="sum and mean"):

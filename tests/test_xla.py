@@ -280,3 +280,16 @@ def test_a_late_import_and_automatic_clustering():
         [sys.executable, "-c", LATE_IMPORT], env=os.environ | flags, capture_output=True, text=True
     )
     assert done.stdout.splitlines() == ["[5.0, 11.0, 1.0]", "[5.0, 11.0]"], done.stderr
+
+
+def test_a_loop_that_never_runs_may_raise_for_its_body():
+    def total(x, ranges, rounds):
+        def step(at, total):
+            return at + 1, total + tps.pool(x, "sum", ranges=ranges)
+
+        return tf.while_loop(lambda at, _: at < rounds, step, (0, tf.zeros([1])))[1]
+
+    arguments = tf.ones([2]), tf.constant([[0, 9]]), tf.constant(0)
+    assert tf.function(total)(*arguments).numpy().tolist() == [0]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="ends past"):
+        compiled(total)(*arguments).numpy()

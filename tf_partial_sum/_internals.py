@@ -12,6 +12,7 @@ import keras
 import tensorflow as tf
 from keras.src.backend.common import global_state
 from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow.python import pywrap_tfe
 from tensorflow.python.framework import kernels
 from tensorflow.python.ops.parallel_for import pfor
 from tensorflow.python.saved_model import save_context
@@ -41,6 +42,11 @@ def is_for_forward_mode(upstream: tf.Tensor) -> bool:
 def read_without_copy(variable: tf.Variable) -> tf.Tensor:
     """After a sparse update, a plain read copies the whole of a variable."""
     return getattr(variable, "read_value_no_copy", variable.value)()
+
+
+def forget_python_numbers() -> None:
+    """Eager TensorFlow otherwise keeps a tensor for every Python number that it has met."""
+    pywrap_tfe.TFE_ClearScalarCache()
 
 
 def devices_with_kernel(op: str) -> frozenset[str]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_partial_sum._functions.pool import pool
+from tf_partial_sum._internals import tracing_for_xla
 from tf_partial_sum._operands.dtypes import accumulator
 from tf_partial_sum._operands.foreign import refuse_foreign
 from tf_partial_sum._operands.inputs import as_axis, as_data, as_index
@@ -92,6 +93,13 @@ def _read(matrix: Any, kept: int | None) -> _Entries:
     return entries
 
 
+def _zero_if_sound(checks: list[tuple[tf.Tensor, list[Any]]], dtype: tf.DType) -> tf.Tensor:
+    """XLA and converters drop assertions. A bad split raises there, or else gives NaN."""
+    is_sound = tf.reduce_all([condition for condition, _ in checks])
+    splits = [0, tf.where(is_sound, 1, 2)]
+    return pool(tf.zeros([1], dtype), "sum", splits=splits, name="check_sparse_matrix")[0]
+
+
 def _kept_axis(axis: Any) -> int | None:
     given = [0, 1] if axis is None else axis if isinstance(axis, list | tuple) else [axis]
     axes = [as_axis(one) for one in given]
@@ -129,6 +137,9 @@ def sparse_reduce(
         values = tf.cast(values, accumulator(dtype))
     elif reduce == "mean" and dtype.is_integer and dtype.size < 8:
         values = tf.cast(values, tf.int64)
+    zero = None if tf.executing_eagerly() else _zero_if_sound(checks, values.dtype)
+    if tracing_for_xla():
+        values += zero  # so that the matrix is checked before `pool` can blame its grouping
     asserts = [tf.debugging.Assert(condition, message) for condition, message in checks]
     with tf.control_dependencies([check for check in asserts if check is not None]):
         result = pool(values, "sum", **({} if kept is None else by_axis[kept]), name=name)
@@ -136,11 +147,7 @@ def sparse_reduce(
         sizes = tf.cast(tf.maximum(shape, 1), result.dtype)
         for reduced in {0, 1} - {kept}:
             result = (tf.truncatediv if dtype.is_integer else tf.divide)(result, sizes[reduced])
-    if not tf.executing_eagerly():
-        # XLA and converters drop assertions. A bad range raises there, or else gives NaN.
-        is_sound = tf.reduce_all([condition for condition, _ in checks])
-        result += pool(tf.zeros([1], result.dtype), "sum", splits=[0, tf.where(is_sound, 1, 2)])[0]
-    result = tf.cast(result, dtype)
+    result = tf.cast(result if zero is None else result + zero, dtype)
     if not keepdims:
         return result
     return tf.reshape(result, [1, 1]) if kept is None else tf.expand_dims(result, 1 - kept)

@@ -30,6 +30,9 @@ class Sizes:
     def least(self, a: Any, b: Any) -> Any:
         return min(a, b)
 
+    def both(self, a: Any, b: Any) -> Any:
+        return a and b
+
     def fit(self, a: Any, b: Any) -> Any:
         return len(a) == len(b) and all(None in (m, n) or m == n for m, n in zip(a, b, strict=True))
 
@@ -83,7 +86,7 @@ def geometry_of(
     batch_rank = 0 if index is None else rank(index) - (2 if kind == "ranges" else 1)
     if index is not None and kind == "ranges":
         message = "ranges must have shape [..., groups, 2], not {shape}"
-        require((batch_rank >= 0) & fit(index[-1:], (2,)), message, shape=index)
+        require(sizes.both(batch_rank >= 0, fit(index[-1:], (2,))), message, shape=index)
     if index is not None and kind == "splits":
         require(sizes.last(index) != 0, "splits needs at least one boundary")
     if any(name in shapes and shapes[name] is None for name in ("x", "gather", kind)):
@@ -101,7 +104,7 @@ def geometry_of(
         front = sizes.least(rank(data) - 1, 1)
     named = front if axis is None else axis
     require(
-        (batch_rank <= front) & (front < rank(data)),
+        sizes.both(batch_rank <= front, front < rank(data)),
         "axis {axis} is not an axis of x, of shape {shape}, after its {batch} batch dimensions",
         axis=named,
         shape=data,

@@ -164,7 +164,7 @@ def as_index(name: str, value: Any) -> tf.Tensor:
     signed = tf.cast(index, tf.int64)
     if name == "ids" and index.dtype == tf.uint64:
         # Elsewhere a number that wraps is refused, but a negative id would be dropped.
-        return tf.where(signed < 0, tf.constant(tf.int64.max, tf.int64), signed)
+        return tf.where(signed < 0, np.int64(tf.int64.max), signed)
     return signed
 
 

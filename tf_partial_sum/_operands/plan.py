@@ -17,6 +17,7 @@ class Plan(NamedTuple):
     dtypes: tuple[tf.DType, ...]
     empties: tuple[np.generic, ...]
     empty_bits: tuple[int, ...]  # of the real part
+    has_free_empty: bool = False  # whether one may be any number, not just the default or 0
 
 
 def _empty_value(name: str, dtype: tf.DType, empty: Any) -> np.generic:
@@ -48,7 +49,7 @@ def _plan(
     dtypes = tuple(tf.int64 if REDUCTIONS[name].is_index else dtype for name in names)
     values = tuple(map(_empty_value, names, dtypes, empties))
     known_as = tuple(REDUCTIONS[name].alias_of or name for name in names)
-    return Plan(known_as, dtypes, values, tuple(map(_bits, values)))
+    return Plan(known_as, dtypes, values, tuple(map(_bits, values)), any(empties))
 
 
 def plan_for(
@@ -56,3 +57,8 @@ def plan_for(
 ) -> Plan:
     # The text tells -0.0 from 0.0, which are equal as keys.
     return _plan(names, empties, dtype, weighted, repr(empties))
+
+
+def with_empty(plan: Plan, empty: int) -> Plan:
+    values = tuple(dtype.as_numpy_dtype(empty) for dtype in plan.dtypes)
+    return Plan(plan.reductions, plan.dtypes, values, tuple(map(_bits, values)))

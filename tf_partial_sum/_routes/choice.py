@@ -7,7 +7,7 @@ from types import ModuleType
 
 import tensorflow as tf
 
-from tf_partial_sum._internals import tracing_for_xla
+from tf_partial_sum._internals import forget_python_numbers, tracing_for_xla
 from tf_partial_sum._routes import native
 from tf_partial_sum._routes import portable as stock
 from tf_partial_sum._routes.native import library
@@ -43,6 +43,7 @@ def _xla_has_kernels() -> bool:
 def route() -> ModuleType:
     """A module with `pool`, `softmax` and `window_ranges`."""
     if _is_portable.get() or library.path is None:
+        forget_python_numbers()  # such as the sizes of earlier calls
         return stock
     warn_if_unusable()
     return stock if tracing_for_xla() and not _xla_has_kernels() else native

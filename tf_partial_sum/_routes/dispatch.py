@@ -11,6 +11,7 @@ from tf_partial_sum._operands.plan import plan_for
 from tf_partial_sum._operands.reductions import FLOAT, PLACE, REDUCTIONS
 from tf_partial_sum._routes.choice import route
 from tf_partial_sum._routes.logits import precise_attention
+from tf_partial_sum._routes.scalars import scalar
 
 
 def pool(
@@ -49,7 +50,7 @@ def _pool_dense(
         # The routes see pairs of reals, and have put the real part into both.
         [count] = _pool_dense(call._replace(x=tf.math.real(call.x)), ("count",), (None,), None)
         pairs = zip(results, plan.empties, strict=True)
-        return [tf.where(count > 0, result, empty) for result, empty in pairs]
+        return [tf.where(count > 0, result, scalar(empty, result.dtype)) for result, empty in pairs]
     return results
 
 

@@ -27,6 +27,10 @@ class TensorSizes(Sizes):
     def least(self, a: Any, b: Any) -> Any:
         return tf.minimum(a, b) if tf.is_tensor(a) else min(a, b)
 
+    def both(self, a: Any, b: Any) -> Any:
+        # With TensorFlow's NumPy behavior, `True & tensor` fails.
+        return tf.logical_and(a, b) if tf.is_tensor(a) or tf.is_tensor(b) else a and b
+
     def fit(self, a: Any, b: Any) -> tf.Tensor:
         # Both sides have one length, and no size is -1.
         a, b = (tf.cast(tf.convert_to_tensor(shape), tf.int64) for shape in (a, b))

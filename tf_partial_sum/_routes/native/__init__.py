@@ -7,7 +7,7 @@ import tensorflow as tf
 from tf_partial_sum._internals import read_without_copy, tracing_for_a_saved_model, tracing_for_xla
 from tf_partial_sum._operands.call import Call
 from tf_partial_sum._operands.plan import Plan
-from tf_partial_sum._routes.native import gradients, ops, vectorize  # noqa: F401
+from tf_partial_sum._routes.native import empties, gradients, ops, vectorize  # noqa: F401
 
 window_ranges = ops.window_ranges
 
@@ -21,6 +21,8 @@ def _read(x: Any) -> tf.Tensor:
 
 def pool(call: Call, plan: Plan, name: str | None = None) -> list[tf.Tensor]:
     x = call.x if call.grouping.gather is None else _read(call.x)
+    if plan.has_free_empty and tf.executing_eagerly() and not empties.may_have_kernel(plan):
+        return empties.pool_then_fill(x, call.grouping, call.weights, plan, name)
     return ops.pool(x, call.grouping, call.weights, plan, name)
 
 

@@ -1,5 +1,6 @@
 """Calls our ops, and reads recorded ones. cc/tensorflow/ops.cc defines them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,9 @@ from tf_partial_sum._internals import tracing_for_xla
 from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.plan import Plan, plan_for
 from tf_partial_sum._operands.reductions import REDUCTIONS
+from tf_partial_sum._routes.memory import check_room
 from tf_partial_sum._routes.native import library
+from tf_partial_sum._routes.scalars import scalar
 
 
 def listed(optional: Any) -> list[Any]:
@@ -27,7 +30,7 @@ def _counted(grouping: Grouping) -> Grouping:
             "pass it, or turn XLA off with jit_compile=False"
         )
     count = min(int(ids.max(initial=-1)) + 1, tf.int64.max)
-    return grouping._replace(num_groups=tf.constant(count, tf.int64))
+    return grouping._replace(num_groups=scalar(count, tf.int64))
 
 
 def pool(
@@ -48,7 +51,17 @@ def pool(
         plan.dtypes,
         name,
     )
+    # XLA allocates the results before our kernel can refuse them.
+    if num_groups is not None and tracing_for_xla():
+        _check_results(num_groups, results)
     return results
+
+
+def _check_results(num_groups: tf.Tensor, results: list[tf.Tensor]) -> None:
+    count = tf.get_static_value(num_groups)
+    if count is not None:
+        elements = math.prod(size for size in results[0].shape or () if size is not None)
+        check_room(int(count), elements * sum(result.dtype.size for result in results))
 
 
 def reduce(reduction: str, x: tf.Tensor, grouping: Grouping) -> tf.Tensor:

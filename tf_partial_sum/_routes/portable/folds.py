@@ -7,10 +7,12 @@ import tensorflow as tf
 
 from tf_partial_sum._internals import tracing_for_xla
 from tf_partial_sum._routes.portable.layout import length
+from tf_partial_sum._routes.scalars import scalar
 from tf_partial_sum._routes.sizes import Size
 
-# A float32 sum of this many terms, one by one, is still within 1e-5 · Σ|x|.
-PIECE = 128
+# A float32 sum is within 1e-5 · Σ|x| if no term passes through more than 167 additions. With pieces
+# of this many rows, all the stages of 2³¹ rows take 151.
+PIECE = 24
 # The children of a node. More make a smaller graph, but a range then needs more nodes.
 BRANCHES = 4
 _HALF = 2**16
@@ -38,15 +40,15 @@ class Monoid(NamedTuple):
     has_segment_op: bool = True
 
 
-def _gather(values: tf.Tensor, picks: tf.Tensor) -> tf.Tensor:
+def gather_densely(values: tf.Tensor, picks: tf.Tensor) -> tf.Tensor:
     """The reshape makes the gradient dense. XLA gets a sparse one wrong behind a concat."""
     return tf.gather(tf.reshape(values, tf.shape(values)), picks)
 
 
 def take(values: tf.Tensor, picks: tf.Tensor, fill: Any) -> tf.Tensor:
     """Gathers rows. A pick of -1 gives a row of `fill`."""
-    filler = tf.fill([1, length(values, 1)], tf.constant(fill, values.dtype))
-    return _gather(tf.concat([filler, values], 0), picks + 1)
+    filler = tf.fill([1, length(values, 1)], scalar(fill, values.dtype))
+    return gather_densely(tf.concat([filler, values], 0), picks + 1)
 
 
 def take_states(fields: Fields, picks: tf.Tensor, monoid: Monoid) -> Fields:
@@ -85,7 +87,7 @@ class Segments:
         # One more group takes the rows after the last.
         splits, count = tf.concat([[0], ends, [rows]], 0), length(ends) + 1
         self._stages = []
-        for _ in _powers(PIECE, longest)[1:4]:
+        for _ in _powers(PIECE, longest)[1:]:
             pieces = count + rows // PIECE
             self._stages.append((owners(splits, rows) + tf.range(rows) // PIECE, pieces))
             splits, rows = tf.range(count + 1) + splits // PIECE, pieces
@@ -111,7 +113,7 @@ class Segments:
 
     def back(self, values: tf.Tensor) -> tf.Tensor:
         for ids, _ in reversed(self._stages):
-            values = _gather(values, ids)
+            values = gather_densely(values, ids)
         return values
 
     def fold(self, monoid: Monoid, fields: Fields) -> Fields:

@@ -1,13 +1,22 @@
 """A call's data as one matrix, with the means to combine the rows of each group."""
 
 import functools
+from typing import Any
 
 import tensorflow as tf
 
+from tf_partial_sum._internals import read_without_copy, tracing_for_xla
 from tf_partial_sum._operands.call import Call
 from tf_partial_sum._operands.dtypes import accumulator
 from tf_partial_sum._routes.portable.checks import entry, require
-from tf_partial_sum._routes.portable.folds import Fields, Monoid, Segments, Tree, take_states
+from tf_partial_sum._routes.portable.folds import (
+    Fields,
+    Monoid,
+    Segments,
+    Tree,
+    gather_densely,
+    take_states,
+)
 from tf_partial_sum._routes.portable.groupings import lower
 from tf_partial_sum._routes.portable.layout import Layout, length
 
@@ -18,7 +27,7 @@ class Matrix:
     """`x` has 32 or 64 bits and a sign. Complex data has real columns, then imaginary ones."""
 
     def __init__(self, call: Call) -> None:
-        x, grouping, weights = tf.convert_to_tensor(call.x), call.grouping, call.weights
+        x, grouping, weights = _read(call.x), call.grouping, call.weights
         self.dtype = x.dtype
         self.layout = layout = Layout(call._replace(x=x))
         with tf.control_dependencies(layout.checks):
@@ -27,7 +36,7 @@ class Matrix:
             if grouping.mask is not None:
                 self.used &= tf.reshape(grouping.mask, [layout.all_rows])
             height = layout.all_rows if grouping.gather is None else length(x)
-            self.x = _widen(tf.reshape(x, [height, layout.width]))
+            x = tf.reshape(x, [height, layout.width])
             self.weights = None if weights is None else tf.reshape(weights, [layout.all_rows, 1])
 
         numbers = tf.range(layout.all_rows)
@@ -39,8 +48,8 @@ class Matrix:
 
         sound = tf.zeros([layout.batch, layout.outer, bounds.groups], tf.bool) | bounds.sound
         self.sound = tf.reshape(sound, [length(bounds.starts), 1])
-        if grouping.gather is not None:
-            self._gather(tf.cast(grouping.gather, tf.int64))
+        gather = grouping.gather
+        self.x = _widen(x) if gather is None else self._gather(x, tf.cast(gather, tf.int64))
         if self.weights is not None:
             self.x, self.weights = self.blank(self.x), self.blank(self.weights)
 
@@ -48,8 +57,8 @@ class Matrix:
         """For arithmetic ahead of a fold: the gradient of an unused NaN would be 0 · NaN."""
         return tf.where(self.used[:, None], values, 0)
 
-    def _gather(self, gather: tf.Tensor) -> None:
-        height = length(self.x)
+    def _gather(self, table: tf.Tensor, gather: tf.Tensor) -> tf.Tensor:
+        height = length(table)
         found = (gather >= 0) & (gather < tf.cast(height, tf.int64))
         fits = require(
             found | ~tf.reshape(self.used, tf.shape(gather)),
@@ -58,9 +67,11 @@ class Matrix:
             rows=height,
         )
         self.sound &= tf.equal(self.sum(tf.reshape(tf.cast(~fits, tf.int32), [-1, 1])), 0)
-        table = tf.pad(self.x, [[0, tf.maximum(1 - height, 0)], [0, 0]])  # so that row 0 exists
+        if tf.is_tensor(height) or height == 0:  # row 0 must exist
+            table = tf.pad(table, [[0, tf.maximum(1 - height, 0)], [0, 0]])
         indices = tf.reshape(gather * tf.cast(found & fits, tf.int64), [self.layout.all_rows])
-        self.x = tf.reshape(tf.gather(table, indices), [self.layout.all_rows, length(self.x, 1)])
+        rows = _wide_rows(table, indices)
+        return tf.reshape(rows, [self.layout.all_rows, length(rows, 1)])
 
     @functools.cached_property
     def tree(self) -> Tree:
@@ -84,6 +95,32 @@ class Matrix:
 
     def sum(self, values: tf.Tensor) -> tf.Tensor:
         return self.fold(_TOTAL, values)[0]
+
+
+def _read(x: Any) -> tf.Tensor:
+    # Converters do not know the op that avoids the copy.
+    if isinstance(x, tf.Variable) and tf.executing_eagerly():
+        return read_without_copy(x)
+    return tf.convert_to_tensor(x)
+
+
+def _wide_rows(table: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+    """Widens only the rows that it gathers, yet sums a 16-bit table's gradient in float32."""
+    if not (tf.executing_eagerly() or tracing_for_xla()):
+        # This graph may be converted, and LiteRT cannot gather 16-bit floats, among others.
+        return gather_densely(_widen(table), indices)
+
+    @tf.custom_gradient
+    def from_16_bits(table: tf.Tensor, indices: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, None]:
+            sums = tf.math.unsorted_segment_sum(upstream, indices, length(table))
+            return tf.cast(sums, table.dtype), None
+
+        return _widen(tf.gather(table, indices)), gradient
+
+    if table.dtype in (tf.float16, tf.bfloat16):
+        return from_16_bits(table, indices)
+    return _widen(tf.gather(table, indices))
 
 
 def _widen(x: tf.Tensor) -> tf.Tensor:

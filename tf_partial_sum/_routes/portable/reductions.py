@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tf_partial_sum._routes.portable.folds import Blocks, Fields, Monoid, Parts, take
 from tf_partial_sum._routes.portable.matrix import Matrix
+from tf_partial_sum._routes.scalars import scalar
 
 # The result for each group, and which groups have one, if it takes more than a row.
 Result = tuple[tf.Tensor, tf.Tensor | None]
@@ -24,7 +25,7 @@ def _with_gradient_of(value: tf.Tensor, stand_in: tf.Tensor) -> tuple[tf.Tensor,
 
 
 def _where(condition: tf.Tensor, number: float, otherwise: tf.Tensor) -> tf.Tensor:
-    return tf.where(condition, tf.constant(number, otherwise.dtype), otherwise)
+    return tf.where(condition, scalar(number, otherwise.dtype), otherwise)
 
 
 def _lowest(dtype: tf.DType) -> float:
@@ -33,7 +34,7 @@ def _lowest(dtype: tf.DType) -> float:
 
 def in_unsigned_order(bits: tf.Tensor) -> tf.Tensor:
     """int64 values that compare as these bits do in uint64, which few kernels take."""
-    return tf.bitwise.bitwise_xor(tf.cast(bits, tf.int64), tf.constant(tf.int64.min, tf.int64))
+    return tf.bitwise.bitwise_xor(tf.cast(bits, tf.int64), scalar(tf.int64.min, tf.int64))
 
 
 def greatest(parts: Parts, values: tf.Tensor) -> tf.Tensor:
@@ -62,14 +63,22 @@ def _merge_placed(parts: Parts, values: tf.Tensor, precedence: tf.Tensor) -> Fie
     return top, parts.max(_where(beaten, tf.int32.min, precedence))
 
 
+def _pivot(parts: Parts, portions: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """About the mean, and exactly that of equal values: a huge one's rounding has no square."""
+    largest = scalar(values.dtype.max, values.dtype)
+    rough = tf.maximum(tf.minimum(parts.sum(portions * values), largest), -largest)
+    return tf.stop_gradient(rough + parts.sum(portions * (values - parts.back(rough))))
+
+
 def _merge_moments(
     parts: Parts, counts: tf.Tensor, pivots: tf.Tensor, offsets: tf.Tensor, squares: tf.Tensor
 ) -> Fields:
     """The mean is a pivot plus an offset, so that a large one keeps the precision of the spread."""
     count = parts.sum(counts)
     divisor = tf.maximum(count, 1)
-    pivot = tf.stop_gradient(parts.sum(counts / parts.back(divisor) * pivots))
-    means = (pivots - parts.back(pivot)) + offsets
+    pivot = _pivot(parts, counts / parts.back(divisor), tf.stop_gradient(pivots))
+    # A part with no rows may lie so far from the pivot that its gradient would be 0 · inf.
+    means = _where(tf.equal(counts, 0), 0, (pivots - parts.back(pivot)) + offsets)
     offset = parts.sum(counts * means) / divisor
     deviations = means - parts.back(offset)
     return count, pivot, offset, parts.sum(squares + counts * deviations * deviations)
@@ -124,7 +133,7 @@ def _quotient(matrix: Matrix, root: bool) -> Result:
 
 def _integer_mean(matrix: Matrix) -> tf.Tensor:
     """Long division of the totals of the high and low halves, since the whole might not fit."""
-    base, count = 2**32, tf.cast(tf.maximum(matrix.count, 1), tf.int64)
+    base, count = scalar(2**32, tf.int64), tf.cast(tf.maximum(matrix.count, 1), tf.int64)
     x = tf.cast(matrix.x, tf.int64)
     high = x // base % base if matrix.dtype == tf.uint64 else x // base
     low = matrix.sum(x % base)
