@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import keras
@@ -96,15 +97,33 @@ def test_keywords_reach_the_writer(tmp_path):
     assert list(tf.saved_model.load(tmp_path / "module").signatures) == ["pool"]
 
 
-def test_an_export_replaces_the_earlier_one_and_keeps_what_was_added(tmp_path):
-    tps.export(module("sum"), tmp_path / "model")
-    (tmp_path / "model/assets.extra/warmup").write_text("mine")
-    (tmp_path / "model/variables/stale").touch()
-    tps.export(module(), tmp_path / "model", portable=True)
-    assert tf.saved_model.load(tmp_path / "model").serve(BATCH).numpy().tolist() == MAXIMA
-    assert list(contents(tmp_path / "model/assets.extra").values()) == [b"mine"]
-    assert not (tmp_path / "model/variables/stale").exists()
-    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+@pytest.mark.parametrize("keywords", [{}, {"verbose": False, "format": "tf_saved_model"}])
+def test_keras_reports_only_when_asked(keywords, tmp_path, capsys):
+    tps.export(keras_model(), tmp_path, **keywords)
+    assert capsys.readouterr().out == ""
+    tps.export(keras_model(), tmp_path, verbose=True)
+    assert "Endpoint 'serve'" in capsys.readouterr().out
+
+
+def test_a_ragged_input_warns_and_a_module_keeps_it_ragged(tmp_path):
+    tokens = keras.Input((None, 1), ragged=True, name="tokens")
+    wrapper = tf.Module()
+    wrapper.model = keras.Model({"tokens": tokens}, tps.layers.GroupPooling("mean")(tokens))
+    with pytest.warns(UserWarning, match="ragged input tokens with a dense signature") as caught:
+        tps.export(wrapper.model, tmp_path)
+    assert __file__ in [warning.filename for warning in caught]
+    x = tf.ragged.constant([[[1.0], [2.0]], [[4.0]]], ragged_rank=1)
+    loaded = tf.saved_model.load(tmp_path)
+    assert loaded.serve({"tokens": x.to_tensor()}).numpy().tolist() == [[1.5], [2]]
+
+    spec = tf.RaggedTensorSpec([None, None, 1], ragged_rank=1)
+    wrapper.serve = tf.function(lambda x: wrapper.model({"tokens": x}), [spec])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*ragged input")
+        tps.export(wrapper, tmp_path)
+        tps.export(keras_model(), tmp_path / "dense")
+    loaded = tf.saved_model.load(tmp_path)
+    assert loaded.serve(x).numpy().tolist() == [[1.5], [4]]
 
 
 class TestAFailedExportLeavesTheEarlierOne:
@@ -130,17 +149,10 @@ class TestAFailedExportLeavesTheEarlierOne:
         with pytest.raises(FileNotFoundError):
             tps.export(module(), path)
 
-    def test_when_it_is_interrupted_between_the_renames(self, path, monkeypatch):
-        rename = Path.rename
-
-        def interrupted(source, target):
-            if source.name == "new":
-                raise KeyboardInterrupt
-            return rename(source, target)
-
-        monkeypatch.setattr(Path, "rename", interrupted)
-        with pytest.raises(KeyboardInterrupt):
-            tps.export(module(), path)
+    def test_when_there_is_none(self, tmp_path):
+        with pytest.raises(ValueError, match="unknown reduction"):
+            tps.export(module("avg"), tmp_path / "model")
+        assert contents(tmp_path) == {}
 
 
 def test_refusals_write_nothing(tmp_path, monkeypatch):
@@ -148,6 +160,8 @@ def test_refusals_write_nothing(tmp_path, monkeypatch):
     Path("thesis.txt").write_text("years of work")
     with pytest.raises(FileExistsError, match="neither empty nor a SavedModel"):
         tps.export(module(), tmp_path)
+    with pytest.raises(NotADirectoryError, match="is a file"):
+        tps.export(module(), "thesis.txt")
     with pytest.raises(ValueError, match="must be a local folder"):
         tps.export(module(), "ram://model")
     with pytest.raises(ValueError, match="writes SavedModels"):

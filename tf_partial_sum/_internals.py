@@ -61,6 +61,11 @@ def ops_of_saved_model(serialized: bytes) -> set[str]:
     return {node.op for body in bodies for node in body}
 
 
+def assets_of_saved_model(serialized: bytes) -> set[str]:
+    meta_graphs = saved_model_pb2.SavedModel.FromString(serialized).meta_graphs
+    return {asset.filename for graph in meta_graphs for asset in graph.asset_file_def}
+
+
 def vectorizes(op: str) -> Callable[..., Any]:
     """Registers a function as the form of this op in `tf.vectorized_map`."""
     return pfor.RegisterPFor(op)

@@ -3,22 +3,19 @@
 import contextlib
 import os
 import shutil
-import tempfile
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from tf_partial_sum._export import ownership, transaction
 from tf_partial_sum._install import build
 from tf_partial_sum._internals import ops_of_saved_model
 from tf_partial_sum._routes import choice
 from tf_partial_sum._routes.native import library
-
-_GRAPH, _EXTRA = "saved_model.pb", "assets.extra"
-# What an export writes, and so may replace.
-_OWN = {_GRAPH, "fingerprint.pb", "variables", "assets", "debug", "keras_metadata.pb"}
-_OWN_EXTRAS = {build.LIBRARY, build.STAMP}
 
 
 def export(
@@ -26,8 +23,9 @@ def export(
 ) -> None:
     """Writes a SavedModel that loads where this package is not installed.
 
-    If the export fails, an earlier one at `path` stays whole. If it succeeds, it replaces the
-    earlier one, and keeps the files that you added to that.
+    It replaces the files of an earlier model at `path`, and touches nothing else there. If it
+    fails, the earlier model stays whole. If it is killed, the folder holds a whole model, or fails
+    to load until the next export. Exports to the same folder take turns.
 
     Args:
         model: A Keras model or a `tf.Module`.
@@ -39,34 +37,44 @@ def export(
     """
     if "://" in os.fspath(path):
         raise ValueError(f"path must be a local folder; export to one, and copy it to {path}")
-    if kwargs.get("format", "tf_saved_model") != "tf_saved_model":
+    if kwargs.pop("format", "tf_saved_model") != "tf_saved_model":
         raise ValueError(
             "tps.export writes SavedModels; for another format, call model.export inside "
             "`with tps.portable():`"
         )
-    target = Path(path).resolve()
-    if target.exists() and not (target / _GRAPH).exists() and any(target.iterdir()):
-        raise FileExistsError(f"{target} is neither empty nor a SavedModel, so it is left alone")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the target, so that a rename can move it there.
-    with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
-        staged = Path(scratch, "new")
-        if target.exists():
-            _copy_additions(target, staged)
+    folder = Path(path).resolve()
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(f"path must be a folder, but {folder} is a file")
+    if isinstance(model, keras.Model) and model.built:
+        _warn_of_ragged_inputs(kwargs.get("input_signature") or getattr(model, "inputs", None))
+    if (folder / "keras_metadata.pb").exists():
+        warnings.warn(
+            f"{folder / 'keras_metadata.pb'} describes the earlier model, and tf_keras would load "
+            "its layers with the new weights. tps.export did not write it, so remove it yourself.",
+            stacklevel=2,
+        )
+    with transaction.scratch_in(folder) as scratch:
+        staged = scratch / "staged"
         _write(model, staged, portable, kwargs)
-        _replace(target, staged, Path(scratch, "earlier"))
+        transaction.swap(scratch, staged, *ownership.changes(folder, staged))
 
 
-def _copy_additions(earlier: Path, staged: Path) -> None:
-    own = {earlier: _OWN, earlier / _EXTRA: _OWN_EXTRAS}
-    shutil.copytree(earlier, staged, True, ignore=lambda folder, _: own.get(Path(folder), set()))
+def _warn_of_ragged_inputs(inputs: Any) -> None:
+    names = [each.name for each in tf.nest.flatten(inputs) if getattr(each, "ragged", False)]
+    if names:
+        warnings.warn(
+            f"Keras exports the ragged input {', '.join(names)} with a dense signature, so the "
+            "SavedModel refuses ragged tensors and pools any padding. Give the model values and "
+            "lengths instead, or export a tf.Module whose tf.function takes a tf.RaggedTensorSpec.",
+            stacklevel=3,
+        )
 
 
 def _write(model: Any, folder: Path, portable: bool, kwargs: dict[str, Any]) -> None:
     with choice.portable() if portable else contextlib.nullcontext():
         if isinstance(model, keras.Model):
-            # Its report would name the scratch folder.
-            model.export(str(folder), **{"verbose": False, **kwargs})
+            with contextlib.nullcontext() if kwargs.pop("verbose", False) else _quiet_keras():
+                model.export(str(folder), **kwargs)
         else:
             tf.saved_model.save(model, str(folder), **kwargs)
     if portable and (found := _custom_ops(folder)):
@@ -76,21 +84,23 @@ def _write(model: Any, folder: Path, portable: bool, kwargs: dict[str, Any]) -> 
             "its first calls inside `with tps.portable():`."
         )
     if not portable and library.path:
-        (folder / _EXTRA).mkdir(exist_ok=True)
-        shutil.copyfile(library.path, folder / _EXTRA / build.LIBRARY)
-        (folder / _EXTRA / build.STAMP).write_text(build.tensorflow_version())
+        (folder / ownership.LIBRARY).parent.mkdir(exist_ok=True)
+        shutil.copyfile(library.path, folder / ownership.LIBRARY)
+        (folder / ownership.STAMP).write_text(build.tensorflow_version())
+
+
+@contextlib.contextmanager
+def _quiet_keras() -> Iterator[None]:
+    """Its report would name the scratch folder, and `export` has no `verbose` in Keras 3.5."""
+    was_on = keras.config.is_interactive_logging_enabled()
+    keras.config.disable_interactive_logging()
+    try:
+        yield
+    finally:
+        if was_on:
+            keras.config.enable_interactive_logging()
 
 
 def _custom_ops(folder: Path) -> set[str]:
-    ops = ops_of_saved_model((folder / _GRAPH).read_bytes())
+    ops = ops_of_saved_model((folder / transaction.GRAPH).read_bytes())
     return {op for op in ops if op.startswith("PartialSum>")}
-
-
-def _replace(target: Path, staged: Path, earlier: Path) -> None:
-    try:
-        if target.exists():
-            target.rename(earlier)
-        staged.rename(target)
-    finally:
-        if earlier.exists() and not target.exists():
-            earlier.rename(target)

@@ -1,0 +1,474 @@
+"""What tps.export does to its folder: beside the user's files, when killed, and when not alone."""
+
+import fcntl
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+
+import tf_partial_sum as tps
+from tf_partial_sum._routes.native import library
+
+exporting = import_module("tf_partial_sum._functions.export")
+# The children run no TensorFlow, so its threads do not matter.
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
+
+NOBODY = 65534
+USERS_FILES = [
+    "notes.txt",
+    ".hidden/file",
+    "assets/words.txt",
+    "assets.extra/tf_serving_warmup_requests",
+    "debug/notes.txt",
+    "variables/backup.index",
+    "variables/variables.data-00000-of-00001.bak",
+]
+
+
+def model(number, vocabulary=None):
+    """Its graph, its weights and its asset each give the number, so that a mix shows."""
+    made = tf.Module()
+    made.weight = tf.Variable([float(number)])
+    made.asset = vocabulary and tf.saved_model.Asset(vocabulary)
+
+    def serve():
+        text = tf.io.read_file(made.asset) if vocabulary else str(number)
+        return tf.stack([number, made.weight[0], tf.strings.to_number(text)])
+
+    made.serve = tf.function(serve, [], autograph=False)
+    return made
+
+
+def served(folder):
+    loaded = tf.saved_model.load(folder)
+    [number] = set(loaded.serve().numpy().tolist())
+    return number
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(str(text))
+    return path
+
+
+def names(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*")}
+
+
+def identities(*paths):
+    """What a copy, a move, a write or a new owner would change."""
+    return [(status.st_ino, status.st_ctime_ns) for status in map(os.lstat, paths)]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "model"
+
+
+@pytest.fixture
+def vocabulary(tmp_path):
+    return lambda number: write(tmp_path / f"source{number}/vocab.txt", number)
+
+
+@pytest.fixture(autouse=True)
+def small_library(tmp_path_factory, monkeypatch):
+    """These tests copy it hundreds of times, and never load the copies."""
+    monkeypatch.setattr(library, "path", write(tmp_path_factory.mktemp("lib") / "lib.so", "code"))
+
+
+@pytest.mark.parametrize("first", [tps.export, tf.saved_model.save])
+def test_the_users_files_are_not_touched(first, folder, vocabulary):
+    first(model(1, vocabulary(1)), folder)
+    files = [write(folder / name, name) for name in USERS_FILES]
+    for name, target in {"assets/link": vocabulary(1), "variables/dangling": "nowhere"}.items():
+        files.append(folder / name)
+        files[-1].symlink_to(target)
+    os.link(files[0], folder.parent / "hard link")
+    folders = [folder, folder / "assets", folder / "variables"]
+    before = identities(*files), [path.stat().st_ino for path in folders]
+    with (folder / "log").open("w", buffering=1) as log:
+        for number, portable in [(2, False), (3, True)]:
+            tps.export(model(number, vocabulary(number)), folder, portable=portable)
+            assert served(folder) == number
+            print(number, file=log)
+    assert (folder / "log").read_text() == "2\n3\n"
+    assert (identities(*files), [path.stat().st_ino for path in folders]) == before
+
+
+def test_nothing_stays_of_the_earlier_export(folder, vocabulary, tmp_path):
+    earlier = model(1, vocabulary(1))
+    earlier.large = tf.Variable(tf.zeros(1000))
+    options = tf.saved_model.SaveOptions(
+        save_debug_info=True,
+        experimental_sharding_callback=tf.train.experimental.MaxShardSizePolicy(2000),
+    )
+    tps.export(earlier, folder, options=options)
+    assert len(list(folder.glob("variables/variables.data-*"))) > 1
+    tps.export(model(2), folder, portable=True)
+    tf.saved_model.save(model(2), tmp_path / "plain")
+    assert names(folder) == names(tmp_path / "plain") | {"assets.extra", "debug"}
+    assert served(folder) == 2
+
+
+def test_replaced_files_keep_their_mode_and_owner(folder):
+    tps.export(model(1), folder)
+    weights = folder / "variables/variables.data-00000-of-00001"
+    owner = (NOBODY, NOBODY) if os.getuid() == 0 else (os.getuid(), os.getgid())
+    os.chown(weights, *owner)
+    weights.chmod(0o640)
+    tps.export(model(2), folder)
+    status = weights.stat()
+    assert (status.st_uid, status.st_gid, status.st_mode & 0o777) == (*owner, 0o640)
+
+
+def test_a_damaged_model_is_replaced(folder):
+    tps.export(model(1), folder)
+    write(folder / "saved_model.pb", "not a graph")
+    tps.export(model(2), folder)
+    assert served(folder) == 2
+
+
+def test_the_metadata_of_legacy_keras_stays_with_a_warning(folder):
+    tf.saved_model.save(model(1), folder)
+    metadata = write(folder / "keras_metadata.pb", "layers")
+    with pytest.warns(UserWarning, match="keras_metadata.pb describes the earlier model"):
+        tps.export(model(2), folder)
+    assert metadata.read_text() == "layers"
+
+
+class TestAssets:
+    def test_a_model_goes_back_to_the_folder_that_it_came_from(self, folder, vocabulary):
+        tps.export(model(1, vocabulary(1)), folder)
+        loaded = tf.saved_model.load(folder)
+        tps.export(loaded, folder)
+        assert served(folder) == 1
+        assert loaded.serve().numpy().tolist() == [1, 1, 1]
+        tps.export(model(2), folder)
+        assert names(folder / "assets") == set()
+
+    def test_one_that_the_user_keeps_in_the_folder_stays_theirs(self, folder, vocabulary):
+        tps.export(model(1), folder)
+        theirs = write(folder / "assets/vocab.txt", 2)
+        before = identities(theirs)
+        for _ in range(2):
+            tps.export(model(2, theirs), folder)
+            with pytest.raises(FileExistsError, match=r"vocab.txt, .* not from the earlier export"):
+                tps.export(model(3, vocabulary(3)), folder)
+            assert served(folder) == 2
+        tps.export(model(4), folder)
+        assert identities(theirs) == before
+
+    def test_an_edited_one_is_not_deleted(self, folder, vocabulary):
+        tps.export(model(1, vocabulary(1)), folder)
+        edited = write(folder / "assets/vocab.txt", "edited")
+        tps.export(model(2), folder)
+        assert edited.read_text() == "edited"
+
+    def test_those_of_another_writer_are_updated_but_not_deleted(self, folder, vocabulary):
+        for last, text in [(model(2), "1"), (model(2, vocabulary(2)), "2")]:
+            tf.saved_model.save(model(1, vocabulary(1)), folder)
+            tps.export(model(1, vocabulary(1)), folder)
+            tps.export(last, folder)
+            assert (folder / "assets/vocab.txt").read_text() == text
+
+
+@pytest.mark.parametrize(
+    "name", ["assets/vocab.txt", "assets.extra/tensorflow_version.txt", "assets.extra"]
+)
+def test_a_users_file_under_a_name_that_the_model_needs(name, folder, vocabulary):
+    tps.export(model(1), folder, portable=True)
+    theirs = write(folder / name, "mine")
+    before = names(folder)
+    with pytest.raises(FileExistsError, match=f"needs the name .*{name}, "):
+        tps.export(model(2, vocabulary(2)), folder)
+    assert (names(folder), served(folder)) == (before, 1)
+    tps.export(model(3), folder, portable=True)
+    assert theirs.read_text() == "mine"
+
+
+class TestPaths:
+    def test_a_link_in_place_of_a_file(self, folder, vocabulary):
+        tps.export(model(1, vocabulary(1)), folder)
+        link = folder / "assets/vocab.txt"
+        link.unlink()
+        link.symlink_to(vocabulary(1))
+        tps.export(model(1, vocabulary(1)), folder)
+        with pytest.raises(FileExistsError, match="is a link"):
+            tps.export(model(2, vocabulary(2)), folder)
+        tps.export(model(3), folder)
+        assert link.is_symlink()
+        assert link.read_text() == "1"
+
+    def test_links_to_the_folder_and_to_weights_on_another_file_system(self, folder, tmp_path):
+        tps.export(model(1), folder)
+        (tmp_path / "latest").symlink_to(folder)
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as other:
+            weights = Path(shutil.move(folder / "variables", other))
+            (folder / "variables").symlink_to(weights)
+            before = names(weights)
+            tps.export(model(2), tmp_path / "latest")
+            assert (served(folder), names(weights)) == (2, before)
+        assert (tmp_path / "latest").is_symlink()
+        assert (folder / "variables").is_symlink()
+
+    def test_the_working_directory(self, tmp_path, monkeypatch):
+        monkeypatch.chdir(tmp_path)
+        for number in (1, 2):
+            tps.export(model(number), ".")
+            assert served(".") == number
+
+    def test_a_long_name(self, tmp_path):
+        for number in (1, 2):
+            tps.export(model(number), tmp_path / ("n" * 250))
+            assert served(tmp_path / ("n" * 250)) == number
+
+    def test_a_read_only_parent(self, replay, vocabulary):
+        with tempfile.TemporaryDirectory() as parent:
+            source = shutil.copytree(replay.source, Path(parent, "source"))
+            replay.source, folder = source, Path(parent, "model")
+            folder.mkdir()
+            folder.chmod(0o777)
+            os.chmod(parent, 0o555)
+
+            def export_twice():
+                if os.getuid() == 0:  # root may write anywhere
+                    os.setuid(NOBODY)
+                assert not os.access(parent, os.W_OK)
+                replay(folder)
+                replay(folder)
+
+            assert exit_code(in_child(export_twice)) == 0
+            assert served(folder) == 2
+
+
+class Replay:
+    """Exports model 2 with a copy in place of TensorFlow's writer, so that a fork can do it."""
+
+    def __init__(self, source):
+        self.source = source
+
+    def __call__(self, folder):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(exporting, "_write", lambda _, staged, *__: self.copy_to(staged))
+            tps.export(None, folder)
+
+    def copy_to(self, staged):
+        subprocess.run(["cp", "-r", self.source, staged], check=True)
+
+
+@pytest.fixture
+def replay(tmp_path, vocabulary):
+    exporting._write(model(2, vocabulary(2)), tmp_path / "written", False, {})
+    return Replay(tmp_path / "written")
+
+
+def in_child(function, *arguments):
+    if pid := os.fork():
+        return pid
+    try:
+        function(*arguments)
+        os._exit(0)
+    finally:
+        traceback.print_exc()
+        os._exit(1)
+
+
+def exit_code(pid):
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def disturbed(export, folder, step, disturb, events=("os.rename", "os.mkdir", "os.rmdir")):
+    """Calls `disturb` just before the export's change number `step` to the file system."""
+    steps = itertools.count()
+    sys.addaudithook(lambda event, _: event in events and next(steps) == step and disturb())
+    export(folder)
+
+
+def kill():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def files_of(folder):
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+def assert_is_whole_or_fails_to_load(folder, *wholes):
+    found = {name: data for name, data in files_of(folder).items() if ".tf_partial" not in name}
+    if "saved_model.pbtxt" in found:  # it stands in for a missing graph
+        found.setdefault("saved_model.pb", wholes[0]["saved_model.pb"])
+    if found not in wholes:
+        with pytest.raises(OSError, match=r"does not exist|Cannot parse"):
+            tf.saved_model.load(folder)
+
+
+@pytest.fixture(params=["nothing", "a model", "a model and its graph as text"])
+def start(request, tmp_path, vocabulary):
+    """What the folder holds at first."""
+    path = tmp_path / "start"
+    path.mkdir()
+    if request.param != "nothing":
+        tps.export(model(1, vocabulary(1)), path, portable=True)
+        write(path / "variables/backup.index", "mine")
+    if request.param.endswith("text"):
+        graph = saved_model_pb2.SavedModel.FromString((path / "saved_model.pb").read_bytes())
+        write(path / "saved_model.pbtxt", graph)
+    return path
+
+
+def reset(folder, start):
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(start, folder)
+
+
+def fail(folder):
+    def refuse(*_):
+        raise LookupError
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(LookupError):
+        patch.setattr(exporting, "_write", refuse)
+        tps.export(None, folder)
+
+
+def test_a_kill_at_each_step(start, folder, replay):
+    reset(folder, start)
+    replay(folder)
+    assert served(folder) == 2
+    wholes, tidy = (files_of(start), files_of(folder)), names(folder)
+    for step in itertools.count():
+        reset(folder, start)
+        code = exit_code(in_child(disturbed, replay, folder, step, kill))
+        if code == 0:
+            break
+        assert code == -signal.SIGKILL
+        assert_is_whole_or_fails_to_load(folder, *wholes)
+        if step % 2:
+            # Even an export that fails brings a whole model back.
+            fail(folder)
+            assert files_of(folder) in wholes
+        replay(folder)
+        assert (files_of(folder), names(folder)) == (wholes[1], tidy)
+    assert step > 20
+
+
+def test_a_kill_at_each_step_of_clearing_up_after_a_kill(folder, replay, vocabulary, tmp_path):
+    tps.export(model(1, vocabulary(1)), folder, portable=True)
+    whole, tidy = files_of(folder), names(folder)
+
+    def killed_before_the_graph_arrives():
+        def hook(event, arguments):
+            if event == "os.rename" and Path(arguments[1]) == folder / "saved_model.pb":
+                kill()
+
+        sys.addaudithook(hook)
+        replay(folder)
+
+    assert exit_code(in_child(killed_before_the_graph_arrives)) == -signal.SIGKILL
+    killed = folder.rename(tmp_path / "killed")
+    for step in itertools.count():
+        reset(folder, killed)
+        code = exit_code(in_child(disturbed, fail, folder, step, kill))
+        assert_is_whole_or_fails_to_load(folder, whole)
+        fail(folder)
+        assert (files_of(folder), names(folder)) == (whole, tidy)
+        if code != -signal.SIGKILL:
+            break
+    assert code == 0
+    assert step > 10
+
+
+@pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
+def test_an_error_at_each_rename_leaves_the_earlier_model(error, start, folder, replay):
+    rename, before = Path.rename, (files_of(start), names(start))
+    for step in itertools.count():
+        reset(folder, start)
+        steps, arrived = itertools.count(), []
+
+        def failing(source, target, step=step, steps=steps, arrived=arrived):
+            if next(steps) == step:
+                raise error
+            arrived.append(source.match("new/saved_model.pb"))
+            return rename(source, target)
+
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(error):
+            patch.setattr(Path, "rename", failing)
+            replay(folder)
+        if any(arrived):
+            break
+        assert (files_of(folder), names(folder)) == before
+    assert step > 5
+    assert served(folder) == 2
+
+
+def test_a_model_that_was_saved_after_a_kill_is_not_rolled_back(folder, replay):
+    tps.export(model(1), folder)
+    exit_code(in_child(disturbed, replay, folder, 14, kill, ["os.rename"]))
+    assert not (folder / "saved_model.pb").exists()
+    tf.saved_model.save(model(3), folder)
+    fail(folder)
+    assert served(folder) == 3
+
+
+@pytest.mark.parametrize("other_fails", [False, True])
+def test_an_export_waits_for_another_process(other_fails, folder, replay):
+    def stop():
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+    other = in_child(disturbed, fail if other_fails else replay, folder, 1, stop)
+    os.waitpid(other, os.WUNTRACED)
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(replay, folder)
+        time.sleep(0.3)
+        has_waited = not waiting.done() and names(folder) == set()
+        os.kill(other, signal.SIGCONT)
+        waiting.result()
+    assert exit_code(other) == 0
+    assert has_waited
+    assert served(folder) == 2
+
+
+RIVAL = """
+import sys, tf_partial_sum as tps
+sys.path.insert(0, sys.argv[1])
+from test_export_folder import model
+rival = model(1)
+while True:
+    tps.export(rival, sys.argv[2], portable=True)
+    print(flush=True)
+"""
+
+
+def test_two_processes_export_while_a_reader_shares_the_lock(folder):
+    command = [sys.executable, "-c", RIVAL, Path(__file__).parent, folder]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as rival:
+        try:
+            for _ in range(5):
+                assert rival.stdout.readline()
+                tps.export(model(2), folder)
+                descriptor = os.open(folder, os.O_RDONLY)
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_SH)
+                    assert not list(folder.rglob(".*"))
+                    assert served(folder) in (1, 2)
+                finally:
+                    os.close(descriptor)
+            while rival.poll() is None and not list(folder.glob(".*/staged/variables")):
+                time.sleep(0.001)
+        finally:
+            rival.kill()  # while TensorFlow writes
+    assert rival.returncode == -signal.SIGKILL
+    tps.export(model(3), folder)
+    assert served(folder) == 3
+    assert not list(folder.rglob(".*"))
