@@ -5,6 +5,7 @@
 
 #include "cc/core/validation.h"
 #include "cc/cpu/backend.h"
+#include "cc/cpu/ranges.h"
 
 namespace tps::cpu {
 namespace {
@@ -94,65 +95,6 @@ Groups ReadLengths(const Problem& problem, Host& host) {
   if (!sound) ValidateGrouping(problem);
   const bool fills_every_slice = all.lengths.total == problem.positions();
   return problem.outer == 1 && fills_every_slice ? all : Flatten(problem, host, split_of);
-}
-
-template <class Index>
-Sequence ReadRanges(const Problem& problem, const Index* ranges, Host& host) {
-  const int64_t count = problem.all_groups(), groups = problem.groups, rows = problem.rows;
-  int64_t* starts = host.New<int64_t>(count);
-  int64_t* ends = host.New<int64_t>(count);
-  const auto range_of = [=](int64_t example, int64_t own) {
-    const Index* range = ranges + 2 * (example * groups + own);
-    return Span{range[0], range[1]};
-  };
-  // The last range with rows before `group`. Empty ranges move to its end, so that padding does not
-  // upset the order.
-  const auto range_before = [&](int64_t group) -> Span {
-    while (group-- > 0) {
-      const Span range = range_of(group / groups / problem.outer, group % groups);
-      if (range.start == range.end) continue;
-      const int64_t offset = group / groups * rows;
-      return {offset + std::clamp<int64_t>(range.start, 0, rows),
-              offset + std::clamp<int64_t>(range.end, 0, rows)};
-    }
-    return {0, 0};
-  };
-  std::atomic<bool> all_sound = true, any_overlap = false, any_retreat = false, any_gap = false;
-  std::atomic<bool> reaches_end = false;
-  const Lengths lengths = SurveyAll(host, count, [&](int64_t begin, int64_t end) {
-    Lengths part;
-    Span last = range_before(begin);
-    // Each is negative once some range has been so.
-    int64_t overlaps = 0, retreats = 0, leaves_gap = 0, furthest = 0;
-    ForEachGroup(problem, begin, end,
-                 [&, starts, ends, rows](auto group, auto example, auto own, auto offset) {
-                   const Span given = range_of(example, own);
-                   Span range = {last.end, last.end};
-                   if (__builtin_expect(
-                           given.start >= 0 && given.start < given.end && given.end <= rows, 1)) {
-                     range = {offset + given.start, offset + given.end};
-                     overlaps |= range.start - last.end;
-                     retreats |= (range.start - last.start) | (range.end - last.end);
-                     leaves_gap |= (last.end - range.start) | (range.end - last.start);
-                     furthest = Greatest(furthest, range.end);
-                     last = range;
-                   } else if (given.start != given.end) {
-                     all_sound = false;
-                   }
-                   starts[group] = range.start;
-                   ends[group] = range.end;
-                   part.Add(range.size());
-                 });
-    if (overlaps < 0) any_overlap = true;
-    if (retreats < 0) any_retreat = true;
-    if (leaves_gap < 0) any_gap = true;
-    if (furthest == problem.positions()) reaches_end = true;
-    return part;
-  });
-  if (!all_sound) ValidateGrouping(problem);
-  const Order order = !any_overlap ? Order::kDisjoint : any_retreat ? Order::kAny : Order::kSliding;
-  return {{{starts, ends, count}, lengths}, order, problem.positions(), {}, {},
-          reaches_end && !any_gap};
 }
 
 // Negative ids, which pad, sort last.
@@ -258,7 +200,7 @@ Sequence ReadGrouping(const Problem& problem, Host& host) {
   return problem.index.Visit([&](const auto* index) {
     switch (problem.grouping()) {
       case Grouping::kRanges:
-        return ReadRanges(problem, index, host);
+        return ReadRanges(problem, host);
       case Grouping::kSplits:
         return in_order(ReadSplits(problem, index, host));
       case Grouping::kLengths:

@@ -86,6 +86,11 @@ struct SlidingCut {
   int64_t entry = 0, suffixes = 0;
 };
 
+using SlideKernel = void (*)(const Source&, Bounds, int64_t count, SlidingCut&, States scratch,
+                             States out);
+
+inline constexpr int kShortVectorBytes = 16;
+
 // Writes the suffixes and prefixes of some blocks of a pyramid, and nothing else.
 using ScanKernel = void (*)(const Source&, const Pyramid&, Span blocks, States slots);
 
@@ -112,8 +117,8 @@ struct MonoidKernels {
   void (*merge)(States from, int64_t elements, States into) = nullptr;
   // Folds the first `count` of some sliding ranges, and prepares for those that follow. `scratch`
   // has a state for each entry of two ranges, and one more.
-  void (*slide)(const Source&, Bounds, int64_t count, SlidingCut&, States scratch,
-                States out) = nullptr;
+  SlideKernel slide = nullptr;
+  SlideKernel slide_narrow = nullptr;  // for rows of states up to kShortVectorBytes
 };
 
 // A pyramid of messages. Its spares follow its slots.
@@ -160,6 +165,24 @@ struct Extremes {
   int64_t least, greatest;  // the greatest is at least 0
 };
 
+struct RangeOrder {
+  TPS_INLINE void Add(const RangeOrder& other) {
+    overlaps |= other.overlaps;
+    retreats |= other.retreats;
+    leaves_gap |= other.leaves_gap;
+    furthest = Greatest(furthest, other.furthest);
+  }
+
+  // Each is negative if some range does so, beside the one before it.
+  int64_t overlaps = 0, retreats = 0, leaves_gap = 0;
+  int64_t furthest = 0;  // of the ends
+};
+
+struct RangeSurvey {
+  RangeOrder order;
+  int64_t total = 0, shortest = INT64_MAX, longest = 0;
+};
+
 // Each reads `count` numbers from `first` on.
 struct IndexKernels {
   // Unless `totals` is null, it writes the total of each kCheckpoint numbers, which may wrap.
@@ -167,6 +190,11 @@ struct IndexKernels {
   // Writes count + 1 splits, from `start` on.
   void (*accumulate)(Indices, int64_t first, int64_t count, int64_t start, int64_t* out) = nullptr;
   void (*widen)(Indices, int64_t first, int64_t count, int64_t* out) = nullptr;
+  // For a multiple of kSlack pairs of numbers, up to kCheckpoint, which have another pair before
+  // them. It returns whether they are all ranges with rows within [0, rows), and then has written
+  // and surveyed them, moved by `offset`.
+  bool (*read_ranges)(Indices, int64_t first, int64_t count, int64_t rows, int64_t offset,
+                      int64_t* starts, int64_t* ends, RangeSurvey&) = nullptr;
 };
 
 // Each file in kernels/ defines a function of one of these types, in its target's namespace.

@@ -27,8 +27,10 @@ void Slide(Host& host, const Source& source, const Course& course, const Monoids
         const int64_t count = Least(batching.size, end - first);
         const SlidingCut before = cut;
         for (size_t at = 0; at < monoids.size(); ++at) {
-          monoids[at].slide(source, ranges.Part(first, end - first), count, cut = before,
-                            scratch[own + at].From(0), states[own + at]);
+          const bool is_narrow = source.width * monoids[at].element_bytes <= kShortVectorBytes;
+          (is_narrow ? monoids[at].slide_narrow : monoids[at].slide)(
+              source, ranges.Part(first, end - first), count, cut = before,
+              scratch[own + at].From(0), states[own + at]);
         }
         emit(first, count, &states[own], worker);
       }

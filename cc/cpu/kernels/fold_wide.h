@@ -14,15 +14,8 @@ template <class Monoid, class Reader>
 class WideFold {
  public:
   static void Run(const Source& source, Bounds groups, int64_t longest, States out) {
-    const Reader reader(source);
-    const WideFold fold(source, reader, out);
-    if (source.width <= kLanes<V>) {
-      fold.template EachGroup<1>(groups, longest);
-    } else if (source.width <= kInRegisters * kLanes<V>) {
-      fold.template EachGroup<kInRegisters>(groups, longest);
-    } else {
-      fold.template EachGroup<kInMemory>(groups, longest);
-    }
+    if (!kHasCopies || source.lookup) return ForWidth<true>(source, groups, longest, out);
+    if constexpr (kHasCopies) ForWidth<false>(source, groups, longest, out);
   }
 
  private:
@@ -35,9 +28,34 @@ class WideFold {
                                       : kVectorBytes == 64 || Monoid::kFields == 2 ? 4
                                                                                    : 2;
   static constexpr int kInMemory = 0;
-  // So much of loads ahead covers the latency of main memory. Scattered rows take longer.
+  // With one operation a vector, the branches would be most of the work. So the cheapest monoids
+  // have copies of the loop for rows in order, and for rows of up to two and four vectors.
+  static constexpr bool kHasCopies = Monoid::kFields == 1;
+  // So much ahead covers the latency of main memory. Scattered rows take longer.
   static constexpr int64_t kBytesAhead = 2048, kScatteredBytesAhead = 8192, kMostRowsAhead = 32;
-  static constexpr int kVectorsPerLine = Greatest<int>(kCacheLine / (kLanes<V> * sizeof(T)), 1);
+  static constexpr int64_t kLine = kCacheLine / sizeof(T), kTrail = kTrailBytes / sizeof(T);
+  static constexpr int64_t kColumnsPerPrefetch = 4 * kTrail;
+
+  template <bool kMayLookUp>
+  static TPS_INLINE void ForWidth(const Source& source, Bounds groups, int64_t longest,
+                                  States out) {
+    const int64_t vectors = CeilDivide<int64_t>(source.width, kLanes<V>);
+    auto loop = vectors == 1 ? Loop<kMayLookUp, 1, 1> : vectors <= kInRegisters ? Loop < kMayLookUp,
+         kHasCopies ? 5 : 2, kInRegisters > : Loop<kMayLookUp, kInMemory, kInMemory>;
+    if constexpr (kHasCopies) {
+      if (vectors == 2) loop = Loop<kMayLookUp, 2, 2>;
+      if (vectors == 3 || vectors == 4) loop = Loop<kMayLookUp, 3, 4>;
+    }
+    loop(source, groups, longest, out);
+  }
+
+  template <bool kMayLookUp, int kFewest, int kMost>
+  static void Loop(const Source& given, Bounds groups, int64_t longest, States out) {
+    Source source = given;
+    if (!kMayLookUp) source.lookup = {};
+    const Reader reader(source);
+    WideFold(source, reader, out).template EachGroup<kFewest, kMost>(groups, longest);
+  }
 
   TPS_INLINE WideFold(const Source& source, const Reader& reader, States out)
       : data_(static_cast<const T*>(source.data)),
@@ -52,7 +70,7 @@ class WideFold {
         out_(out),
         reader_(reader) {}
 
-  template <int kVectors>
+  template <int kFewest, int kVectors>
   TPS_INLINE void EachGroup(Bounds groups, int64_t longest) const {
     for (int64_t group = 0, own = 0; group < groups.count; ++group, own += width_) {
       int64_t entry = groups.starts[group];
@@ -63,7 +81,7 @@ class WideFold {
         if constexpr (kVectors == kInMemory) {
           InMemory(entry, stop, to);
         } else {
-          InRegisters<kVectors>(entry, stop, to);
+          InRegisters<kFewest, kVectors>(entry, stop, to);
         }
         if (__builtin_expect(to != own, 0)) AddNextState<Monoid>(out_, own, width_);
         if (__builtin_expect((entry = stop) == end, 1)) break;
@@ -71,30 +89,27 @@ class WideFold {
     }
   }
 
-  // The branches on the width go the same way for every row, and cost less than a copy of the loop
-  // for each width would.
-  template <int kVectors>
+  // The branches on the width go the same way for every row.
+  template <int kFewest, int kVectors>
   TPS_INLINE void InRegisters(int64_t entry, int64_t end, int64_t to) const {
     State sums[kVectors], last = Monoid::Identity();
 #pragma GCC unroll 8
     for (State& sum : sums) sum = last;
     for (; entry < end; ++entry) {
       const T* row = data_ + lookup_.Map(entry) * width_;
-      const uintptr_t ahead = Ahead(row, entry);
+      PrefetchAhead(row, entry, 0, lookup_ ? width_ : kVectors * kLanes<V>);
       const Row<V> scalars = reader_.Scalars(entry);
       const State before = last;
       last = Monoid::Combine(before, reader_.template Read<kVectors == 1>(row + last_, scalars));
 #pragma GCC unroll 8
       for (int k = 0; k < kVectors - 1; ++k) {
-        if (k > 0 && k * kLanes<V> >= last_) break;
-        if (k % kVectorsPerLine == 0) PrefetchAt(ahead, k * kLanes<V>);
+        if (k >= kFewest - 1 && k * kLanes<V> >= last_) break;
         sums[k] = Add(sums[k], before, row + k * kLanes<V>, scalars);
       }
-      PrefetchEnd(ahead);
     }
 #pragma GCC unroll 8
     for (int k = 0; k < kVectors - 1; ++k) {
-      if (k > 0 && k * kLanes<V> >= last_) break;
+      if (k >= kFewest - 1 && k * kLanes<V> >= last_) break;
       StoreState(WithUniformFields<Monoid>(sums[k], last), out_, to + k * kLanes<V>);
     }
     StoreState(last, out_, to + last_);
@@ -107,15 +122,15 @@ class WideFold {
     }
     for (int64_t entry = start; entry < end; ++entry) {
       const T* row = data_ + lookup_.Map(entry) * width_;
-      const uintptr_t ahead = Ahead(row, entry);
       const Row<V> scalars = reader_.Scalars(entry);
       for (int64_t column = 0; column < last_; column += kLanes<V>) {
-        PrefetchAt(ahead, column);
+        if (column % kColumnsPerPrefetch == 0) {
+          PrefetchAhead(row, entry, column, Least(column + kColumnsPerPrefetch, width_));
+        }
         const State sum = entry == start ? Monoid::Identity()
                                          : LoadState<Monoid>(out_.data, out_.plane, to + column);
         StoreState(Add(sum, last, row + column, scalars), out_, to + column);
       }
-      PrefetchEnd(ahead);
       last = Monoid::Combine(last, reader_.template Read<false>(row + last_, scalars));
     }
     StoreState(last, out_, to + last_);
@@ -127,23 +142,25 @@ class WideFold {
     return Monoid::Combine(WithUniformFields<Monoid>(sum, uniform), next);
   }
 
-  // The address to fetch while this row is read. It may lie past the array.
-  TPS_INLINE uintptr_t Ahead(const T* row, int64_t entry) const {
-    if (!lookup_) return reinterpret_cast<uintptr_t>(row) + kBytesAhead;
-    const int64_t later = lookup_[Least(entry + rows_ahead_, last_entry_)];
-    return reinterpret_cast<uintptr_t>(data_ + later * width_);
-  }
-
-  TPS_INLINE void PrefetchAt(uintptr_t row, int64_t column) const {
-#pragma GCC unroll 8
-    for (int plane = 0; plane < Reader::kPlanes; ++plane) {
-      Prefetch(reinterpret_cast<const void*>(row), (plane * plane_ + column) * sizeof(T));
+  // Fetches these columns of a later row.
+  TPS_INLINE void PrefetchAhead(const T* row, int64_t entry, int64_t column, int64_t end) const {
+    if (!lookup_) {
+      int64_t at = column;
+      do {
+        PrefetchTrail(row + at);
+      } while ((at += kTrail) < end);
+      // With more arithmetic, too few loads are in flight for the hardware to run ahead.
+      for (at = column; Monoid::kFields > 1 && at < end; at += kLine)
+        Prefetch(row + at, kBytesAhead);
+      return;
     }
-  }
-
-  TPS_INLINE void PrefetchEnd(uintptr_t row) const {
-    PrefetchAt(row, last_);
-    if (lookup_) PrefetchAt(row, width_ - 1);
+    const T* later = data_ + lookup_[Least(entry + rows_ahead_, last_entry_)] * width_;
+#pragma GCC unroll 8
+    for (int plane = 0; plane < Reader::kPlanes; ++plane, later += plane_) {
+      for (int64_t at = column; at < end; at += kLine) Prefetch(later + at, 0);
+      Prefetch(later + end - 1, 0);
+      if (plane + 1 == Reader::kPlanes) break;
+    }
   }
 
   const T* data_;

@@ -19,7 +19,7 @@ TPS_INLINE Extremes Survey(const Index* numbers, int64_t count, int64_t* totals)
     Vector<uint64_t> sums = {};
     int64_t at = first;
     for (; at + kLanes<Own> <= end; at += kLanes<Own>) {
-      Prefetch(numbers + at, 2048);
+      PrefetchTrail(numbers + at);
       const Own values = Load<Own>(numbers + at);
       least = values < least ? values : least;
       greatest = values > greatest ? values : greatest;
@@ -75,6 +75,46 @@ TPS_INLINE void WidenAll(const Index* numbers, int64_t count, int64_t* out) {
   }
 }
 
+template <class Index>
+TPS_INLINE bool ReadRanges(const Index* pairs, int64_t count, int64_t rows, int64_t offset,
+                           int64_t* starts, int64_t* ends, RangeSurvey& survey) {
+  using Unsigned = Vector<uint64_t>;  // bad bounds may wrap
+  constexpr int kStep = kLanes<Longs>;
+  const auto side = [](const Index* from, int which) __attribute__((always_inline)) {
+    const Longs picks = 2 * Iota<Longs>() + which;
+    return BitCast<Unsigned>(Permute(Load<Longs>(from), Load<Longs>(from + kStep), picks));
+  };
+  Unsigned faults = {}, overlaps = {}, retreats = {}, leaves_gap = {}, total = {};
+  Longs shortest = Longs{} + Limits<int64_t>::kHighest, longest = {}, furthest = {};
+  for (int64_t at = 0; at < count; at += kStep) {
+    PrefetchTrail(pairs + 2 * at);
+    const Unsigned start = side(pairs + 2 * at, 0), end = side(pairs + 2 * at, 1);
+    const Unsigned last_start = side(pairs + 2 * at - 2, 0), last_end = side(pairs + 2 * at - 2, 1);
+    const Longs length = BitCast<Longs>(end - start);
+    faults |= start | end | (end - start - 1) | (rows - end);
+    overlaps |= start - last_end;
+    retreats |= (start - last_start) | (end - last_end);
+    leaves_gap |= (last_end - start) | (end - last_start);
+    total += end - start;
+    shortest = length < shortest ? length : shortest;
+    longest = length > longest ? length : longest;
+    furthest = BitCast<Longs>(end) > furthest ? BitCast<Longs>(end) : furthest;
+    Store(BitCast<Longs>(start + offset), starts + at);
+    Store(BitCast<Longs>(end + offset), ends + at);
+  }
+  if (Any(BitCast<Longs>(faults) < 0)) return false;
+  survey.order.overlaps = -Any(BitCast<Longs>(overlaps) < 0);
+  survey.order.retreats = -Any(BitCast<Longs>(retreats) < 0);
+  survey.order.leaves_gap = -Any(BitCast<Longs>(leaves_gap) < 0);
+  for (int lane = 0; lane < kStep; ++lane) {
+    survey.total += total[lane];
+    survey.shortest = Least<int64_t>(survey.shortest, shortest[lane]);
+    survey.longest = Greatest<int64_t>(survey.longest, longest[lane]);
+    survey.order.furthest = Greatest<int64_t>(survey.order.furthest, furthest[lane] + offset);
+  }
+  return true;
+}
+
 }  // namespace
 
 namespace TPS_TARGET {
@@ -86,6 +126,12 @@ void AddIndexKernels(IndexKernels& kernels) {
   kernels.accumulate = [](Indices lengths, int64_t first, int64_t count, int64_t start,
                           int64_t* splits) {
     lengths.Visit([=](const auto* data) { Accumulate(data + first, count, start, splits); });
+  };
+  kernels.read_ranges = [](Indices pairs, int64_t first, int64_t count, int64_t rows,
+                           int64_t offset, int64_t* starts, int64_t* ends, RangeSurvey& survey) {
+    return pairs.Visit([&](const auto* data) {
+      return ReadRanges(data + 2 * first, count, rows, offset, starts, ends, survey);
+    });
   };
   kernels.widen = [](Indices numbers, int64_t first, int64_t count, int64_t* out) {
     numbers.Visit([=](const auto* data) { WidenAll(data + first, count, out); });

@@ -8,7 +8,9 @@
 namespace tps::cpu {
 namespace {
 
-template <class Monoid, class T>
+// `Short` is the same monoid over the shortest vectors, or void backward, where nothing slides.
+// Long ones would straddle two cache lines at nearly every narrow row.
+template <class Monoid, class Short, class T>
 TPS_INLINE void DescribeForward(MonoidKernels& kernels) {
   if constexpr (Monoid::kReadsRows) {
     kernels.scan_rows = Scan<Monoid, RowReader<Monoid, T>>;
@@ -16,7 +18,10 @@ TPS_INLINE void DescribeForward(MonoidKernels& kernels) {
     kernels.raise = Raise<Monoid>;
     kernels.join = Join<Monoid>;
     kernels.merge = Merge<Monoid>;
+  }
+  if constexpr (!std::is_void_v<Short>) {
     kernels.slide = Slide<Monoid, RowReader<Monoid, T>>;
+    kernels.slide_narrow = Slide<Short, RowReader<Short, T>>;
   }
 }
 
@@ -35,9 +40,12 @@ void AddOverlaps(Reduction reduction, DType dtype, bool weighted, Kernels& kerne
       using Recipe = decltype(recipe);
       using Accumulator = typename Recipe::Accumulator;
       using On = typename Recipe::template On<Vector<Accumulator>>;
-      DescribeForward<typename On::Forward, typename Recipe::Input>(kernels.forward);
+      using Short = typename Recipe::template On<
+          Vector<Accumulator, kShortVectorBytes / sizeof(Accumulator)>>;
+      DescribeForward<typename On::Forward, typename Short::Forward, typename Recipe::Input>(
+          kernels.forward);
       if constexpr (kHasMessage<Recipe>) {
-        DescribeForward<typename On::Summary, typename Recipe::Input>(kernels.summary);
+        DescribeForward<typename On::Summary, void, typename Recipe::Input>(kernels.summary);
         kernels.descent = DescentOf<typename On::Message>();
         kernels.scalar_descent = DescentOf<typename Recipe::template On<Accumulator>::Message>();
       }

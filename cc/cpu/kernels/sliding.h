@@ -11,15 +11,16 @@
 namespace tps::cpu {
 namespace {
 
-// The state of all that has been added to it. Totals of 32 terms move up a level, as in a counter,
-// so a term passes through few roundings however many follow it.
+// The state of all that has been added to it. Totals move up a level as in a counter, so a term
+// passes through few roundings however many follow it.
 template <class Monoid>
 class RunningTotal {
  public:
   using State = typename Monoid::State;
-  static constexpr int64_t kRadix = 32;
+  // How many terms to add up before each call. Only float32 has few digits to spare.
+  static constexpr int64_t kTerms = std::is_same_v<LaneOf<VectorOf<Monoid>>, float> ? kChunk : 1024;
 
-  // Takes the total of the next kRadix terms, and returns that of all.
+  // Takes the total of the next kTerms terms, and returns that of all.
   __attribute__((noinline)) void Add(const State& terms, State& all) {
     all = terms;
     int64_t rest = count_++;
@@ -33,6 +34,8 @@ class RunningTotal {
   }
 
  private:
+  static constexpr int64_t kRadix = 16;
+
   int64_t count_ = 0;
   State levels_[12];
 };
@@ -43,15 +46,16 @@ template <class Monoid, class Reader>
 TPS_INLINE void RunningFold(const Source& source, const Reader& reader, int64_t first,
                             int64_t count, int64_t step, States out, int64_t to) {
   using State = typename Monoid::State;
-  constexpr int64_t kRadix = RunningTotal<Monoid>::kRadix;
+  constexpr int64_t kTerms = RunningTotal<Monoid>::kTerms;
   ForEachColumn<Monoid>(source.width, [&](int64_t column) __attribute__((always_inline)) {
     RunningTotal<Monoid> totals;
     State earlier = Monoid::Identity();
     for (int64_t at = 0; at < count;) {
       State recent = Monoid::Identity();
-      for (const int64_t stop = Least(at + kRadix, count); at < stop; ++at) {
+      for (const int64_t stop = Least(at + kTerms, count); at < stop; ++at) {
         recent = Monoid::Combine(recent, ReadEntry(reader, source, first + at * step, column));
-        StoreState(Monoid::Combine(earlier, recent), out, (to + at) * source.width + column);
+        StoreState(at < kTerms ? recent : Monoid::Combine(earlier, recent), out,
+                   (to + at) * source.width + column);
       }
       if (at == count) break;
       const State terms = recent;

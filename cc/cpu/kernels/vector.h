@@ -46,7 +46,8 @@ constexpr int kLanes = sizeof(V) / sizeof(LaneOf<V>);
 
 // Signed integers in the shape of V.
 template <class V>
-using IntegersLike = Vector<std::conditional_t<sizeof(LaneOf<V>) == 8, int64_t, int32_t>>;
+using IntegersLike =
+    Vector<std::conditional_t<sizeof(LaneOf<V>) == 8, int64_t, int32_t>, kLanes<V>>;
 
 template <class To, class From>
 TPS_INLINE To BitCast(From from) {
@@ -140,7 +141,7 @@ template <class V, class From>
 TPS_INLINE V Extend(From lanes) {
   using T = LaneOf<From>;
 #ifdef __AVX512F__
-  if constexpr (sizeof(T) == 1 && sizeof(From) == 16) {
+  if constexpr (sizeof(T) == 1 && sizeof(From) == 16 && sizeof(V) == 64) {
     const __m128i bytes = BitCast<__m128i>(lanes);
     return BitCast<V>(std::is_signed_v<T> ? _mm512_maskz_cvtepi8_epi32(-1, bytes)
                                           : _mm512_maskz_cvtepu8_epi32(-1, bytes));
@@ -149,7 +150,7 @@ TPS_INLINE V Extend(From lanes) {
     return BitCast<V>(_mm512_maskz_cvtepi32_epi64(-1, BitCast<__m256i>(lanes)));
   }
 #elif defined(__AVX2__)
-  if constexpr (sizeof(T) == 1 && sizeof(From) == 8) {
+  if constexpr (sizeof(T) == 1 && sizeof(From) == 8 && sizeof(V) == 32) {
     const __m128i bytes = _mm_cvtsi64_si128(BitCast<int64_t>(lanes));
     return BitCast<V>(std::is_signed_v<T> ? _mm256_cvtepi8_epi32(bytes)
                                           : _mm256_cvtepu8_epi32(bytes));
@@ -260,6 +261,14 @@ template <bool kNear = true>
 TPS_INLINE void Prefetch(const void* data, int64_t bytes) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data) + bytes), 0,
                      kNear ? 3 : 2);
+  asm volatile("");  // or GCC would drop a loop that does nothing else
+}
+
+// For data that is read in order. The hardware follows that best by itself, but stalls at each new
+// page until it has found the page's address. A sparse trail of loads far ahead spares it that.
+constexpr int64_t kTrailBytes = 4 * kCacheLine;
+TPS_INLINE void PrefetchTrail(const void* data, int64_t bytes = 0) {
+  Prefetch<false>(data, bytes + (32 << 10));
 }
 
 // Makes it safe to read kReach elements from anywhere in an array, its end included, by turning

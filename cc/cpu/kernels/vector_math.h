@@ -14,7 +14,8 @@ namespace tps {
 template <class V>
 struct Lanes<V, std::enable_if_t<!std::is_arithmetic_v<V>>> {
   using Element = cpu::LaneOf<V>;
-  using Bits = cpu::Vector<std::conditional_t<sizeof(Element) == 8, uint64_t, uint32_t>>;
+  using Bits =
+      cpu::Vector<std::conditional_t<sizeof(Element) == 8, uint64_t, uint32_t>, cpu::kLanes<V>>;
 
   static constexpr bool kDouble = sizeof(Element) == 8;
   static constexpr int kFraction = kDouble ? 52 : 23;
