@@ -22,7 +22,7 @@ def _unweighted(kind):
 
 FLOATS = [np.float32, np.float64, np.float16, ml_dtypes.bfloat16]
 INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64]
-GROUPINGS = ["ranges", "spans", "splits", "lengths", "ids", "sorted_ids", "whole"]
+GROUPINGS = ["ranges", "spans", "sliding", "splits", "lengths", "ids", "sorted_ids", "whole"]
 FOR_FLOATS = _unweighted(reductions.FLOAT)
 FOR_INTEGERS = _unweighted(reductions.INTEGER)
 FOR_BOOLS = _unweighted(reductions.BOOL)
@@ -32,15 +32,17 @@ TOLERANCES = {"float64": 1e-11, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1.
 
 
 def draw_grouping(random, grouping, batch, rows):
-    """The keywords of a grouping. "spans" are ranges in order, with gaps and padding."""
+    """The keywords of a grouping. "spans" are ranges in order, with gaps and padding, and
+    "sliding" ones have starts and ends that ascend."""
     count = int(random.choice([0, 1, 2, 5, 21, 40], p=[0.02, 0.08, 0.2, 0.3, 0.3, 0.1]))
     cuts = np.sort(random.integers(0, rows + 1, (*batch, count + 1)))
     if random.random() < 0.5:
         cuts[..., 0], cuts[..., -1] = 0, rows
-    if grouping in ("ranges", "spans"):
+    if grouping in ("ranges", "spans", "sliding"):
         ranges = random.integers(0, rows + 1, (*batch, count, 2))
         ranges = np.sort(ranges.reshape(*batch, 2 * count) if grouping == "spans" else ranges)
         ranges = ranges.reshape(*batch, count, 2)
+        ranges = np.sort(ranges, -2) if grouping == "sliding" else ranges
         ranges[random.random((*batch, count)) < 0.15] = random.choice([-1, 0, rows + 7])
         keywords = {"ranges": ranges}
     elif grouping in ("ids", "sorted_ids"):

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import onnxruntime
 import oracle
+import problems
 import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
@@ -108,7 +109,7 @@ def test_a_bad_index_turns_its_group_nan(convert):
 
 @pytest.mark.parametrize("grouping", ["splits", "ranges"])
 def test_the_other_reductions(grouping, convert, random):
-    names = ["sqrt_n", "prod", "min", "argmax", "std", "logsumexp", "first", "last", "count"]
+    names = [name for name in problems.FOR_FLOATS if name not in ("sum", "mean", "max")]
     given = draw(random, grouping, (), 15)
     given["x"][2], given["mask"][2] = [np.nan, np.inf, -np.inf], True
     weights = np.float32(random.uniform(0.5, 2, 15))

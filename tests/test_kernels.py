@@ -20,25 +20,43 @@ SHARED_OUT = {
     "streamed_bytes": 0,
 }
 NEVER = 2**20
+INDIRECT = SHARED_OUT | {"direct_rows_per_range": -1, "widest_scatter": 0, "ranges_per_chunk": 3}
+# For each, the thresholds, and strategies that they must lead to for ranges and for ids.
 ALGORITHMS = {
-    "default": {},
-    "pyramid_and_sort": SHARED_OUT
-    | {
-        "direct_rows_per_range": -1,
-        "widest_scatter": 0,
-        "tiny_rows_per_pair": 0,
-        "greatest_32_bit_index": 0,
-    },
-    "direct_and_scatter": SHARED_OUT
-    | {"direct_rows_per_range": NEVER, "widest_scatter": NEVER, "tiny_rows_per_pair": NEVER},
+    "default": ({}, set(), {"sort"}),
+    "direct_and_scatter": (
+        SHARED_OUT
+        | {"direct_rows_per_range": NEVER, "widest_scatter": NEVER, "tiny_rows_per_pair": NEVER},
+        {"direct"},
+        {"direct"},
+    ),
+    "pyramid_in_stages": (
+        INDIRECT
+        | {"coarse_entries_per_range": NEVER, "tile_bytes": 1, "tiny_rows_per_pair": 0}
+        | {"greatest_32_bit_index": 0},
+        {"pyramid"},
+        {"sort"},
+    ),
+    "coarse_tiles": (
+        INDIRECT | {"coarse_entries_per_range": 0, "tile_bytes": 2000, "tile_reaches": 0},
+        {"coarse", "tiles"},
+        {"sort"},
+    ),
 }
 
 pytestmark = pytest.mark.usefixtures("cpu_target")
 
 
 @pytest.fixture(params=ALGORITHMS)
-def algorithm(request, tune):
-    tune(**ALGORITHMS[request.param])
+def algorithm(request, grouping, tune):
+    thresholds, for_ranges, for_ids = ALGORITHMS[request.param]
+    tune(**thresholds)
+    library.strategies_taken()
+    with tf.device("CPU"):
+        yield
+    expected = {"ranges": for_ranges, "ids": for_ids}.get(grouping, set())
+    # The long groups are only two draws.
+    assert library.strategies_taken() >= expected or "long_groups" in request.node.name
 
 
 @pytest.mark.usefixtures("algorithm")

@@ -15,6 +15,7 @@
 #include "cc/cpu/targets.h"
 #include "cc/cpu/tuning.h"
 #include "tests/core/oracle.h"
+#include "tests/core/strategies.h"
 
 namespace tps::test {
 namespace {
@@ -299,6 +300,8 @@ void CheckOneProblem() {
 int main(int count, char** arguments) {
   const int64_t problems = count > 1 ? std::atoll(arguments[1]) : 2000;
   const int64_t first_seed = count > 2 ? std::atoll(arguments[2]) : 0;
+  tps::test::CheckChoices();
+  tps::test::CheckScratch();
   for (int at = 0; const char* target = tps_cpu_targets(at); ++at) {
     tps_set_cpu_target(target);
     for (int64_t seed = first_seed; seed < first_seed + problems; ++seed) {

@@ -1,0 +1,141 @@
+// Which strategy a job takes, and how much scratch it then needs.
+
+#ifndef TPS_TESTS_CORE_STRATEGIES_H_
+#define TPS_TESTS_CORE_STRATEGIES_H_
+
+#include <memory>
+#include <stdexcept>
+#include <vector>
+
+#include "cc/core/error.h"
+#include "cc/cpu/backend.h"
+#include "cc/cpu/strategy.h"
+
+namespace tps::test {
+
+inline Problem ProblemOf(Grouping grouping, int64_t rows, int64_t width, int64_t groups,
+                         DType dtype = DType::kFloat32) {
+  const Shape index = grouping == Grouping::kRanges ? Shape{groups, 2}
+                      : grouping == Grouping::kIds  ? Shape{rows}
+                                                    : Shape{groups};
+  Problem problem({grouping, {}, {rows, width}, index, {}, {}, {}}, dtype);
+  problem.SetGroups(groups);
+  return problem;
+}
+
+inline void CheckChoices() {
+  using cpu::Order, cpu::Strategy;
+  constexpr int64_t kRows = 1'000'000;
+  constexpr Reduction kSum = Reduction::kSum, kStd = Reduction::kStd;
+  const struct {
+    const char* what;
+    Order order;
+    int64_t groups, length, reach, width;
+    Reduction reduction;
+    Strategy forward, backward;
+  } cases[] = {
+      {"graphs", Order::kDisjoint, 40'000, 25, kRows, 64, kSum, Strategy::kDirect,
+       Strategy::kDirect},
+      {"narrow ids", Order::kUnsortedIds, 40'000, 0, 0, 1, kSum, Strategy::kScatter,
+       Strategy::kScatter},
+      {"wide ids", Order::kUnsortedIds, 400'000, 0, 0, 64, kSum, Strategy::kSort,
+       Strategy::kScatter},
+      {"ids for std", Order::kUnsortedIds, 40'000, 0, 0, 1, kStd, Strategy::kSort, Strategy::kSort},
+      {"two copies", Order::kSliding, 2, kRows, kRows, 64, kStd, Strategy::kDirect,
+       Strategy::kCoarse},
+      {"five copies", Order::kSliding, 5, kRows, kRows, 64, kStd, Strategy::kCoarse,
+       Strategy::kCoarse},
+      {"short windows", Order::kSliding, kRows, 3, 70, 1, kSum, Strategy::kDirect,
+       Strategy::kTiles},
+      {"windows", Order::kSliding, kRows, 1000, 1100, 1, kStd, Strategy::kSliding,
+       Strategy::kTiles},
+      {"wide windows", Order::kSliding, kRows, 5000, 5100, 256, kSum, Strategy::kTiles,
+       Strategy::kTiles},
+      {"nearby ranges", Order::kAny, kRows, 256, 600, 16, kSum, Strategy::kTiles, Strategy::kTiles},
+      {"any ranges", Order::kAny, kRows, 256, kRows, 16, kSum, Strategy::kPyramid,
+       Strategy::kPyramid},
+      {"nearby ranges whose tiles are too large", Order::kAny, kRows / 4, 50'000, 62'000, 16, kStd,
+       Strategy::kPyramid, Strategy::kPyramid},
+  };
+  for (const auto& test : cases) {
+    const bool has_ids = test.order == Order::kUnsortedIds;
+    const Problem problem =
+        ProblemOf(has_ids ? Grouping::kIds : Grouping::kRanges, kRows, test.width, test.groups);
+    const cpu::Lengths lengths = {test.groups * test.length, test.length, test.length};
+    const cpu::Census census = {lengths, test.order, test.groups, kRows, test.reach};
+    for (const bool backward : {false, true}) {
+      const Strategy chosen = cpu::ChooseStrategy({problem, {test.reduction}, backward}, census);
+      if (chosen == (backward ? test.backward : test.forward)) continue;
+      Fail<std::logic_error>(test.what, backward ? ", backward," : "", " take ", NameOf(chosen));
+    }
+  }
+}
+
+// It runs all work on the calling thread, but asks for the scratch of several.
+class CountingHost : public cpu::Host {
+ public:
+  int threads() const override { return 2; }
+  void Schedule(std::function<void()>) override {}
+  void* Allocate(int64_t size) override {
+    bytes += size;
+    return blocks_.emplace_back(std::aligned_alloc(64, (size + 63) & -64), &std::free).get();
+  }
+
+  int64_t bytes = 0;
+
+ private:
+  std::vector<std::unique_ptr<void, void (*)(void*)>> blocks_;
+};
+
+// Beyond four indices for each row and group, scratch must be within `allowed` bytes.
+inline void CheckScratch(const char* what, Problem problem, const std::vector<int64_t>& index,
+                         const std::vector<Reduction>& reductions, int64_t allowed) {
+  const int64_t result_bytes = problem.groups * problem.row_bytes();
+  std::vector<char> x(problem.rows_of_x() * problem.row_bytes()), gradient = x;
+  std::vector<char> results(reductions.size() * result_bytes);
+  problem.x = x.data();
+  problem.index = {index.data(), true};
+  std::vector<Result> outputs;
+  std::vector<Upstream> upstreams;
+  for (const Reduction reduction : reductions) {
+    outputs.push_back({reduction, &results[outputs.size() * result_bytes], 0});
+    upstreams.push_back({reduction, outputs.back().data});
+  }
+  CountingHost forward, backward;
+  cpu::Pool(problem, outputs, forward);
+  cpu::Spread(problem, upstreams, {gradient.data(), nullptr, nullptr}, backward);
+  if (Greatest(forward.bytes, backward.bytes) <= allowed + 32 * (problem.rows + problem.groups))
+    return;
+  Fail<std::logic_error>(what, " take ", forward.bytes, " and ", backward.bytes,
+                         " bytes of scratch");
+}
+
+inline void CheckScratch() {
+  constexpr int64_t kRows = 40'000, kWidth = 64, kBytes = kRows * kWidth * 4;
+  const std::vector<int64_t> lengths(kRows / 25, 25);
+  const auto packed = [&](DType dtype) {
+    return ProblemOf(Grouping::kLengths, kRows, kWidth, lengths.size(), dtype);
+  };
+  CheckScratch("products", packed(DType::kFloat32), lengths, {Reduction::kProd}, 0);
+  CheckScratch("16-bit lists", packed(DType::kBFloat16), lengths,
+               {Reduction::kMean, Reduction::kMax}, 0);
+
+  std::vector<int64_t> few, windows, gather(kRows);
+  for (int64_t at = 0; at < 20; ++at) few.insert(few.end(), {at, kRows - 7 * at});
+  for (int64_t at = 1; at <= kRows; ++at) {
+    windows.insert(windows.end(), {Greatest<int64_t>(at - 1 - at * 37 % 100, 0), at});
+  }
+  Problem long_ranges = ProblemOf(Grouping::kRanges, kRows, kWidth, 20);
+  CheckScratch("long ranges", long_ranges, few, {Reduction::kStd}, 0);
+  CheckScratch("windows", ProblemOf(Grouping::kRanges, kRows, kWidth, kRows), windows,
+               {Reduction::kMax}, kBytes / 2);
+
+  Problem gathered({Grouping::kRanges, {}, {10, kWidth}, {20, 2}, {}, {}, Shape{kRows}},
+                   DType::kFloat32);
+  gathered.gather = {gather.data(), true};
+  CheckScratch("gathered ranges", gathered, few, {Reduction::kMax}, kBytes / 20);
+}
+
+}  // namespace tps::test
+
+#endif  // TPS_TESTS_CORE_STRATEGIES_H_

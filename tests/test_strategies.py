@@ -1,0 +1,82 @@
+"""Each strategy at the size where it is chosen. test_kernels.py forces them on small inputs."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_partial_sum as tps
+from tf_partial_sum._routes.native import library
+
+ROWS = 60_000
+ENDS = np.arange(1, ROWS + 1)
+# For each strategy forward, what the gradient takes, and starts and ends that lead to them.
+RANGES = {
+    "direct": ("tiles", lambda random: (ENDS - 3, ENDS)),
+    "sliding": ("tiles", lambda random: (ENDS - 700, ENDS)),
+    "tiles": ("tiles", lambda random: (ENDS - random.integers(0, 300, ROWS), ENDS)),
+    "pyramid": ("pyramid", lambda random: np.sort(random.integers(0, ROWS + 1, (2, ROWS)), 0)),
+    "coarse pyramid": (
+        "coarse pyramid",
+        lambda random: np.sort(random.integers(0, ROWS + 1, (2, 500)), 0),
+    ),
+}
+
+pytestmark = pytest.mark.usefixtures("cpu_target", "on_the_cpu")
+
+
+@pytest.fixture
+def on_the_cpu():
+    with tf.device("CPU"):
+        library.strategies_taken()
+        yield
+
+
+def sums_and_gradient(x, ranges, upstream):
+    x = tf.constant(x)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        sums = tps.pool(x, "sum", ranges=ranges)
+    taken = library.strategies_taken()
+    return sums, tape.gradient(sums, x, tf.constant(upstream)), taken
+
+
+def exact_sums_and_gradient(x, ranges, upstream):
+    totals = np.cumsum(np.insert(x, 0, 0, 0), 0, np.float64)
+    steps = np.zeros(totals.shape)
+    np.add.at(steps, ranges[:, 0], upstream)
+    np.subtract.at(steps, ranges[:, 1], upstream)
+    return totals[ranges[:, 1]] - totals[ranges[:, 0]], np.cumsum(steps, 0)[:-1]
+
+
+@pytest.mark.parametrize("width", [1, 6, 20])
+@pytest.mark.parametrize("forward", RANGES)
+def test_ranges_take_their_strategy_and_add_up(forward, width, random):
+    backward, draw = RANGES[forward]
+    ranges = np.maximum(np.stack(draw(random), 1), 0)
+    x, upstream = (
+        np.float32(random.integers(-9, 9, (size, width))) for size in (ROWS, len(ranges))
+    )
+    *results, taken = sums_and_gradient(x, ranges, upstream)
+    assert (taken, library.strategies_taken()) == (set(forward.split()), set(backward.split()))
+    for result, exact in zip(results, exact_sums_and_gradient(x, ranges, upstream), strict=True):
+        np.testing.assert_array_equal(result, exact)
+
+
+@pytest.mark.parametrize("width", [1, 6])
+@pytest.mark.parametrize("ends_move", [True, False], ids=["prefixes", "copies"])
+def test_many_tenths_stay_accurate_in_both_directions(ends_move, width):
+    rows = 400_000
+    ends = np.arange(1, rows + 1) if ends_move else np.full(rows, rows)
+    ranges, tenths = np.stack([0 * ends, ends], 1), np.full((rows, width), 0.1, np.float32)
+    *results, taken = sums_and_gradient(tenths, ranges, tenths)
+    assert taken == {"sliding"}
+    for result, exact in zip(results, exact_sums_and_gradient(tenths, ranges, tenths), strict=True):
+        np.testing.assert_allclose(result, exact, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("reduce", "expected"), [("sum", {"scatter"}), ("std", {"sort", "direct"})]
+)
+def test_unsorted_ids(reduce, expected, random):
+    tps.pool(random.normal(size=1000), reduce, ids=random.integers(0, 50, 1000))
+    assert library.strategies_taken() == expected
