@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-OLDEST = "tensorflow-cpu==2.19.*"
+OLDEST = ["tensorflow-cpu==2.19.*", "keras==3.5.*"]
 MAIN_JOB = """
 import keras, tensorflow as tf, tf_partial_sum as tps
 from tf_partial_sum._routes.native import library
@@ -74,10 +74,10 @@ def wheel(sdist):
 
 @pytest.fixture(scope="module")
 def oldest(wheel, tmp_path_factory):
-    """The Python of a clean environment with the oldest TensorFlow."""
+    """The Python of a clean environment with the oldest TensorFlow and Keras."""
     folder = tmp_path_factory.mktemp("oldest")
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    pip(folder / "bin/python", "install", "--no-compile", OLDEST, "filelock", "pytest")
+    pip(folder / "bin/python", "install", "--no-compile", *OLDEST, "filelock", "pytest")
     pip(folder / "bin/python", "install", "--no-deps", wheel)
     yield folder / "bin/python"
     shutil.rmtree(folder)
@@ -133,6 +133,7 @@ def test_another_tensorflow_rebuilds_once(oldest, tmp_path):
     assert installed_files() == before
     subprocess.run(["chmod", "-R", "u+w", package], check=True)
 
-    tests = [str(ROOT / "tests" / name) for name in ("test_cases.py", "test_vectorize.py")]
+    names = "cases", "vectorize", "internals", "export", "layers_in_models"
+    tests = [str(ROOT / f"tests/test_{name}.py") for name in names]
     brief = f"import pytest; raise SystemExit(pytest.main({['-p', 'no:cacheprovider', *tests]}))"
     assert " passed" in finish(start(oldest, tmp_path, brief))[0]
