@@ -130,3 +130,14 @@ def test_softmax_needs_groups_and_floats():
         tps.softmax(X)
     with pytest.raises(TypeError, match="needs float data"):
         tps.softmax([1, 2], axis=0)
+
+
+@pytest.mark.parametrize("name", ["ids", "weights"])
+def test_a_column_that_only_the_run_reveals_is_named(name):
+    function = tf.function(
+        lambda x, column: tps.pool(x, axis=-1 if name == "ids" else 0, **{name: column})
+    )
+    column = tf.zeros([10, 1], tf.int32 if name == "ids" else tf.float32)
+    traced = function.get_concrete_function(tf.TensorSpec(None), tf.TensorSpec(None, column.dtype))
+    with pytest.raises(tf.errors.InvalidArgumentError, match=f"If {name} is a column, squeeze"):
+        traced(X, column)

@@ -81,6 +81,12 @@ def test_xla_names_a_number_of_groups_that_no_memory_holds(route, count):
         function(tf.ones([2, 4096]))
 
 
+def test_xla_names_a_number_of_groups_that_comes_as_a_tensor():
+    function = tf.function(lambda x, n: tps.pool(x, ids=[0, 1], num_groups=n), jit_compile=True)
+    with pytest.raises(tf.errors.ResourceExhaustedError, match=f"{2**34} groups"), tf.device("CPU"):
+        function(tf.ones([2, 4096]), tf.constant(2**34))
+
+
 @pytest.mark.parametrize("function", [tps.pool, tps.softmax])
 @pytest.mark.parametrize("count", [2**29, 2**30, 2**62])
 def test_the_portable_route_names_a_number_of_groups_that_no_memory_holds(function, count):

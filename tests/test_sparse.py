@@ -78,7 +78,7 @@ def test_a_malformed_matrix_on_every_route(run):
         return tps.sparse_reduce(tps.CSR([1, 2], indices, [0, 1, 2], (2, 2)), "sum", 0)
 
     assert run(total, [0, 0]).tolist() == [3, 0]
-    with pytest.raises(tf.errors.InvalidArgumentError):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"indices (reach|must lie)"):
         run(total, [0, -1])
 
 
@@ -86,7 +86,7 @@ def test_the_matrix_is_checked_before_its_indptr_serves_as_splits(run):
     def totals(indptr):
         return tps.sparse_reduce(tps.CSR([1.0, 2.0], [0, 1], indptr, (2, 2)), "sum", 1)
 
-    with pytest.raises(tf.errors.InvalidArgumentError) as caught:
+    with pytest.raises(tf.errors.InvalidArgumentError, match="indptr must rise") as caught:
         run(totals, [0, 3, 2])
     assert "= 3 is past" not in caught.value.message
 

@@ -35,6 +35,7 @@ struct Call {
   std::vector<Reduction> reductions;  // none for a softmax
   std::vector<int64_t> empty;         // of a pool: the bits of each result for an empty group
   bool sparse = false;                // of a spread
+  std::string fault;                  // of a pool: if set, the message for a bad index
 
   Array like_x;  // its data is not used, since a linear spread has no x
   std::optional<Array> x, groups, mask, weights, gather;
@@ -70,7 +71,12 @@ void Run(const Call& call, const Outputs& outputs, Device& device) {
   if (call.MustCountGroups()) problem.SetGroups(CountGroups(problem, device));
   switch (call.op) {
     case Op::kPool:
-      return Pool(problem, ResultsOf(call, problem, outputs), device);
+      try {
+        return Pool(problem, ResultsOf(call, problem, outputs), device);
+      } catch (const InvalidArgument&) {
+        if (call.fault.empty()) throw;
+        Fail(call.fault);
+      }
     case Op::kSpread:
     case Op::kSoftmax:
       return Spread(problem, UpstreamsOf(call), GradientsOf(call, outputs), device);

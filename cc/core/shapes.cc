@@ -59,12 +59,29 @@ int Axis(const Signature& signature, const Geometry& geometry) {
   return static_cast<int>(axis);
 }
 
+std::string SqueezeHint(const char* name) {
+  return std::string(" If ") + name +
+         " is a column, squeeze its last axis, or declare it as "
+         "keras.Input((), ...), not keras.Input((1,), ...).";
+}
+
+std::string BatchHint(const Signature& signature) {
+  const Shape& index = signature.groups;
+  if (signature.grouping == Grouping::kRanges || Rank(index) < 2) return "";
+  return std::string(". The leading dimensions of ") + Name(signature) + ", of shape " +
+         ToString(index) +
+         ", are batch dimensions: each example has its own groups, and the rows lie on the next "
+         "axis of x." +
+         (index.back() == 1 ? SqueezeHint(Name(signature)) : "");
+}
+
 int64_t GroupCount(const Signature& signature, const Geometry& geometry) {
   if (signature.grouping == Grouping::kWhole) return 1;
   const int64_t size = signature.groups[geometry.batch_rank];
   if (signature.grouping == Grouping::kIds) {
     if (!Compatible({size}, {geometry.data[geometry.axis]})) {
-      Fail("ids has ", size, " entries for the ", geometry.data[geometry.axis], " rows of x");
+      Fail("ids has ", size, " entries for the ", geometry.data[geometry.axis], " rows of x",
+           BatchHint(signature));
     }
     return kUnknown;
   }
@@ -76,7 +93,9 @@ int64_t GroupCount(const Signature& signature, const Geometry& geometry) {
 void CheckOnePerRow(const char* name, const std::optional<Shape>& shape, const Geometry& geometry) {
   const Shape rows = Prefix(geometry.data, geometry.axis + 1);
   if (shape && !Compatible(*shape, rows)) {
-    Fail(name, " must have one entry per row, shape ", ToString(rows), ", not ", ToString(*shape));
+    const bool is_column = Rank(*shape) == Rank(rows) + 1 && shape->back() == 1;
+    Fail(name, " must have one entry per row, shape ", ToString(rows), ", not ", ToString(*shape),
+         is_column ? "." + SqueezeHint(name) : "");
   }
 }
 
@@ -129,7 +148,7 @@ Geometry Resolve(const Signature& signature) {
   const Shape batch = Prefix(signature.groups, geometry.batch_rank);
   if (!Compatible(batch, Prefix(geometry.data, geometry.batch_rank))) {
     Fail(Name(signature), " of shape ", ToString(signature.groups), " has batch dimensions ",
-         ToString(batch), ", but x has shape ", ToString(geometry.data));
+         ToString(batch), ", but x has shape ", ToString(geometry.data), BatchHint(signature));
   }
   geometry.groups = GroupCount(signature, geometry);
   CheckOnePerRow("mask", signature.mask, geometry);

@@ -21,7 +21,7 @@ void PreferHugePages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes
 #endif
 }
 
-int64_t Host::Allowance() const {
+int64_t Allowance::FindLimit() const {
   const int64_t page = sysconf(_SC_PAGESIZE);
   int64_t memory = sysconf(_SC_PHYS_PAGES) * page;
   for (const char* container :
@@ -37,13 +37,13 @@ int64_t Host::Allowance() const {
   return memory;
 }
 
-void Host::Reserve(int64_t bytes) {
+void Allowance::Reserve(int64_t bytes) {
   constexpr int64_t kWorthAsking = 256 << 20;
-  if (!allowance_ && reserved_ + bytes >= kWorthAsking) allowance_ = Allowance();
+  if (!limit_ && reserved_ + bytes >= kWorthAsking) limit_ = FindLimit();
   reserved_ += bytes;
-  if (!allowance_ || reserved_ <= *allowance_) return;
+  if (!limit_ || reserved_ <= *limit_) return;
   Fail<ResourceExhausted>("the result and its scratch need at least ", reserved_ >> 20,
-                          " MiB, and this process has room for ", *allowance_ >> 20, " MiB",
+                          " MiB, and this process has room for ", *limit_ >> 20, " MiB",
                           kHugeIdAdvice);
 }
 

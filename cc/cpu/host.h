@@ -13,11 +13,27 @@ namespace tps::cpu {
 // times as long as the arithmetic that fills it.
 void PreferHugePages(void* data, int64_t bytes);
 
-// What the caller lends to one op: the core starts no threads and allocates nothing large.
-class Host {
+// The memory that one op may take.
+class Allowance {
  public:
-  virtual ~Host() = default;
+  virtual ~Allowance() = default;
 
+  // Counts a result or scratch, and throws ResourceExhausted once they exceed the machine's memory.
+  // The system grants any array that alone would fit, and kills the process when it uses them all.
+  void Reserve(int64_t bytes);
+
+ private:
+  // What the allocator has taken from the system and is not using.
+  virtual int64_t IdleBytes() const { return 0; }
+  int64_t FindLimit() const;
+
+  int64_t reserved_ = 0;
+  std::optional<int64_t> limit_;  // finding it takes several system calls
+};
+
+// What the caller lends to one op: the core starts no threads and allocates nothing large.
+class Host : public Allowance {
+ public:
   virtual int threads() const = 0;
 
   // The task may start late, even after the op has returned; it then finds no work left.
@@ -34,18 +50,6 @@ class Host {
     PreferHugePages(data, bytes);
     return static_cast<T*>(data);
   }
-
-  // Counts a result or scratch, and throws ResourceExhausted once they exceed the machine's memory.
-  // The system grants any array that alone would fit, and kills the process when it uses them all.
-  void Reserve(int64_t bytes);
-
- private:
-  // What the allocator has taken from the system and is not using.
-  virtual int64_t IdleBytes() const { return 0; }
-  int64_t Allowance() const;
-
-  int64_t reserved_ = 0;
-  std::optional<int64_t> allowance_;  // asking takes several system calls
 };
 
 inline char* Advance(void* data, int64_t bytes) { return static_cast<char*>(data) + bytes; }

@@ -68,6 +68,7 @@ Attributes::Attributes(Op op, const Node& node) {
   if (op == Op::kPool) call.empty = Get<std::vector<int64_t>>(node, "empty");
   call.CheckTypes();
   if (op != Op::kPool) return;
+  call.fault = Get<std::string>(node, "fault");
   Types results;
   for (const Reduction each : call.reductions) {
     results.push_back(IsIndexValued(each) ? tf::DT_INT64 : type);

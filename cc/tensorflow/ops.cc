@@ -79,7 +79,8 @@ absl::Status WindowShapes(InferenceContext* context) {
 
 constexpr char kGrouping[] = "grouping: {'ranges', 'splits', 'lengths', 'ids', 'whole'}";
 
-// `empty` has, for each reduction, the bits of the result for an empty group.
+// `empty` has, for each reduction, the bits of the result for an empty group. `fault`, if set,
+// replaces the message for a bad index: XLA drops assertions, and a pool can stand in for one.
 REGISTER_OP("PartialSum>Pool")
     .Input("x: T")
     .Input("groups: Tgroups")
@@ -101,6 +102,7 @@ REGISTER_OP("PartialSum>Pool")
     .Attr("Nmask: int >= 0")
     .Attr("Tweights: list({float, double}) >= 0")
     .Attr("Tgather: list({int32, int64}) >= 0")
+    .Attr("fault: string = ''")
     .SetShapeFn(PoolShapes);
 
 // The gradient of Pool. Linear reductions without weights need no x. If `sparse`, x_gradient has

@@ -104,7 +104,12 @@ class XlaCall {
     attributes_.push_back(absl::StrCat(attribute, " = ", value));
   }
 
-  void SetText(const char* attribute, const std::string& text) { Set(attribute, '"' + text + '"'); }
+  void SetText(const char* attribute, const std::string& text) {
+    std::string escaped;
+    for (const unsigned char byte : text)
+      absl::StrAppend(&escaped, "\\", absl::Hex(byte, absl::kZeroPad2));
+    Set(attribute, '"' + escaped + '"');
+  }
 
   void AddOperand(const char* name, xla::XlaOp array) {
     const Sizes sizes = SizesOf(array);

@@ -1,5 +1,6 @@
 // The ops under XLA: each becomes one custom call. This is one file because its headers are slow.
 
+#include "cc/cpu/host.h"
 #include "cc/cuda/backend.h"
 #include "cc/tensorflow/attributes.h"
 #include "cc/tensorflow/xla_call.h"
@@ -67,7 +68,8 @@ class Kernel : public tensorflow::XlaOpKernel {
 template <Op kOp>
 class GroupKernel : public Kernel {
  public:
-  explicit GroupKernel(OpKernelConstruction* construction) : Kernel(construction) {
+  explicit GroupKernel(OpKernelConstruction* construction)
+      : Kernel(construction), device_(construction->device_type().type_string()) {
     OP_REQUIRES_OK(construction, ToStatus([&] { attributes_ = {kOp, *construction}; }));
   }
 
@@ -107,6 +109,7 @@ class GroupKernel : public Kernel {
     return ReadSizes(context, "num_groups", *attributes_.inputs.num_groups, 0)[0];
   }
 
+  std::string device_;
   Attributes attributes_;
 };
 
@@ -116,11 +119,26 @@ class PoolKernel : public GroupKernel<Op::kPool> {
   std::vector<xla::XlaOp> Emit(XlaOpKernelContext& context) const override {
     XlaCall call = StartCall(context, "pool");
     call.Set("empty", "array<i64: " + absl::StrJoin(attributes_.call.empty, ", ") + ">");
+    if (!attributes_.call.fault.empty()) call.SetText("fault", attributes_.call.fault);
     const Sizes sizes = ResultSizes(context);
+    if (attributes_.inputs.num_groups && device_ == "XLA_CPU_JIT") CheckRoom(context, sizes);
     for (int at = 0; at < context.num_outputs(); ++at) {
       call.AddResult(context.output_xla_type(at), sizes);
     }
     return std::move(call).Emit();
+  }
+
+  // XLA allocates the results before a handler could refuse them, and waits for memory meanwhile.
+  void CheckRoom(XlaOpKernelContext& context, const Sizes& sizes) const {
+    try {
+      int64_t bytes = 0;
+      for (const Reduction reduction : attributes_.call.reductions) {
+        bytes += Array{attributes_.call.ResultElement(reduction), BoundsOf(sizes)}.bytes();
+      }
+      cpu::Allowance().Reserve(bytes);
+    } catch (const ResourceExhausted& error) {
+      Fail<ResourceExhausted>("for ", NumGroups(context).bound, " groups, ", error.what());
+    }
   }
 
   Sizes ResultSizes(XlaOpKernelContext& context) const {

@@ -108,6 +108,7 @@ Call CustomCall::Read() {
   if (call.op == Op::kPool) {
     const auto empty = Value(attributes_.get<ffi::Span<const int64_t>>("empty"));
     call.empty.assign(empty.begin(), empty.end());
+    if (attributes_.contains("fault")) call.fault = Text("fault");
     call.result_shape = Get("result").shape;
   }
   return call;

@@ -9,6 +9,7 @@ from tf_partial_sum._internals import tracing_for_xla
 from tf_partial_sum._operands.dtypes import accumulator
 from tf_partial_sum._operands.foreign import refuse_foreign
 from tf_partial_sum._operands.inputs import as_axis, as_data, as_index
+from tf_partial_sum._routes.dispatch import zero_if
 
 
 class CSR(NamedTuple):
@@ -94,10 +95,11 @@ def _read(matrix: Any, kept: int | None) -> _Entries:
 
 
 def _zero_if_sound(checks: list[tuple[tf.Tensor, list[Any]]], dtype: tf.DType) -> tf.Tensor:
-    """XLA and converters drop assertions. A bad split raises there, or else gives NaN."""
-    is_sound = tf.reduce_all([condition for condition, _ in checks])
-    splits = [0, tf.where(is_sound, 1, 2)]
-    return pool(tf.zeros([1], dtype), "sum", splits=splits, name="check_sparse_matrix")[0]
+    fault = (
+        "the sparse matrix is malformed: its indices must lie within its shape, and an indptr must "
+        "rise from 0 to the number of values. Outside XLA, the error says where"
+    )
+    return zero_if(tf.reduce_all([condition for condition, _ in checks]), dtype, fault)
 
 
 def _kept_axis(axis: Any) -> int | None:
@@ -137,11 +139,11 @@ def sparse_reduce(
         values = tf.cast(values, accumulator(dtype))
     elif reduce == "mean" and dtype.is_integer and dtype.size < 8:
         values = tf.cast(values, tf.int64)
-    zero = None if tf.executing_eagerly() else _zero_if_sound(checks, values.dtype)
-    if tracing_for_xla():
-        values += zero  # so that the matrix is checked before `pool` can blame its grouping
     asserts = [tf.debugging.Assert(condition, message) for condition, message in checks]
     with tf.control_dependencies([check for check in asserts if check is not None]):
+        zero = None if tf.executing_eagerly() else _zero_if_sound(checks, values.dtype)
+        if tracing_for_xla():
+            values += zero  # so that the matrix is checked before `pool` can blame its grouping
         result = pool(values, "sum", **({} if kept is None else by_axis[kept]), name=name)
     if reduce == "mean":
         sizes = tf.cast(tf.maximum(shape, 1), result.dtype)

@@ -18,6 +18,7 @@ class Plan(NamedTuple):
     empties: tuple[np.generic, ...]
     empty_bits: tuple[int, ...]  # of the real part
     has_free_empty: bool = False  # whether one may be any number, not just the default or 0
+    fault: str = ""  # if set, the native route's message for a bad index
 
 
 def _empty_value(name: str, dtype: tf.DType, empty: Any) -> np.generic:

@@ -5,8 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_partial_sum._operands.call import Call
+from tf_partial_sum._operands.call import Call, read_call
 from tf_partial_sum._operands.dtypes import KINDS
+from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.plan import plan_for
 from tf_partial_sum._operands.reductions import FLOAT, PLACE, REDUCTIONS
 from tf_partial_sum._routes.choice import route
@@ -66,3 +67,10 @@ def softmax(call: Call, name: str | None = None) -> Any:
         raise TypeError(f"softmax needs float data, but x is {call.x.dtype.name}; cast it first")
     shares = _nan_for_a_bad_mask(call, route().softmax(call, name))
     return shares if call.nesting is None else call.nesting.per_row(shares)
+
+
+def zero_if(holds: tf.Tensor, dtype: tf.DType, fault: str) -> tf.Tensor:
+    """An assertion that XLA and converters keep: a bad split raises there, or else gives NaN."""
+    splits = tf.stack([0, tf.where(holds, 1, 2)])
+    call = read_call(tf.zeros([1], dtype), Grouping("splits", splits))
+    return route().pool(call, plan_for(("sum",), (None,), dtype, False)._replace(fault=fault))[0][0]

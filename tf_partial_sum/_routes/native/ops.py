@@ -1,6 +1,5 @@
 """Calls our ops, and reads recorded ones. cc/tensorflow/ops.cc defines them."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +9,6 @@ from tf_partial_sum._internals import tracing_for_xla
 from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.plan import Plan, plan_for
 from tf_partial_sum._operands.reductions import REDUCTIONS
-from tf_partial_sum._routes.memory import check_room
 from tf_partial_sum._routes.native import library
 from tf_partial_sum._routes.scalars import scalar
 
@@ -49,19 +47,10 @@ def pool(
         plan.reductions,
         plan.empty_bits,
         plan.dtypes,
+        plan.fault,
         name,
     )
-    # XLA allocates the results before our kernel can refuse them.
-    if num_groups is not None and tracing_for_xla():
-        _check_results(num_groups, results)
     return results
-
-
-def _check_results(num_groups: tf.Tensor, results: list[tf.Tensor]) -> None:
-    count = tf.get_static_value(num_groups)
-    if count is not None:
-        elements = math.prod(size for size in results[0].shape or () if size is not None)
-        check_room(int(count), elements * sum(result.dtype.size for result in results))
 
 
 def reduce(reduction: str, x: tf.Tensor, grouping: Grouping) -> tf.Tensor:
