@@ -15,7 +15,7 @@ from tf_partial_sum._routes.native import library
 
 SHARED_OUT = {
     "elements_per_worker": 1,
-    "batch_elements": 64,
+    "bundle_elements": 64,
     "piece_elements": 1,
     "streamed_bytes": 0,
 }
@@ -26,14 +26,15 @@ ALGORITHMS = {
     "default": ({}, set(), {"sort"}),
     "direct_and_scatter": (
         SHARED_OUT
-        | {"direct_rows_per_range": NEVER, "widest_scatter": NEVER, "tiny_rows_per_pair": NEVER},
+        | {"direct_rows_per_range": NEVER, "widest_scatter": NEVER, "tiny_rows_per_pair": NEVER}
+        | {"flat_rows_per_group": NEVER},
         {"direct"},
         {"direct"},
     ),
     "pyramid_in_stages": (
         INDIRECT
         | {"coarse_entries_per_range": NEVER, "tile_bytes": 1, "tiny_rows_per_pair": 0}
-        | {"greatest_32_bit_index": 0},
+        | {"greatest_32_bit_index": 0, "flat_rows_per_group": 0},
         {"pyramid"},
         {"sort"},
     ),
@@ -90,6 +91,18 @@ class TestAgainstOracle:
                 random, grouping, names, np.float32, sizes=[5000], widths=[width]
             )
             problems.check(problem, run_eagerly)
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "min", "max"])
+def test_scatter_at_every_part_of_a_vector(name, random, tune, run_eagerly):
+    tune(**SHARED_OUT, widest_scatter=NEVER)
+    library.strategies_taken()
+    for dtype in (np.float32, np.float64, np.int32, np.int64):
+        for width in (1, 2, 15, 39):
+            problem = problems.draw(random, "ids", [name], dtype, sizes=[300], widths=[width])
+            with tf.device("CPU"):
+                problems.check(problem, run_eagerly)
+    assert "scatter" in library.strategies_taken()
 
 
 @pytest.mark.parametrize("grouping", problems.GROUPINGS)

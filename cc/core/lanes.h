@@ -15,6 +15,9 @@ template <class V, class = void>
 struct Lanes {
   using Element = V;
   static TPS_INLINE V Splat(Element value) { return value; }
+  // Both give `a` unless `b` beats it.
+  static TPS_INLINE V Max(V a, V b) { return b > a ? b : a; }
+  static TPS_INLINE V Min(V a, V b) { return b < a ? b : a; }
   static TPS_INLINE V Abs(V v) { return std::fabs(v); }
   static TPS_INLINE V Sqrt(V v) { return std::sqrt(v); }
   static TPS_INLINE V ExpOfNonPositive(V v) { return std::exp(v); }

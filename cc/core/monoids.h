@@ -92,14 +92,11 @@ struct Order {
   using Bounds = Limits<ElementOf<V>>;
   static TPS_INLINE V Worst() { return Splat<V>(kMax ? Bounds::kLowest : Bounds::kHighest); }
   static TPS_INLINE V Best(V a, V b) {
-    const V best = kMax ? (b > a ? b : a) : (b < a ? b : a);
+    const V best = kMax ? Lanes<V>::Max(a, b) : Lanes<V>::Min(a, b);
     return b != b ? b : best;
   }
-  // `yes` where `value`, which does not beat `best`, ties with it; `no` elsewhere.
-  static TPS_INLINE V IfTied(V value, V best, V yes, V no) {
-    const V if_equal = value == best ? yes : no;
-    return value != value ? yes : if_equal;
-  }
+  // Whether `a` beats `b` or ties with it.
+  static TPS_INLINE auto Reaches(V a, V b) { return (kMax ? a >= b : a <= b) | (a != a); }
 };
 
 template <class V, bool kMax>
@@ -119,9 +116,9 @@ struct CountedExtreme : Monoid<V, 2> {
   static TPS_INLINE State Identity() { return {By::Worst(), V{}}; }
   static TPS_INLINE State Lift(Row<V> row) { return {row.value, Splat<V>(1)}; }
   static TPS_INLINE State Combine(State a, State b) {
-    const V best = By::Best(a.at[0], b.at[0]);
-    const V ties = By::IfTied(a.at[0], best, a.at[1], V{});
-    return {best, By::IfTied(b.at[0], best, ties + b.at[1], ties)};
+    const auto a_stays = By::Reaches(a.at[0], b.at[0]), b_stays = By::Reaches(b.at[0], a.at[0]);
+    const V ties = a_stays ? a.at[1] : V{};
+    return {a_stays ? a.at[0] : b.at[0], b_stays ? ties + b.at[1] : ties};
   }
 };
 
@@ -135,10 +132,9 @@ struct PlacedExtreme : Monoid<V, 2> {
   static TPS_INLINE State Identity() { return {By::Worst(), Nowhere()}; }
   static TPS_INLINE State Lift(Row<V> row) { return {row.value, row.position}; }
   static TPS_INLINE State Combine(State a, State b) {
-    const V best = By::Best(a.at[0], b.at[0]);
-    const V from_a = By::IfTied(a.at[0], best, a.at[1], Nowhere());
-    const V from_b = By::IfTied(b.at[0], best, b.at[1], Nowhere());
-    return {best, from_a < from_b ? from_a : from_b};
+    const auto a_stays = By::Reaches(a.at[0], b.at[0]), b_stays = By::Reaches(b.at[0], a.at[0]);
+    const V from_a = a_stays ? a.at[1] : Nowhere(), from_b = b_stays ? b.at[1] : Nowhere();
+    return {a_stays ? a.at[0] : b.at[0], from_a < from_b ? from_a : from_b};
   }
 };
 
@@ -150,10 +146,9 @@ struct WeakestExtreme : Monoid<V, 2> {
   using By = Order<V, kMax>;
   static TPS_INLINE State Identity() { return {Splat<V>(By::Bounds::kNan), V{}}; }
   static TPS_INLINE State Combine(State a, State b) {
-    const V x = a.at[0], y = b.at[0];
-    const V weaker = kMax ? (y < x ? y : x) : (y > x ? y : x);
-    const V weakest = x != x ? y : weaker;
-    return {weakest, By::IfTied(weakest, x, a.at[1], V{}) + By::IfTied(weakest, y, b.at[1], V{})};
+    const auto a_stays = By::Reaches(b.at[0], a.at[0]), b_stays = By::Reaches(a.at[0], b.at[0]);
+    const V shares = a_stays ? a.at[1] : V{};
+    return {a_stays ? a.at[0] : b.at[0], b_stays ? shares + b.at[1] : shares};
   }
 };
 

@@ -75,6 +75,11 @@ inline Family FamilyOf(Reduction reduction) { return PropertiesOf(reduction).fam
 inline bool IsIndexValued(Reduction reduction) { return PropertiesOf(reduction).is_index(); }
 inline bool IsLinear(Reduction reduction) { return PropertiesOf(reduction).linear; }
 
+// For the family kPick: the entry that it takes of a group that has some.
+TPS_INLINE int64_t Picked(Reduction reduction, int64_t start, int64_t end) {
+  return reduction == Reduction::kFirst ? start : end - 1;
+}
+
 template <class V>
 struct Group {
   V count;
@@ -190,7 +195,7 @@ struct MinOrMax {
     return {extreme.at[0], upstream / extreme.at[1]};
   }
   static TPS_INLINE V Gradient(State message, Row<V> row) {
-    return Order<V, kMax>::IfTied(row.value, message.at[0], message.at[1], V{});
+    return Order<V, kMax>::Reaches(row.value, message.at[0]) ? message.at[1] : V{};
   }
 };
 

@@ -48,8 +48,23 @@ class Ranks {
     return members;
   }
 
+  // The groups from each member to the next, with their splits as given.
+  Groups Intervals(Host& host) const {
+    const Indices splits = Members(host);
+    const Lengths lengths = SurveyAll(host, size() - 1, [splits](int64_t begin, int64_t end) {
+      Lengths part;
+      for (int64_t at = begin; at < end; ++at) part.Add(splits[at + 1] - splits[at]);
+      return part;
+    });
+    return {{nullptr, nullptr, size() - 1}, lengths, splits};
+  }
+
   // The same groups, with their bounds counted in members. They need starts and ends.
   Groups Renumbered(Host& host, const Groups& groups) const {
+    if (groups.is_consecutive()) {
+      return FromSplitsOf(host, groups.count,
+                          [*this, groups](int64_t at) { return CountBefore(groups.starts[at]); });
+    }
     return FromSpans(host, groups.count, [*this, groups](int64_t group) {
       return Span{CountBefore(groups.starts[group]), CountBefore(groups.ends[group])};
     });

@@ -70,10 +70,8 @@ Course::Course(Host& host, const Job& job, const Sequence& sequence)
         cuts[bounds[at] >> 6] |= BitsBelow(bounds[at]) + 1;
     }
     const Ranks ranks(host, cuts, sequence.entries);
-    const Indices splits = ranks.Members(host);
-    const auto length_of = [splits](int64_t at) { return splits[at + 1] - splits[at]; };
-    const int64_t count = ranks.size() - 1;
-    intervals = {{nullptr, nullptr, count}, FromLengths(host, count, length_of).lengths, splits};
+    intervals = ranks.Intervals(host);
+    const int64_t count = intervals->count;
     ranges = ranks.Renumbered(host, ranges);
     census = {ranges.lengths, Order::kAny, ranges.count, count, count, /*is_coarse=*/true};
     strategy = ChooseStrategy(job, census);

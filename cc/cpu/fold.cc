@@ -53,25 +53,26 @@ int Monoids::Add(const MonoidKernels& monoid) {
   return size() - 1;
 }
 
-Batching::Batching(const Host& host, int64_t count, double entries, int64_t row_width)
+Bundling::Bundling(const Host& host, int64_t count, double entries, int64_t row_width)
     : groups(count), width(row_width) {
   const double elements = (entries + groups) * width;
   size = static_cast<int64_t>(
-      std::clamp<double>(1.0 * tuning.batch_elements * groups / (elements + 1), 1,
-                         std::clamp<int64_t>(groups, 1, kMostGroupsPerBatch)));
+      std::clamp<double>(1.0 * tuning.bundle_elements * groups / (elements + 1), 1,
+                         std::clamp<int64_t>(groups, 1, kMostGroupsPerBundle)));
+  size = Least(size, CeilDivide(tuning.bundle_results, width));
   // Narrow kernels fill a vector with groups.
   if (width < kSlack) size = CeilDivide(size, kSlack) * kSlack;
   workers = static_cast<int>(std::clamp<int64_t>(
       CeilDivide(groups, size), 1, WorkersFor(host, elements + 4 * entries + kGroupCost * groups)));
 }
 
-void Batching::Run(Host& host, const Groups& all,
+void Bundling::Run(Host& host, const Groups& all,
                    const std::function<void(int64_t, Bounds, int)>& body) const {
-  const int64_t at_once = kMostGroupsPerBatch / size * size;
-  Share(host, workers, CeilDivide(groups, size), [&](int64_t batch, int64_t end, int worker) {
+  const int64_t at_once = kMostGroupsPerBundle / size * size;
+  Share(host, workers, CeilDivide(groups, size), [&](int64_t bundle, int64_t end, int worker) {
     Groups::Room room;
     const int64_t stop = Least(end * size, groups);
-    for (int64_t first = batch * size; first < stop; first += at_once) {
+    for (int64_t first = bundle * size; first < stop; first += at_once) {
       const Bounds bounds = all.Slice(first, Least(at_once, stop - first), room);
       for (int64_t at = 0; at < bounds.count; at += size) {
         body(first + at, bounds.Part(at, Least(size, bounds.count - at)), worker);
@@ -80,7 +81,7 @@ void Batching::Run(Host& host, const Groups& all,
   });
 }
 
-std::vector<Store> Batching::Workspace(Host& host, const MonoidKernels& monoid,
+std::vector<Store> Bundling::Workspace(Host& host, const MonoidKernels& monoid,
                                        int64_t states) const {
   std::vector<Store> stores;
   for (int worker = 0; worker < workers; ++worker) stores.emplace_back(host, monoid, states, width);
@@ -91,8 +92,9 @@ Pieces::Pieces(Host& host, const Groups& groups, int64_t longest) {
   if (groups.lengths.longest <= longest) return;
   std::vector<Span> spans;
   Groups::Room room;
-  for (int64_t first = 0; first < groups.count; first += kMostGroupsPerBatch) {
-    const Bounds part = groups.Slice(first, Least(kMostGroupsPerBatch, groups.count - first), room);
+  for (int64_t first = 0; first < groups.count; first += kMostGroupsPerBundle) {
+    const Bounds part =
+        groups.Slice(first, Least(kMostGroupsPerBundle, groups.count - first), room);
     for (int64_t at = 0; at < part.count; ++at) {
       if (part.ends[at] - part.starts[at] <= longest) continue;
       long_groups.push_back(first + at);
@@ -119,6 +121,8 @@ FoldKernel KernelFor(const Source& source, const MonoidKernels& monoid, const Gr
       return monoid.tiny_groups;
     case Across::kRows:
       return monoid.narrow_rows;
+    case Across::kEntries:
+      return monoid.short_groups;
     case Across::kColumns:
       break;
   }
@@ -126,21 +130,21 @@ FoldKernel KernelFor(const Source& source, const MonoidKernels& monoid, const Gr
 }
 
 void Fold(Host& host, const Source& source, const Groups& groups, const Monoids& monoids,
-          const Batching& batching, const Consumer& consume) {
+          const Bundling& bundling, const Consumer& consume) {
   const int64_t longest =
       monoids.size() == 0 ? groups.lengths.longest : LongestPiece(source, monoids.all());
   const Pieces pieces(host, groups, longest);
   const std::vector<Store> long_states = FoldLongGroups(host, source, pieces, monoids);
   std::vector<Store> stores;
   std::vector<States> states;
-  for (size_t at = 0; at < batching.workers * monoids.size(); ++at) {
-    stores.emplace_back(host, monoids[at % monoids.size()], batching.size, source.width);
+  for (size_t at = 0; at < bundling.workers * monoids.size(); ++at) {
+    stores.emplace_back(host, monoids[at % monoids.size()], bundling.size, source.width);
     states.push_back(stores.back().From(0));
   }
   std::vector<FoldKernel> kernels;
   for (const MonoidKernels& monoid : monoids.all())
     kernels.push_back(KernelFor(source, monoid, groups));
-  batching.Run(host, groups, [&](int64_t first, Bounds bounds, int worker) {
+  bundling.Run(host, groups, [&](int64_t first, Bounds bounds, int worker) {
     const size_t own = worker * monoids.size();
     for (size_t turn = 0; turn < monoids.size(); ++turn) {
       const size_t at = monoids.InTurn(turn);
@@ -155,10 +159,10 @@ void Fold(Host& host, const Source& source, const Groups& groups, const Monoids&
 
 void FoldInto(Host& host, const Source& source, const Groups& groups, const Monoids& monoids,
               const std::vector<Store>& stores, int64_t first) {
-  Fold(host, source, groups, monoids, Batching(host, groups, source.width),
-       [&](const Batch& batch) {
+  Fold(host, source, groups, monoids, Bundling(host, groups, source.width),
+       [&](const Bundle& bundle) {
          for (size_t at = 0; at < stores.size(); ++at) {
-           stores[at].Write(first + batch.first, batch.states[at], 0, batch.bounds.count);
+           stores[at].Write(first + bundle.first, bundle.states[at], 0, bundle.bounds.count);
          }
        });
 }

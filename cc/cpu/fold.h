@@ -1,4 +1,4 @@
-// Folds groups of entries into monoid states, batch by batch, on all threads.
+// Folds groups of entries into monoid states, bundle by bundle, on all threads.
 
 #ifndef TPS_CPU_FOLD_H_
 #define TPS_CPU_FOLD_H_
@@ -51,10 +51,10 @@ class Monoids {
 };
 
 // How groups are dealt out.
-struct Batching {
-  Batching(const Host& host, int64_t groups, double entries, int64_t width);
-  Batching(const Host& host, const Groups& all, int64_t width)
-      : Batching(host, all.count, static_cast<double>(all.lengths.total), width) {}
+struct Bundling {
+  Bundling(const Host& host, int64_t groups, double entries, int64_t width);
+  Bundling(const Host& host, const Groups& all, int64_t width)
+      : Bundling(host, all.count, static_cast<double>(all.lengths.total), width) {}
 
   // Calls body(first group, their bounds, worker).
   void Run(Host& host, const Groups& all,
@@ -67,21 +67,21 @@ struct Batching {
   int workers;
 };
 
-struct Batch {
+struct Bundle {
   int64_t first;
   Bounds bounds;
   const States* states;  // for each monoid
   int worker;
 };
 
-using Consumer = std::function<void(const Batch&)>;
+using Consumer = std::function<void(const Bundle&)>;
 
 // The groups of more than `longest` entries, cut at multiples of that from their starts. The cuts
 // do not depend on the number of threads, so neither do the bits of a result.
 struct Pieces {
   Pieces(Host& host, const Groups& groups, int64_t longest);
 
-  // Calls visit(number among the long groups, number in the batch) for those in a batch.
+  // Calls visit(number among the long groups, number in the bundle) for those in a bundle.
   template <class Visitor>
   void ForEachLongGroup(int64_t first, int64_t count, Visitor visit) const {
     auto group = std::lower_bound(long_groups.begin(), long_groups.end(), first);
@@ -100,7 +100,7 @@ FoldKernel KernelFor(const Source& source, const MonoidKernels& monoid, const Gr
 
 // Reads each group's entries, whatever it shares with the others.
 void Fold(Host& host, const Source& source, const Groups& groups, const Monoids& monoids,
-          const Batching& batching, const Consumer& consume);
+          const Bundling& bundling, const Consumer& consume);
 
 // The same into one store for each monoid, from state `first` on.
 void FoldInto(Host& host, const Source& source, const Groups& groups, const Monoids& monoids,

@@ -1,25 +1,50 @@
 #include "cc/cpu/gather_gradient.h"
 
-#include "cc/cpu/strategy.h"
+#include "cc/cpu/bits.h"
 
 namespace tps::cpu {
 namespace {
 
-// The entries in the order of their rows. A radix sort, so that a large table costs nothing.
-Indices SortByRow(Indices rows, int64_t entries, int64_t table, Host& host) {
-  const int bits = 64 - __builtin_clzll(table | 1);
-  const int digit_bits = CeilDivide(bits, CeilDivide(bits, kMostDigitBits));
+struct Entries {
+  Indices rows, messages;  // the latter are the entries' own numbers if absent
+};
+
+// A radix sort, so that a large table costs nothing.
+Entries SortByRow(Entries given, int64_t entries, int64_t table, int64_t messages, Host& host) {
+  const int bits = 64 - __builtin_clzll(table | 1), digit_bits = DigitBits(entries, bits);
   const int64_t digits = int64_t{1} << digit_bits;
-  Indices order;
-  for (int shift = 0; shift < bits; shift += digit_bits) {
-    order = SortIntoLists(host, entries, digits, entries, [=](int64_t at, int64_t end, auto put) {
-              for (; at < end; ++at) {
-                const int64_t entry = order.Map(at);
-                put((rows[entry] >> shift) & (digits - 1), entry);
-              }
-            }).values;
+  std::vector<std::pair<IndexArray, IndexArray>> rooms;
+  for (int pass = 0; pass * digit_bits < bits; ++pass) {
+    if (pass < 2) rooms.push_back({{host, entries, table}, {host, entries, messages}});
+    const auto emit = [=, shift = pass * digit_bits](int64_t at, int64_t end, auto put) {
+      for (; at < end; ++at) {
+        put((given.rows[at] >> shift) & (digits - 1), given.rows[at], given.messages.Map(at));
+      }
+    };
+    const auto room = rooms[pass % 2];
+    CountingSort(host, entries, digits, emit, [room](int64_t at, int64_t row, int64_t message) {
+      room.first.Set(at, row);
+      room.second.Set(at, message);
+    });
+    given = {room.first, room.second};
   }
-  return order;
+  return given;
+}
+
+Groups RunsOfEqual(Indices numbers, int64_t count, Host& host) {
+  const uint64_t* starts = Tabulate<uint64_t>(
+      host, WordsFor(count),
+      [=](int64_t word) {
+        const int64_t first = word * kWordBits;
+        uint64_t bits = word == 0;
+        if (word == count / kWordBits) bits |= BitsBelow(count) + 1;
+        for (int64_t at = Greatest<int64_t>(first, 1); at < Least(first + kWordBits, count); ++at) {
+          bits |= uint64_t{numbers[at] != numbers[at - 1]} << (at - first);
+        }
+        return bits;
+      },
+      kWordBits);
+  return Ranks(host, starts, count).Intervals(host);
 }
 
 }  // namespace
@@ -27,26 +52,13 @@ Indices SortByRow(Indices rows, int64_t entries, int64_t table, Host& host) {
 void SumByRow(const Problem& problem, const Sequence& sequence, const Kernels& kernels,
               const Store& messages, Indices message_of, const Gradients& gradients, Host& host) {
   const int64_t entries = sequence.entries, row_bytes = problem.row_bytes();
-  const Indices rows = sequence.source.lookup;
-  const Indices order = SortByRow(rows, entries, problem.rows_of_x(), host);
-  int64_t* used = Tabulate<int64_t>(host, entries, [=](int64_t at) { return rows[order[at]]; });
-  // Keeps each row once, and where its entries start, without a branch.
-  int64_t* splits = host.New<int64_t>(entries + 1);
-  int64_t count = 0;
-  for (int64_t at = 0, last = -1; at < entries; ++at) {
-    const int64_t row = used[at];
-    used[count] = row;
-    splits[count] = at;
-    count += row != last;
-    last = row;
-  }
-  splits[count] = entries;
-  Lists lists = {
-      FromSpans(host, count, [=](int64_t at) { return Span{splits[at], splits[at + 1]}; }), order};
-  if (message_of) {
-    lists.values = TabulateIndices(host, entries, 2 * sequence.groups.count,
-                                   [=](int64_t at) { return message_of[order[at]]; });
-  }
+  const Entries sorted =
+      SortByRow({sequence.source.lookup, message_of}, entries, problem.rows_of_x(),
+                Greatest(entries, 2 * sequence.groups.count), host);
+  const Lists lists = {RunsOfEqual(sorted.rows, entries, host), sorted.messages};
+  const int64_t count = lists.groups.count;
+  const int64_t* used = Tabulate<int64_t>(
+      host, count, [=](int64_t at) { return sorted.rows[lists.groups.given[at]]; });
 
   const bool is_sparse = static_cast<bool>(gradients.allocate_rows);
   void* out = gradients.x;
@@ -64,10 +76,10 @@ void SumByRow(const Problem& problem, const Sequence& sequence, const Kernels& k
                      false,   is_sparse ? Indices{} : table.lookup,
                      nullptr, ShouldStream(out, count, row_bytes)};
   Fold(host, messages.AsSource(lists), lists.groups, {kernels.message},
-       Batching(host, lists.groups, problem.width), [&](const Batch& batch) {
+       Bundling(host, lists.groups, problem.width), [&](const Bundle& bundle) {
          const Deliveries each = {
-             {nullptr, nullptr, batch.bounds.count}, batch.first, nullptr, kAnyLength};
-         kernels.deliver(table, each, batch.states[0], sink);
+             {nullptr, nullptr, bundle.bounds.count}, bundle.first, nullptr, kAnyLength};
+         kernels.deliver(table, each, bundle.states[0], sink);
        });
 }
 

@@ -168,15 +168,20 @@ std::optional<Groups> ReadSortedIds(const Problem& problem, const Index* ids, Ho
 
 Sequence SortIds(const Problem& problem, Host& host) {
   std::atomic<bool> sound = true;
-  const Lists lists = SortIntoLists(host, problem.positions(), problem.all_groups(),
-                                    problem.positions(), [&](int64_t begin, int64_t end, auto put) {
-                                      const auto visit = [put](int64_t position, int64_t group) {
-                                        if (group >= 0) put(group, position);
-                                      };
-                                      if (!ForEachId(problem, begin, end, visit)) sound = false;
-                                    });
+  const auto emit = [&](int64_t begin, int64_t end, auto put) {
+    const auto visit = [put](int64_t first, Owners owners) {
+      for (int64_t at = 0; at < owners.count; ++at) {
+        if (owners.groups[at] >= 0) put(owners.groups[at], first + at);
+      }
+    };
+    if (!ForEachOwners(problem, begin, end, visit)) sound = false;
+  };
+  const IndexArray positions(host, problem.positions(), problem.positions());
+  const Groups groups =
+      CountingSort(host, problem.positions(), problem.all_groups(), emit,
+                   [positions](int64_t at, int64_t position) { positions.Set(at, position); });
   if (!sound) ValidateGrouping(problem);
-  return {lists.groups, Order::kDisjoint, lists.size(), lists.values, {}};
+  return {groups, Order::kDisjoint, groups.Hull().end, positions, {}};
 }
 
 }  // namespace

@@ -20,11 +20,11 @@ Groups Groups::WrittenOut(Host& host) const {
   if (starts || !given) return *this;
   int64_t* splits = host.New<int64_t>(count + 1);
   splits[0] = Hull().start;
-  const int64_t batches = CeilDivide(count, kMostGroupsPerBatch);
-  ParallelFor(host, batches, 2 * kMostGroupsPerBatch, [&](int64_t batch, int64_t end) {
-    for (Room room; batch < end; ++batch) {
-      const int64_t first = batch * kMostGroupsPerBatch;
-      const Bounds part = Slice(first, Least(kMostGroupsPerBatch, count - first), room);
+  const int64_t bundles = CeilDivide(count, kMostGroupsPerBundle);
+  ParallelFor(host, bundles, 2 * kMostGroupsPerBundle, [&](int64_t bundle, int64_t end) {
+    for (Room room; bundle < end; ++bundle) {
+      const int64_t first = bundle * kMostGroupsPerBundle;
+      const Bounds part = Slice(first, Least(kMostGroupsPerBundle, count - first), room);
       std::copy_n(part.ends, part.count, splits + first + 1);
     }
   });

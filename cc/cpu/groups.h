@@ -18,10 +18,10 @@ namespace tps::cpu {
 // Consecutive groups may stay as the caller gave them, with no starts or ends. For short groups,
 // writing those out would take longer than the reduction.
 struct Groups : Bounds {
-  using Room = int64_t[kMostGroupsPerBatch + 1];
+  using Room = int64_t[kMostGroupsPerBundle + 1];
 
   bool are_consecutive() const { return given || is_consecutive(); }
-  // Takes at most kMostGroupsPerBatch groups, unless there are starts.
+  // Takes at most kMostGroupsPerBundle groups, unless there are starts.
   Bounds Slice(int64_t first, int64_t size, Room& room) const;
   // The same groups, with starts and ends.
   Groups WrittenOut(Host& host) const;
@@ -70,6 +70,21 @@ Groups FromSpans(Host& host, int64_t count, SpanOf span_of) {
             }
             return lengths;
           })};
+}
+
+template <class SplitOf>
+Groups FromSplitsOf(Host& host, int64_t count, SplitOf split_of) {
+  int64_t* splits = host.New<int64_t>(count + 1);
+  splits[0] = split_of(0);
+  return FromSplits(splits, count, SurveyAll(host, count, [=](int64_t begin, int64_t end) {
+                      Lengths lengths;
+                      for (int64_t start = split_of(begin); begin < end; ++begin) {
+                        splits[begin + 1] = split_of(begin + 1);
+                        lengths.Add(splits[begin + 1] - start);
+                        start = splits[begin + 1];
+                      }
+                      return lengths;
+                    }));
 }
 
 // Consecutive groups from 0. Their statistics tell whether the lengths were sound.

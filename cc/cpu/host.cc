@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "cc/core/error.h"
+#include "cc/cpu/tuning.h"
 
 namespace tps::cpu {
 
@@ -38,8 +39,7 @@ int64_t Allowance::FindLimit() const {
 }
 
 void Allowance::Reserve(int64_t bytes) {
-  constexpr int64_t kWorthAsking = 256 << 20;
-  if (!limit_ && reserved_ + bytes >= kWorthAsking) limit_ = FindLimit();
+  if (!limit_ && reserved_ + bytes >= kBytesWorthAsking) limit_ = FindLimit();
   reserved_ += bytes;
   if (!limit_ || reserved_ <= *limit_) return;
   Fail<ResourceExhausted>("the result and its scratch need at least ", reserved_ >> 20,

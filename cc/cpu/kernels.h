@@ -64,9 +64,14 @@ struct Sink {
   void* weights = nullptr;          // one accumulator per entry, always added to
   bool streams = false;             // past the caches; rows must be whole cache lines
   int64_t first_row = 0;            // the one at `data`
+  const uint64_t* kept = nullptr;   // if set, the drivers zero the rows that are not in this set
 };
 
 inline constexpr int64_t kAnyLength = INT64_MAX;
+
+// What the lanes of a vector run across. With kEntries it is the columns too, but short groups
+// are one run of entries.
+enum class Across { kColumns, kRows, kGroups, kEntries };
 
 // Which message reaches which entries.
 struct Deliveries {
@@ -74,7 +79,8 @@ struct Deliveries {
   int64_t first_entry;
   const int64_t* message;  // of each run, unless that is its own number
   int64_t longest;         // longer runs are left out
-  bool are_tiny = false;   // consecutive and narrow, and none is left out
+  // kGroups and kEntries need consecutive runs, of which none is left out.
+  Across across = Across::kColumns;
 };
 
 // Writes each group's state. Groups of more than `longest` entries get any state.
@@ -106,6 +112,8 @@ struct MonoidKernels {
   FoldKernel narrow_rows = nullptr;
   // Vectors across consecutive groups, for half a vector of columns at most and no lookup.
   FoldKernel tiny_groups = nullptr;
+  // For consecutive groups of a few rows.
+  FoldKernel short_groups = nullptr;
   FoldKernel states = nullptr;
   ScanKernel scan_rows = nullptr, scan_states = nullptr;
   // The same for the slots of one level, from the level below.
@@ -139,6 +147,29 @@ struct DescentKernels {
   void (*descend)(Inbox&) = nullptr;
 };
 
+// The group of each of some rows, or -1.
+struct Owners {
+  const int64_t* groups;
+  int64_t count;
+};
+
+// For rows by unsorted ids. The states are [groups, fields, width], and `first` is a row of x.
+struct TallyKernels {
+  int64_t column_bytes = 0;
+  // It may write up to 64 bytes more.
+  void (*clear)(void* states, int64_t groups, int64_t width) = nullptr;
+  void (*add)(const void* x, int64_t first, Owners, int64_t width, void* states) = nullptr;
+  void (*merge)(const void* from, int64_t groups, int64_t width, void* into) = nullptr;
+  // Returns whether some group looks as an empty one would.
+  bool (*finish)(const void* states, const int64_t* counts, Span groups, int64_t width,
+                 void* out) = nullptr;
+  bool reads_count = false;
+  // Turns the states into messages. One of zeros gives no gradient.
+  void (*seed)(void* states, const void* upstream, Span groups, int64_t width) = nullptr;
+  void (*gradient)(const void* x, int64_t first, Owners, int64_t width, const void* messages,
+                   void* out) = nullptr;
+};
+
 // All that there is for one reduction of one dtype. What it does not need is null.
 struct Kernels {
   MonoidKernels forward, summary, message;
@@ -146,6 +177,7 @@ struct Kernels {
   MonoidKernels fused;
   int fused_field = -1;
   DescentKernels descent, scalar_descent;
+  TallyKernels tally, tally_backward;
   // Leaves groups with no rows unspecified.
   void (*finish)(States, Bounds, int64_t width, uint64_t empty, void* out, bool streams) = nullptr;
   void (*seed)(States summaries, Bounds, int64_t width, const void* upstream,
@@ -195,6 +227,13 @@ struct IndexKernels {
   // and surveyed them, moved by `offset`.
   bool (*read_ranges)(Indices, int64_t first, int64_t count, int64_t rows, int64_t offset,
                       int64_t* starts, int64_t* ends, RangeSurvey&) = nullptr;
+  // Writes each id plus `offset`, and -1 for one that is masked or not in [0, groups). Returns
+  // whether all are below `groups`. `out` has room for kSlack more.
+  bool (*read_ids)(Indices, int64_t first, int64_t count, int64_t groups, int64_t offset,
+                   const bool* mask, int64_t* out) = nullptr;
+  // Writes the row of each owner, and `none` for -1.
+  void (*copy_rows)(const void* rows, const void* none, Owners, int64_t row_bytes, void* out,
+                    bool streams) = nullptr;
 };
 
 // Each file in kernels/ defines a function of one of these types, in its target's namespace.

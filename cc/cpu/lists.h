@@ -3,7 +3,7 @@
 #ifndef TPS_CPU_LISTS_H_
 #define TPS_CPU_LISTS_H_
 
-#include "cc/cpu/groups.h"
+#include "cc/cpu/strategy.h"
 
 namespace tps::cpu {
 
@@ -30,16 +30,6 @@ class IndexArray {
   void* data_;
 };
 
-// value_of(0), value_of(1), ..., which are below `bound`.
-template <class ValueOf>
-Indices TabulateIndices(Host& host, int64_t count, int64_t bound, ValueOf value_of) {
-  const IndexArray values(host, count, bound);
-  ParallelFor(host, count, 4, [=](int64_t begin, int64_t end) {
-    for (int64_t at = begin; at < end; ++at) values.Set(at, value_of(at));
-  });
-  return values;
-}
-
 // List k holds values[groups[k].start] up to values[groups[k].end].
 struct Lists {
   int64_t size() const { return static_cast<int64_t>(groups.lengths.total); }
@@ -48,20 +38,17 @@ struct Lists {
   Indices values;
 };
 
-// A stable counting sort of values below `bound`. emit(begin, end, put) calls put(key, value) about
-// `puts_each` times for each of the items [begin, end), and in the same way whenever it is asked.
-template <class Emit>
-Lists SortIntoLists(Host& host, int64_t items, int64_t keys, int64_t bound, Emit emit,
-                    int64_t puts_each = 1) {
-  const double puts = 1.0 * items * puts_each;
-  // Each shard has a histogram, so more shards pay only where the values outnumber the keys.
-  const int shards =
-      static_cast<int>(std::min<double>(WorkersFor(host, 8 * puts), 1 + 2 * puts / (keys + 1)));
+// A stable counting sort, which returns the places of each key. emit(begin, end, put) calls
+// put(key, values...) at most once for each of the items [begin, end), and in the same way whenever
+// it is asked. The values then go to store(place, values...).
+template <class Emit, class Store>
+Groups CountingSort(Host& host, int64_t items, int64_t keys, Emit emit, Store store) {
+  const int shards = ShardsOfSort(items, keys, WorkersFor(host, 8.0 * items));
   int64_t* cursors = host.New<int64_t>(CheckedProduct(shards, keys));
   ForEachShard(host, shards, items, [=](int shard, int64_t begin, int64_t end) {
     int64_t* counts = cursors + shard * keys;
     std::fill_n(counts, keys, 0);
-    emit(begin, end, [counts](int64_t key, int64_t) { ++counts[key]; });
+    emit(begin, end, [counts](int64_t key, auto...) { ++counts[key]; });
   });
   const Groups groups = FromLengths(host, keys, [=](int64_t key) {
     int64_t count = 0;
@@ -78,12 +65,11 @@ Lists SortIntoLists(Host& host, int64_t items, int64_t keys, int64_t bound, Emit
       }
     }
   });
-  const IndexArray values(host, groups.starts[keys], bound);
   ForEachShard(host, shards, items, [=](int shard, int64_t begin, int64_t end) {
     int64_t* next = cursors + shard * keys;
-    emit(begin, end, [=](int64_t key, int64_t value) { values.Set(next[key]++, value); });
+    emit(begin, end, [=](int64_t key, auto... values) { store(next[key]++, values...); });
   });
-  return {groups, values};
+  return groups;
 }
 
 }  // namespace tps::cpu

@@ -1,6 +1,7 @@
 #include "cc/cpu/messages.h"
 
 #include "cc/cpu/overlap_gradient.h"
+#include "cc/cpu/rows.h"
 
 namespace tps::cpu {
 namespace {
@@ -33,8 +34,17 @@ class Courier {
   // No run that is not left out is longer than `longest`.
   void Deliver(const Deliveries& deliveries, const States* messages, int worker) const {
     if (senders_.size() == 1) {
-      return senders_[0].kernels.deliver(source_, deliveries, messages[0], sink_);
+      senders_[0].kernels.deliver(source_, deliveries, messages[0], sink_);
+    } else {
+      DeliverSum(deliveries, messages, worker);
     }
+    if (!sink_.kept) return;
+    const Span hull = {deliveries.runs.starts[0], deliveries.runs.ends[deliveries.runs.count - 1]};
+    Blank(sink_.kept, hull, source_.width * SizeOf(source_.dtype), sink_.data);
+  }
+
+ private:
+  void DeliverSum(const Deliveries& deliveries, const States* messages, int worker) const {
     const Bounds& runs = deliveries.runs;
     for (int64_t first = 0, end; first < runs.count; first = end) {
       const int64_t start = runs.starts[first], limit = start + capacity_;
@@ -50,7 +60,6 @@ class Courier {
     }
   }
 
- private:
   // Runs with no gap between them, whose messages start at `first`.
   void DeliverStretch(const Deliveries& stretch, const States* messages, int64_t first,
                       States totals) const {
@@ -74,25 +83,26 @@ class Courier {
 };
 
 // Delivers to disjoint groups. each_message(consume) passes on their messages, on as many workers
-// as a direct fold has. A batch's rows may then still be in the cache. Long groups wait, and are
+// as a direct fold has. A bundle's rows may then still be in the cache. Long groups wait, and are
 // shared out in pieces.
 template <class EachMessage>
 void SendInOrder(Host& host, const Source& source, const Groups& groups,
                  const std::vector<Sender>& senders, Sink sink, EachMessage each_message) {
   const int64_t longest = LongestPiece(source, {});
   const Pieces pieces(host, groups, longest);
-  const int workers = Batching(host, groups, source.width).workers;
+  const int workers = Bundling(host, groups, source.width).workers;
   const int for_pieces = WorkersFor(host, 1.0 * pieces.entries.count * longest * source.width);
   const Courier courier(host, source, senders, sink, longest, Greatest(workers, for_pieces));
   const bool has_long = !pieces.long_groups.empty();
-  const bool are_tiny = !has_long && AreTiny(source, senders[0].kernels.message.lanes, groups);
+  const int lanes = senders[0].kernels.message.lanes;
+  const Across across = has_long ? Across::kColumns : ChooseLanesBackward(source, lanes, groups);
   std::vector<Store> stores;
   if (has_long) stores = StoresFor(host, senders, pieces.by_group.count, source.width);
-  each_message([&](const Batch& batch) {
-    courier.Deliver({batch.bounds, 0, nullptr, longest, are_tiny}, batch.states, batch.worker);
-    pieces.ForEachLongGroup(batch.first, batch.bounds.count, [&](auto long_group, auto group) {
+  each_message([&](const Bundle& bundle) {
+    courier.Deliver({bundle.bounds, 0, nullptr, longest, across}, bundle.states, bundle.worker);
+    pieces.ForEachLongGroup(bundle.first, bundle.bounds.count, [&](auto long_group, auto group) {
       for (size_t at = 0; at < senders.size(); ++at) {
-        stores[at].Write(long_group, batch.states[at], group, 1);
+        stores[at].Write(long_group, bundle.states[at], group, 1);
       }
     });
   });
@@ -120,7 +130,18 @@ void Send(Host& host, const Sequence& sequence, const Course& course,
           const std::vector<Sender>& senders, Sink sink) {
   const Source& source = sequence.source;
   if (senders.empty()) return;
-  if (sequence.is_disjoint()) {
+  if (sink.kept) {
+    const Groups& groups = sequence.in_positions;
+    Source rows = source;
+    rows.lookup = {};
+    rows.entries = source.size / source.width;
+    SendInOrder(host, rows, groups, senders, sink, [&](const Consumer& consume) {
+      ForEachMessage(host, sequence, course, senders, [&](const Bundle& bundle) {
+        consume({bundle.first, groups.Part(bundle.first, bundle.bounds.count), bundle.states,
+                 bundle.worker});
+      });
+    });
+  } else if (sequence.is_disjoint()) {
     SendInOrder(host, source, sequence.groups, senders, sink, [&](const Consumer& consume) {
       ForEachMessage(host, sequence, course, senders, consume);
     });
@@ -130,10 +151,10 @@ void Send(Host& host, const Sequence& sequence, const Course& course,
       const auto pass_on = [&](int64_t first, Bounds bounds, int worker) {
         consume({first, bounds, StatesFrom(stores, first).data(), worker});
       };
-      Batching(host, *course.intervals, source.width).Run(host, *course.intervals, pass_on);
+      Bundling(host, *course.intervals, source.width).Run(host, *course.intervals, pass_on);
     });
   } else {
-    ForEachCombinedMessage(host, sequence, course, senders, [&](const Batch& entries) {
+    ForEachCombinedMessage(host, sequence, course, senders, [&](const Bundle& entries) {
       const Deliveries each = {entries.bounds, entries.first, nullptr, kAnyLength};
       for (size_t at = 0; at < senders.size(); ++at) {
         senders[at].kernels.deliver(source, each, entries.states[at], SinkOf(at, sink));

@@ -3,34 +3,33 @@
 namespace tps::cpu {
 namespace {
 
-// Takes the first range of a batch, their number, their states and the worker.
+// Takes the first range of a bundle, their number, their states and the worker.
 using Emit = std::function<void(int64_t, int64_t, const States*, int)>;
 
 void Slide(Host& host, const Source& source, const Course& course, const Monoids& monoids,
-           const Batching& batching, const Emit& emit) {
+           const Bundling& bundling, const Emit& emit) {
   const Groups& ranges = course.ranges;
   const int64_t tiles = CeilDivide(ranges.count, course.tiling.ranges);
-  const int workers = course.tiling.Workers(batching.workers, tiles);
+  const int workers = course.tiling.Workers(bundling.workers, tiles);
   std::vector<Store> scratch;
   std::vector<States> states;
   for (size_t at = 0; at < workers * monoids.size(); ++at) {
     const MonoidKernels& monoid = monoids[at % monoids.size()];
     scratch.emplace_back(host, monoid, course.tiling.entries + 1, source.width);
-    states.push_back(Store(host, monoid, batching.size, source.width).From(0));
+    states.push_back(Store(host, monoid, bundling.size, source.width).From(0));
   }
   Share(host, workers, tiles, [&](int64_t tile, int64_t last, int worker) {
     const size_t own = worker * monoids.size();
     for (; tile < last; ++tile) {
       const int64_t end = Least((tile + 1) * course.tiling.ranges, ranges.count);
       SlidingCut cut;
-      for (int64_t first = tile * course.tiling.ranges; first < end; first += batching.size) {
-        const int64_t count = Least(batching.size, end - first);
+      for (int64_t first = tile * course.tiling.ranges; first < end; first += bundling.size) {
+        const int64_t count = Least(bundling.size, end - first);
         const SlidingCut before = cut;
         for (size_t at = 0; at < monoids.size(); ++at) {
-          const bool is_narrow = source.width * monoids[at].element_bytes <= kShortVectorBytes;
-          (is_narrow ? monoids[at].slide_narrow : monoids[at].slide)(
-              source, ranges.Part(first, end - first), count, cut = before,
-              scratch[own + at].From(0), states[own + at]);
+          ChooseSlide(monoids[at], source.width)(source, ranges.Part(first, end - first), count,
+                                                 cut = before, scratch[own + at].From(0),
+                                                 states[own + at]);
         }
         emit(first, count, &states[own], worker);
       }
@@ -40,21 +39,21 @@ void Slide(Host& host, const Source& source, const Course& course, const Monoids
 
 // Each worker builds small pyramids, which stay in its cache.
 void FoldTiles(Host& host, const std::vector<Source>& sources, const Course& course,
-               const Monoids& monoids, const Batching& batching, const Emit& emit) {
+               const Monoids& monoids, const Bundling& bundling, const Emit& emit) {
   const std::vector<Span> tiles = course.envelope.Cut(course.tiling.entries, course.tiling.ranges);
   int64_t most = 0;
   for (const Span tile : tiles) most = Greatest(most, course.envelope.EntriesOf(tile).size());
-  const int workers = course.tiling.Workers(batching.workers, tiles.size());
+  const int workers = course.tiling.Workers(bundling.workers, tiles.size());
   std::vector<Pyramids> pyramids;
   for (int worker = 0; worker < workers; ++worker) {
-    pyramids.emplace_back(host, sources, course, monoids, most, batching.size, 1);
+    pyramids.emplace_back(host, sources, course, monoids, most, bundling.size, 1);
   }
   Share(host, workers, tiles.size(), [&](int64_t at, int64_t last, int worker) {
     for (; at < last; ++at) {
       pyramids[worker].Build(course.envelope.EntriesOf(tiles[at]));
-      for (int64_t first = tiles[at].start; first < tiles[at].end; first += batching.size) {
+      for (int64_t first = tiles[at].start; first < tiles[at].end; first += bundling.size) {
         const Bounds ranges =
-            course.ranges.Part(first, Least(batching.size, tiles[at].end - first));
+            course.ranges.Part(first, Least(bundling.size, tiles[at].end - first));
         emit(first, ranges.count, pyramids[worker].Answer(ranges), worker);
       }
     }
@@ -64,25 +63,25 @@ void FoldTiles(Host& host, const std::vector<Source>& sources, const Course& cou
 // All workers build one pyramid. If that would be too large, they do so in stages, and keep each
 // range's state in between.
 void FoldStages(Host& host, const std::vector<Source>& sources, const Course& course,
-                const Monoids& monoids, const Batching& batching, const Emit& emit) {
+                const Monoids& monoids, const Bundling& bundling, const Emit& emit) {
   const int64_t entries = course.census.entries, step = course.tiling.entries;
-  Pyramids pyramids(host, sources, course, monoids, step, batching.size, batching.workers);
+  Pyramids pyramids(host, sources, course, monoids, step, bundling.size, bundling.workers);
   std::vector<Store> totals;
   for (size_t at = 0; at < monoids.size() && step < entries; ++at) {
-    // A gap after each batch keeps the vectors of one thread out of the states of another.
-    const int64_t batches = CeilDivide(batching.groups, batching.size);
-    const int64_t states = batching.groups + batches * (batching.width % kSlack ? kSlack : 0);
-    totals.emplace_back(host, monoids[at], states, batching.width);
+    // A gap after each bundle keeps the vectors of one thread out of the states of another.
+    const int64_t bundles = CeilDivide(bundling.groups, bundling.size);
+    const int64_t states = bundling.groups + bundles * (bundling.width % kSlack ? kSlack : 0);
+    totals.emplace_back(host, monoids[at], states, bundling.width);
   }
   for (int64_t start = 0; start == 0 || start < entries; start += step) {
     const int64_t end = Least(start + step, entries);
     pyramids.Build({start, end}, &host);
-    batching.Run(host, course.ranges, [&](int64_t first, Bounds ranges, int worker) {
+    bundling.Run(host, course.ranges, [&](int64_t first, Bounds ranges, int worker) {
       const States* states = pyramids.Answer(ranges, worker);
-      const int64_t own = first + first / batching.size * (batching.width % kSlack ? kSlack : 0);
+      const int64_t own = first + first / bundling.size * (bundling.width % kSlack ? kSlack : 0);
       for (size_t at = 0; at < totals.size(); ++at) {
         if (start > 0)
-          monoids[at].merge(totals[at].From(own), ranges.count * batching.width, states[at]);
+          monoids[at].merge(totals[at].From(own), ranges.count * bundling.width, states[at]);
         if (end < entries) totals[at].Write(own, states[at], 0, ranges.count);
       }
       if (end == entries) emit(first, ranges.count, states, worker);
@@ -106,7 +105,7 @@ std::vector<Source> SourcesOf(Host& host, const Source& rows, const Course& cour
 }
 
 Pyramids::Pyramids(Host& host, const std::vector<Source>& sources, const Course& course,
-                   const Monoids& monoids, int64_t entries, int64_t batch_size, int readers)
+                   const Monoids& monoids, int64_t entries, int64_t bundle_size, int readers)
     : sources_(sources), course_(course), monoids_(monoids), readers_(readers) {
   const int64_t width = sources[0].width, none = 0;
   for (const MonoidKernels& monoid : monoids.all()) {
@@ -115,12 +114,13 @@ Pyramids::Pyramids(Host& host, const std::vector<Source>& sources, const Course&
     monoid.states(slots.AsSource(), {&none, &none, 1}, 0, slots.From(Pyramid::kNoSlot));
   }
   for (Reader& reader : readers_) {
-    reader.within_blocks = host.New<int64_t>(3 * batch_size);
-    reader.starts = reader.within_blocks + batch_size;
-    reader.ends = reader.starts + batch_size;
+    reader.within_blocks = host.New<int64_t>(3 * bundle_size);
+    reader.starts = reader.within_blocks + bundle_size;
+    reader.ends = reader.starts + bundle_size;
     for (const MonoidKernels& monoid : monoids.all()) {
-      reader.direct.emplace_back(host, monoid, batch_size, width);
-      reader.states.push_back(reader.answers.emplace_back(host, monoid, batch_size, width).From(0));
+      reader.direct.emplace_back(host, monoid, bundle_size, width);
+      reader.states.push_back(
+          reader.answers.emplace_back(host, monoid, bundle_size, width).From(0));
     }
   }
 }
@@ -168,28 +168,28 @@ const States* Pyramids::Answer(Bounds ranges, int number) const {
   return reader.states.data();
 }
 
-Batching BatchingFor(const Host& host, const Course& course, int64_t width) {
-  if (course.strategy == Strategy::kDirect) return Batching(host, course.ranges, width);
+Bundling BundlingFor(const Host& host, const Course& course, int64_t width) {
+  if (course.strategy == Strategy::kDirect) return Bundling(host, course.ranges, width);
   const int64_t ranges = course.ranges.count;
-  Batching batching(host, ranges, 2.0 * ranges, width);
-  batching.workers = WorkersFor(host, 4.0 * (ranges + course.census.entries) * (width + 8));
-  return batching;
+  Bundling bundling(host, ranges, 2.0 * ranges, width);
+  bundling.workers = WorkersFor(host, 4.0 * (ranges + course.census.entries) * (width + 8));
+  return bundling;
 }
 
 void FoldGroups(Host& host, const Sequence& sequence, const Course& course, const Monoids& monoids,
-                const Batching& batching, const Consumer& consume) {
+                const Bundling& bundling, const Consumer& consume) {
   if (course.strategy == Strategy::kDirect || monoids.size() == 0) {
-    return Fold(host, sequence.source, sequence.groups, monoids, batching, consume);
+    return Fold(host, sequence.source, sequence.groups, monoids, bundling, consume);
   }
   const Emit emit = [&](int64_t first, int64_t count, const States* states, int worker) {
     consume({first, sequence.groups.Part(first, count), states, worker});
   };
   if (course.strategy == Strategy::kSliding) {
-    return Slide(host, sequence.source, course, monoids, batching, emit);
+    return Slide(host, sequence.source, course, monoids, bundling, emit);
   }
   const std::vector<Source> sources = SourcesOf(host, sequence.source, course, monoids);
   const auto fold = course.strategy == Strategy::kTiles ? FoldTiles : FoldStages;
-  fold(host, sources, course, monoids, batching, emit);
+  fold(host, sources, course, monoids, bundling, emit);
 }
 
 }  // namespace tps::cpu

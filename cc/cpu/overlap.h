@@ -24,11 +24,11 @@ class Pyramids {
  public:
   // Of up to `entries` entries, for `readers` threads.
   Pyramids(Host& host, const std::vector<Source>& sources, const Course& course,
-           const Monoids& monoids, int64_t entries, int64_t batch_size, int readers);
+           const Monoids& monoids, int64_t entries, int64_t bundle_size, int readers);
 
   // On one thread, or on those of a host.
   void Build(Span entries, Host* host = nullptr);
-  // The states of what lies within those entries of a batch of ranges, for each monoid.
+  // The states of what lies within those entries of a bundle of ranges, for each monoid.
   const States* Answer(Bounds ranges, int reader = 0) const;
 
  private:
@@ -46,11 +46,11 @@ class Pyramids {
   std::optional<Pyramid> shape_;
 };
 
-Batching BatchingFor(const Host& host, const Course& course, int64_t width);
+Bundling BundlingFor(const Host& host, const Course& course, int64_t width);
 
-// A batch has the sequence's own bounds.
+// A bundle has the sequence's own bounds.
 void FoldGroups(Host& host, const Sequence& sequence, const Course& course, const Monoids& monoids,
-                const Batching& batching, const Consumer& consume);
+                const Bundling& bundling, const Consumer& consume);
 
 }  // namespace tps::cpu
 

@@ -37,14 +37,14 @@ class Inboxes {
     kernels_[sender].receive(inboxes_[sender], ranges, messages);
   }
 
-  void Close(int64_t batch_size, int worker, const Consumer& consume) {
+  void Close(int64_t bundle_size, int worker, const Consumer& consume) {
     for (size_t at = 0; at < inboxes_.size(); ++at) kernels_[at].descend(inboxes_[at]);
     const Pyramid& pyramid = inboxes_[0].pyramid;
     const Span entries = pyramid.entries();
-    for (int64_t first = 0; first < entries.size(); first += batch_size) {
+    for (int64_t first = 0; first < entries.size(); first += bundle_size) {
       for (size_t at = 0; at < stores_.size(); ++at)
         combined_[at] = stores_[at].From(pyramid.OfEntry(first));
-      const int64_t count = Least(batch_size, entries.size() - first);
+      const int64_t count = Least(bundle_size, entries.size() - first);
       consume({entries.start + first, {nullptr, nullptr, count}, combined_.data(), worker});
     }
   }
@@ -74,11 +74,11 @@ void ForEachCombinedMessage(Host& host, const Sequence& sequence, const Course& 
     most_ranges = Greatest(most_ranges, ranges.size());
     most_entries = Greatest(most_entries, course.envelope.EntriesOf(ranges).size());
   }
-  Batching batching = BatchingFor(host, course, width);
-  batching.workers = course.tiling.Workers(batching.workers, tiles);
+  Bundling bundling = BundlingFor(host, course, width);
+  bundling.workers = course.tiling.Workers(bundling.workers, tiles);
 
   // With small tiles, each works out the messages that it needs. Else they are all kept first.
-  const Seeder seeder(host, senders, batching);
+  const Seeder seeder(host, senders, bundling);
   const Monoids& summaries = seeder.summaries();
   const bool keeps = course.strategy != Strategy::kTiles;
   const std::vector<Store> kept = StoresFor(host, senders, keeps ? course.ranges.count : 0, width);
@@ -87,20 +87,20 @@ void ForEachCombinedMessage(Host& host, const Sequence& sequence, const Course& 
       keeps ? std::vector<Source>() : SourcesOf(host, sequence.source, course, summaries);
   std::vector<Pyramids> pyramids;
   std::vector<Inboxes> inboxes;
-  for (int worker = 0; worker < batching.workers; ++worker) {
+  for (int worker = 0; worker < bundling.workers; ++worker) {
     inboxes.emplace_back(host, course, senders, width, most_ranges);
     if (sources.empty()) continue;
-    pyramids.emplace_back(host, sources, course, summaries, most_entries, batching.size, 1);
+    pyramids.emplace_back(host, sources, course, summaries, most_entries, bundling.size, 1);
   }
 
-  Share(host, batching.workers, tiles, [&](int64_t tile, int64_t last, int worker) {
+  Share(host, bundling.workers, tiles, [&](int64_t tile, int64_t last, int worker) {
     for (Inboxes& own = inboxes[worker]; tile < last; ++tile) {
       const Span all = course.envelope.RangesOf(entries_of(tile));
       own.Open(entries_of(tile));
       if (!pyramids.empty() && all.size() > 0)
         pyramids[worker].Build(course.envelope.EntriesOf(all));
-      for (int64_t first = all.start; first < all.end; first += batching.size) {
-        const Bounds ranges = course.ranges.Part(first, Least(batching.size, all.end - first));
+      for (int64_t first = all.start; first < all.end; first += bundling.size) {
+        const Bounds ranges = course.ranges.Part(first, Least(bundling.size, all.end - first));
         const States* states = pyramids.empty() ? nullptr : pyramids[worker].Answer(ranges);
         if (!keeps) {
           states = seeder.Seed({first, sequence.groups.Part(first, ranges.count), states, worker})
@@ -110,7 +110,7 @@ void ForEachCombinedMessage(Host& host, const Sequence& sequence, const Course& 
           own.Receive(at, ranges, keeps ? kept[at].From(first) : states[at]);
         }
       }
-      own.Close(batching.size, worker, consume);
+      own.Close(bundling.size, worker, consume);
     }
   });
 }

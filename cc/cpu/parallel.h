@@ -37,9 +37,9 @@ void Zero(Host& host, void* data, int64_t bytes);
 
 // An array of value_of(0), value_of(1), ...
 template <class T, class ValueOf>
-T* Tabulate(Host& host, int64_t count, ValueOf value_of) {
+T* Tabulate(Host& host, int64_t count, ValueOf value_of, int64_t elements_each = 4) {
   T* values = host.New<T>(count);
-  ParallelFor(host, count, 4, [=](int64_t begin, int64_t end) {
+  ParallelFor(host, count, elements_each, [=](int64_t begin, int64_t end) {
     for (int64_t at = begin; at < end; ++at) values[at] = value_of(at);
   });
   return values;

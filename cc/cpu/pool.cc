@@ -7,6 +7,7 @@
 #include "cc/cpu/groupings.h"
 #include "cc/cpu/overlap.h"
 #include "cc/cpu/probes.h"
+#include "cc/cpu/rows.h"
 #include "cc/cpu/scatter.h"
 
 namespace tps::cpu {
@@ -35,12 +36,12 @@ class Output {
     if (kernels_.finish) monoid_ = monoids.Add(is_part ? kernels_.fused : kernels_.forward);
   }
 
-  void Write(const Batch& batch) const {
-    char* out = Advance(result_.data, batch.first * row_bytes_);
+  void Write(const Bundle& bundle) const {
+    char* out = Advance(result_.data, bundle.first * row_bytes_);
     if (kernels_.finish) {
-      States states = batch.states[monoid_];
+      States states = bundle.states[monoid_];
       states.data = Advance(states.data, field_ * states.plane * kernels_.forward.element_bytes);
-      kernels_.finish(states, batch.bounds, problem_.width, result_.empty, out, streams_);
+      kernels_.finish(states, bundle.bounds, problem_.width, result_.empty, out, streams_);
     }
     const Reduction reduction = result_.reduction;
     const bool needs_bounds = IsIndexValued(reduction) || !kernels_.finish;
@@ -48,10 +49,10 @@ class Output {
     const bool fills_empty =
         sequence_.groups.lengths.shortest == 0 && !(is_zero_if_empty && result_.empty == 0);
     if (!needs_bounds && !fills_empty) return;
-    for (int64_t group = 0; group < batch.bounds.count; ++group, out += row_bytes_) {
-      const Span span = {batch.bounds.starts[group], batch.bounds.ends[group]};
+    for (int64_t group = 0; group < bundle.bounds.count; ++group, out += row_bytes_) {
+      const Span span = {bundle.bounds.starts[group], bundle.bounds.ends[group]};
       if (span.size() == 0) {
-        WriteEmpty(out);
+        FillRow(result_.empty, element_bytes_, problem_.width, out);
       } else if (needs_bounds) {
         WriteFromBounds(span, out);
       }
@@ -59,21 +60,11 @@ class Output {
   }
 
  private:
-  void WriteEmpty(void* out) const {
-    const auto fill = [&](auto bits) {
-      std::fill_n(static_cast<decltype(bits)*>(out), problem_.width, bits);
-    };
-    if (element_bytes_ == 1) fill(static_cast<uint8_t>(result_.empty));
-    if (element_bytes_ == 2) fill(static_cast<uint16_t>(result_.empty));
-    if (element_bytes_ == 4) fill(static_cast<uint32_t>(result_.empty));
-    if (element_bytes_ == 8) fill(result_.empty);
-  }
-
   void WriteFromBounds(Span group, void* out) const {
     int64_t* numbers = static_cast<int64_t*>(out);
     switch (family_) {
       case Family::kPick: {
-        const int64_t entry = result_.reduction == Reduction::kFirst ? group.start : group.end - 1;
+        const int64_t entry = Picked(result_.reduction, group.start, group.end);
         std::memcpy(out, Advance(problem_.x, sequence_.RowOf(entry) * row_bytes_), row_bytes_);
         return;
       }
@@ -139,9 +130,9 @@ void Pool(const Problem& problem, const std::vector<Result>& results, Host& host
   outputs.reserve(results.size());
   for (const Result& result : results) outputs.emplace_back(problem, sequence, result);
   const Monoids monoids = MonoidsOf(outputs, sequence.source, course.strategy);
-  const Batching batching = BatchingFor(host, course, problem.width);
-  FoldGroups(host, sequence, course, monoids, batching, [&](const Batch& batch) {
-    for (const Output& output : outputs) output.Write(batch);
+  const Bundling bundling = BundlingFor(host, course, problem.width);
+  FoldGroups(host, sequence, course, monoids, bundling, [&](const Bundle& bundle) {
+    for (const Output& output : outputs) output.Write(bundle);
   });
 }
 

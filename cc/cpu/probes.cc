@@ -61,7 +61,7 @@ using tps::cpu::Keep, tps::cpu::TextOf, tps::cpu::tuning;
 int64_t* tps_tuning(const char* name) {
   std::map<std::string, int64_t*> fields = {
       {"elements_per_worker", &tuning.elements_per_worker},
-      {"batch_elements", &tuning.batch_elements},
+      {"bundle_elements", &tuning.bundle_elements},
       {"piece_elements", &tuning.piece_elements},
       {"direct_rows_per_range", &tuning.direct_rows_per_range},
       {"widest_scatter", &tuning.widest_scatter},
@@ -71,6 +71,9 @@ int64_t* tps_tuning(const char* name) {
       {"tile_bytes", &tuning.tile_bytes},
       {"tile_reaches", &tuning.tile_reaches},
       {"ranges_per_chunk", &tuning.ranges_per_chunk},
+      {"scattered_bytes", &tuning.scattered_bytes},
+      {"flat_rows_per_group", &tuning.flat_rows_per_group},
+      {"bundle_results", &tuning.bundle_results},
       {"greatest_32_bit_index", &tuning.greatest_32_bit_index},
   };
   return fields[name];

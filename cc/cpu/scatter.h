@@ -8,14 +8,11 @@
 
 namespace tps::cpu {
 
-// Whether PoolByScatter has this reduction, and SpreadByIds its gradient.
-bool CanScatter(Reduction reduction, DType dtype);
-
-// Adds narrow rows straight into their groups.
+// Adds rows straight into their groups. The reduction must have a tally.
 void PoolByScatter(const Problem& problem, const Result& result, Host& host);
 
-// Takes each row's gradient from its group, in the order of the rows. Beyond what CanScatter, it
-// serves every linear fold.
+// Takes each row's gradient from its group, in the order of the rows. The reduction must be a
+// linear fold, or have a tally backward.
 void SpreadByIds(const Problem& problem, const Upstream& upstream, void* gradient, Host& host);
 
 }  // namespace tps::cpu

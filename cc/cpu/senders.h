@@ -16,15 +16,15 @@ struct Sender {
   int64_t row_bytes;
 };
 
-// Works out the messages of several senders, a batch at a time.
+// Works out the messages of several senders, a bundle at a time.
 class Seeder {
  public:
-  Seeder(Host& host, const std::vector<Sender>& senders, const Batching& batching);
+  Seeder(Host& host, const std::vector<Sender>& senders, const Bundling& bundling);
 
-  // The monoids whose states a batch must have.
+  // The monoids whose states a bundle must have.
   const Monoids& summaries() const { return summaries_; }
-  // The same batch, with each sender's messages as its states.
-  Batch Seed(const Batch& batch) const;
+  // The same bundle, with each sender's messages as its states.
+  Bundle Seed(const Bundle& bundle) const;
 
  private:
   const std::vector<Sender>& senders_;
@@ -34,7 +34,7 @@ class Seeder {
   std::vector<States> messages_;
 };
 
-// Passes on all batches of groups, with each sender's messages as their states.
+// Passes on all bundles of groups, with each sender's messages as their states.
 void ForEachMessage(Host& host, const Sequence& sequence, const Course& course,
                     const std::vector<Sender>& senders, const Consumer& consume);
 
@@ -42,7 +42,7 @@ void ForEachMessage(Host& host, const Sequence& sequence, const Course& course,
 std::vector<Store> StoresFor(Host& host, const std::vector<Sender>& senders, int64_t count,
                              int64_t width);
 
-// A consumer that keeps each batch in such stores.
+// A consumer that keeps each bundle in such stores.
 Consumer KeepIn(const std::vector<Store>& stores);
 
 }  // namespace tps::cpu

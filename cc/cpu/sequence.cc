@@ -10,16 +10,20 @@ namespace tps::cpu {
 namespace {
 
 uint64_t* Unmasked(const bool* mask, int64_t positions, Host& host) {
-  return Tabulate<uint64_t>(host, WordsFor(positions), [=](int64_t word) {
-    uint64_t bytes[8] = {}, bits = 0;
-    const int64_t first = word * kWordBits;
-    if (first < positions) std::memcpy(bytes, mask + first, Least(kWordBits, positions - first));
-    // The product gathers the low bits of eight bytes into the top byte.
-    for (int at = 0; at < 8; ++at) {
-      bits |= ((bytes[at] & 0x0101010101010101) * 0x0102040810204080 >> 56) << (8 * at);
-    }
-    return bits;
-  });
+  return Tabulate<uint64_t>(
+      host, WordsFor(positions),
+      [=](int64_t word) {
+        uint64_t bytes[8] = {}, bits = 0;
+        const int64_t first = word * kWordBits;
+        if (first < positions)
+          std::memcpy(bytes, mask + first, Least(kWordBits, positions - first));
+        // The product gathers the low bits of eight bytes into the top byte.
+        for (int at = 0; at < 8; ++at) {
+          bits |= ((bytes[at] & 0x0101010101010101) * 0x0102040810204080 >> 56) << (8 * at);
+        }
+        return bits;
+      },
+      kWordBits / 4);
 }
 
 uint64_t* Covered(const Groups& groups, int64_t positions, Host& host) {
@@ -46,7 +50,9 @@ uint64_t* Covered(const Groups& groups, int64_t positions, Host& host) {
 void Compact(const uint64_t* kept, Sequence& sequence, Host& host) {
   const Ranks ranks(host, kept, sequence.entries);
   if (ranks.size() == sequence.entries) return;
-  sequence.groups = ranks.Renumbered(host, sequence.groups.WrittenOut(host));
+  sequence.kept = kept;
+  sequence.in_positions = sequence.groups.WrittenOut(host);
+  sequence.groups = ranks.Renumbered(host, sequence.in_positions);
   sequence.entries = ranks.size();
   sequence.positions = ranks.Members(host);
 }

@@ -23,6 +23,9 @@ struct Sequence {
   Indices positions = {};  // of each entry, unless that is its own number
   Source source;
   bool covers_all = false;  // whether every entry is known to be in a group
+  // Once positions have been left out: the set of the others, and the groups as they were before.
+  const uint64_t* kept = nullptr;
+  Groups in_positions = {};
 };
 
 // Throws InvalidArgument for a bad index. With a gather, and backward for groups that are not

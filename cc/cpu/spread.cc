@@ -46,12 +46,14 @@ class Backward {
   }
 
   void IntoRows(void* rows, bool holds_accumulators) {
-    const Groups& groups = sequence_.groups;
+    const uint64_t* kept = writes_.blanks ? sequence_.kept : nullptr;
+    const Groups& groups = kept ? sequence_.in_positions : sequence_.groups;
+    const Indices positions = kept ? Indices{} : sequence_.positions;
     const int64_t row_bytes =
         holds_accumulators ? problem_.width * real_bytes_ : problem_.row_bytes();
     const int64_t written =
         sequence_.is_disjoint() ? int64_t(groups.lengths.total) : sequence_.entries;
-    if (writes_.starts_at_zero || (written < problem_.positions() && sequence_.positions)) {
+    if (writes_.starts_at_zero || (written < problem_.positions() && positions)) {
       Zero(host_, rows, problem_.positions() * row_bytes);
     } else if (written < problem_.positions() && groups.are_consecutive()) {
       const Span hull = groups.Hull();
@@ -70,8 +72,8 @@ class Backward {
       });
     }
     const bool streams =
-        !writes_.meets_twice && ShouldStream(rows, problem_.positions(), row_bytes);
-    Into({rows, holds_accumulators, adds(), sequence_.positions, nullptr, streams});
+        !writes_.meets_twice && !kept && ShouldStream(rows, problem_.positions(), row_bytes);
+    Into({rows, holds_accumulators, adds(), positions, nullptr, streams, 0, kept});
   }
 
   // 16-bit gradients are added up in float32.
@@ -89,7 +91,7 @@ class Backward {
     const Store messages = DisjointMessages(host_, sequence_, course_, {sender})[0];
     const Groups& groups = course_.intervals ? *course_.intervals : sequence_.groups;
     const IndexArray group_of(host_, sequence_.entries, groups.count);
-    Batching(host_, groups, 1).Run(host_, groups, [=](int64_t first, Bounds bounds, int) {
+    Bundling(host_, groups, 1).Run(host_, groups, [=](int64_t first, Bounds bounds, int) {
       for (int64_t at = 0; at < bounds.count; ++at) {
         for (int64_t entry = bounds.starts[at]; entry < bounds.ends[at]; ++entry) {
           group_of.Set(entry, first + at);
@@ -153,9 +155,9 @@ class Backward {
     const Groups groups = sequence_.groups.WrittenOut(host_);
     picks.groups = FromSpans(host_, groups.count, [&](int64_t group) {
       const Span span = groups[group];
-      const int64_t size = Least<int64_t>(span.size(), 1);
-      const int64_t start = upstream.reduction == Reduction::kFirst ? span.start : span.end - size;
-      return Span{start, start + size};
+      if (span.size() == 0) return span;
+      const int64_t entry = Picked(upstream.reduction, span.start, span.end);
+      return Span{entry, entry + 1};
     });
     const Course course(host_, {problem_, {Reduction::kSum}, /*backward=*/true}, picks);
     Send(host_, picks, course, {SenderOf(Reduction::kSum, upstream.data)}, sink);
@@ -164,11 +166,11 @@ class Backward {
   void AddProducts(const Upstream& upstream, const Sink& sink) {
     const Kernels kernels = FindKernels(Reduction::kProd, problem_.dtype, false);
     const Groups& groups = sequence_.groups;
-    Batching batching(host_, groups, problem_.width);
-    if (!sequence_.is_disjoint()) batching.workers = 1;  // groups that may share rows take turns
+    Bundling bundling(host_, groups, problem_.width);
+    if (!sequence_.is_disjoint()) bundling.workers = 1;  // groups that may share rows take turns
     const int64_t kept = groups.lengths.longest / kChunk * Least(problem_.width, kSlack);
-    char* checkpoints = host_.New<char>(batching.workers * kept * real_bytes_);
-    batching.Run(host_, groups, [&](int64_t first, Bounds bounds, int worker) {
+    char* checkpoints = host_.New<char>(bundling.workers * kept * real_bytes_);
+    bundling.Run(host_, groups, [&](int64_t first, Bounds bounds, int worker) {
       kernels.product_gradient(sequence_.source, bounds,
                                Advance(upstream.data, first * problem_.row_bytes()),
                                checkpoints + worker * kept * real_bytes_, sink);

@@ -1,6 +1,5 @@
 #include "cc/cpu/strategy.h"
 
-#include "cc/cpu/scatter.h"
 #include "cc/cpu/tuning.h"
 
 namespace tps::cpu {
@@ -16,7 +15,25 @@ bool ShouldScatter(const Job& job) {
   if (problem.gathers() || problem.weighted() || job.reductions.size() > 1) return false;
   if (job.backward && IsOnePlainFold(job) && IsLinear(job.reductions[0]))
     return tuning.widest_scatter > 0;
-  return problem.width <= tuning.widest_scatter && CanScatter(job.reductions[0], problem.dtype);
+  const Kernels kernels = FindKernels(job.reductions[0], problem.dtype, false);
+  const TallyKernels& tally = job.backward ? kernels.tally_backward : kernels.tally;
+  if (!tally.add || tuning.widest_scatter == 0) return false;
+  if (job.backward && problem.positions() / ShardsOfScatter(problem) >= kMostRowsPerShard)
+    return false;
+  if (problem.width <= tuning.widest_scatter) return true;
+  return problem.positions() / kRowsPerShardedState >= problem.all_groups() &&
+         problem.all_groups() * problem.width <= tuning.scattered_bytes / tally.column_bytes;
+}
+
+bool AreTiny(const Source& source, int lanes, const Groups& groups) {
+  return !source.lookup && kFewestGroupsPerVector * source.width <= lanes &&
+         groups.are_consecutive() &&
+         2 * groups.lengths.total <= tuning.tiny_rows_per_pair * groups.count;
+}
+
+bool AreShort(const Source& source, int lanes, const Groups& groups) {
+  return groups.are_consecutive() && source.width <= lanes &&
+         groups.lengths.total <= tuning.flat_rows_per_group * groups.count;
 }
 
 bool FitsAlongRows(const Source& source, const MonoidKernels& monoid) {
@@ -55,7 +72,7 @@ int64_t ScratchBytes(const Job& job) {
 bool ShouldReadDirectly(const Job& job, const Census& census) {
   if (job.backward || census.is_coarse) return false;
   if (StateBytes(job) == 0) return true;
-  const int64_t passes = AreFew(census) ? 2 : 4;
+  const int64_t passes = AreFew(census) ? kPassesOfCoarse : kPassesOfPyramid;
   return tuning.direct_rows_per_range >= 0 &&
          census.total <= tuning.direct_rows_per_range * census.groups + passes * census.entries;
 }
@@ -66,8 +83,8 @@ int64_t SlidingStates(const Census& census) { return Least(2 * census.longest, c
 bool ShouldSlide(const Job& job, const Census& census) {
   if (census.order != Order::kSliding || job.backward) return false;
   const bool is_one_column = job.problem.width <= kSlack;
-  const int64_t room =
-      is_one_column ? 2 * ScratchBytes(job) : kMostSlidingTiles * tuning.tile_bytes;
+  const int64_t room = is_one_column ? kScratchOfSlidingColumn * ScratchBytes(job)
+                                     : kMostSlidingTiles * tuning.tile_bytes;
   return SlidingStates(census) <= room / StateBytes(job);
 }
 
@@ -82,8 +99,7 @@ int64_t TileBytes(const Job& job, const Census& census) {
 }
 
 bool ShouldTile(const Job& job, const Census& census) {
-  // There must be tiles for several threads, and room for theirs.
-  return tuning.tile_reaches * census.reach <= census.entries / 4 &&
+  return tuning.tile_reaches * census.reach <= census.entries / kFewestTiles &&
          TileBytes(job, census) <= ScratchBytes(job);
 }
 
@@ -130,7 +146,7 @@ Tiling ChooseTiling(const Job& job, const Census& census, Strategy strategy) {
   const auto workers_for = [&](int64_t bytes) { return Greatest<int64_t>(scratch / bytes, 1); };
   if (strategy == Strategy::kSliding) {
     // A tile starts with a cut of its own.
-    const int64_t step = Greatest(2 * tuning.tile_reaches * census.longest, tuning.batch_elements);
+    const int64_t step = Greatest(2 * tuning.tile_reaches * census.longest, tuning.bundle_elements);
     const int64_t states = SlidingStates(census);
     return {states, CeilDivide(census.groups, Greatest<int64_t>(entries / step, 1)), 0,
             workers_for((states + 1) * StateBytes(job))};
@@ -144,22 +160,48 @@ Tiling ChooseTiling(const Job& job, const Census& census, Strategy strategy) {
                       Least(CeilDivide(entries * PyramidBytesPerEntry(job), bytes), kMostStages));
   };
   // Each inbox also has spares, for up to half of the ranges.
+  const int64_t spares = census.groups / 2 * Greatest<int64_t>(StateBytes(job), 1);
   const int64_t inbox = step_for(tuning.tile_bytes);
   return {step_for(scratch), census.groups, inbox,
-          workers_for((inbox + census.groups / 6) * PyramidBytesPerEntry(job))};
+          workers_for(inbox * PyramidBytesPerEntry(job) + spares)};
 }
 
 bool ShouldUseScalars(int64_t width) { return width <= kWidestScalars; }
 
-bool AreTiny(const Source& source, int lanes, const Groups& groups) {
-  return !source.lookup && 2 * source.width <= lanes && groups.are_consecutive() &&
-         2 * groups.lengths.total <= tuning.tiny_rows_per_pair * groups.count;
+SlideKernel ChooseSlide(const MonoidKernels& monoid, int64_t width) {
+  return width * monoid.element_bytes <= kShortVectorBytes ? monoid.slide_narrow : monoid.slide;
+}
+
+int ShardsOfSort(int64_t items, int64_t keys, int workers) {
+  return static_cast<int>(Least<int64_t>(workers, 1 + kKeysPerItem * items / (keys + 1)));
+}
+
+int DigitBits(int64_t items, int bits) {
+  if (bits <= kMostBitsInOnePass && items >> bits > 0) return bits;
+  return CeilDivide(bits, CeilDivide(bits, kMostDigitBits));
+}
+
+int64_t ShardsOfScatter(const Problem& problem) {
+  const int64_t positions = problem.positions(), groups = problem.all_groups();
+  const int64_t affordable =
+      positions / Greatest(kRowsPerShardedState * groups, tuning.bundle_elements);
+  const int64_t least = positions > Greatest(groups, tuning.bundle_elements) ? 2 : 1;
+  return std::clamp(affordable & -2, least, kMostShards);
 }
 
 Across ChooseLanes(const Source& source, const MonoidKernels& monoid, const Groups& groups) {
   if (source.holds_states) return Across::kColumns;
   if (monoid.tiny_groups && AreTiny(source, monoid.lanes, groups)) return Across::kGroups;
-  return FitsAlongRows(source, monoid) ? Across::kRows : Across::kColumns;
+  const bool along_rows = FitsAlongRows(source, monoid);
+  if (along_rows && kFewestGroupsPerVector * source.width <= monoid.lanes) return Across::kRows;
+  if (monoid.short_groups && AreShort(source, monoid.lanes, groups)) return Across::kEntries;
+  return along_rows ? Across::kRows : Across::kColumns;
+}
+
+Across ChooseLanesBackward(const Source& source, int lanes, const Groups& groups) {
+  if (AreTiny(source, lanes, groups)) return Across::kGroups;
+  if (kFewestGroupsPerVector * source.width <= lanes) return Across::kRows;
+  return AreShort(source, lanes, groups) ? Across::kEntries : Across::kColumns;
 }
 
 int64_t LongestPiece(const Source& source, const std::vector<MonoidKernels>& monoids) {
@@ -174,8 +216,8 @@ int64_t LongestPiece(const Source& source, const std::vector<MonoidKernels>& mon
 }
 
 bool ShouldFuse(const Source& source, const MonoidKernels& fused, int parts, Strategy strategy) {
-  // With two parts, the arithmetic of the other two costs more than a second pass through L1.
-  return parts >= 3 && strategy == Strategy::kDirect && 2 * source.width > fused.lanes;
+  return parts >= kFewestFusedParts && strategy == Strategy::kDirect &&
+         2 * source.width > fused.lanes;
 }
 
 bool ShouldSumMessages(const Job& job, const Census& census) {
@@ -184,7 +226,9 @@ bool ShouldSumMessages(const Job& job, const Census& census) {
 
 Writes ChooseWrites(const Job& job, const Census& census) {
   const bool overlaps = census.order != Order::kDisjoint, is_list = job.reductions.size() > 1;
-  Writes writes = {is_list && overlaps, false};
+  const Problem& problem = job.problem;
+  Writes writes = {is_list && overlaps, false,
+                   !overlaps && !problem.weighted() && !problem.gathers()};
   for (const Reduction reduction : job.reductions) {
     switch (FamilyOf(reduction)) {
       case Family::kPick:

@@ -50,13 +50,21 @@ Tiling ChooseTiling(const Job& job, const Census& census, Strategy strategy);
 // Whether messages are added to a pyramid as scalars.
 bool ShouldUseScalars(int64_t width);
 
-// What the lanes of a vector run across.
-enum class Across { kColumns, kRows, kGroups };
+SlideKernel ChooseSlide(const MonoidKernels& monoid, int64_t width);
 
-// Whether consecutive groups are short and narrow enough for several to share a vector.
-bool AreTiny(const Source& source, int lanes, const Groups& groups);
+// A sort is stable, so its shards may follow the workers.
+int ShardsOfSort(int64_t items, int64_t keys, int workers);
+
+// For each pass of a radix sort by so many bits.
+int DigitBits(int64_t items, int bits);
+
+// How many parts of the rows get their own copy of the states.
+int64_t ShardsOfScatter(const Problem& problem);
 
 Across ChooseLanes(const Source& source, const MonoidKernels& monoid, const Groups& groups);
+
+// The same for the gradients of groups, of which none is cut into pieces.
+Across ChooseLanesBackward(const Source& source, int lanes, const Groups& groups);
 
 // The most entries that one kernel call should fold for one group.
 int64_t LongestPiece(const Source& source, const std::vector<MonoidKernels>& monoids);
@@ -72,6 +80,7 @@ bool ShouldSumMessages(const Job& job, const Census& census);
 struct Writes {
   bool meets_twice;     // it may come back to add to it, so it keeps accumulators
   bool starts_at_zero;  // some step skips entries, or only adds
+  bool blanks = false;  // masked rows get a gradient as the others do, and are then zeroed
 };
 
 Writes ChooseWrites(const Job& job, const Census& census);

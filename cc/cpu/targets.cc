@@ -9,15 +9,15 @@ namespace tps::cpu {
 
 // The build compiles kernels/ once into each namespace that its architecture has.
 namespace avx512 {
-AddKernels AddFolds, AddSteps, AddOverlaps;
+AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies;
 AddKernelsOfIndices AddIndexKernels;
 }  // namespace avx512
 namespace avx2 {
-AddKernels AddFolds, AddSteps, AddOverlaps;
+AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies;
 AddKernelsOfIndices AddIndexKernels;
 }  // namespace avx2
 namespace baseline {
-AddKernels AddFolds, AddSteps, AddOverlaps;
+AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies;
 AddKernelsOfIndices AddIndexKernels;
 }  // namespace baseline
 
@@ -34,8 +34,9 @@ struct Target {
   IndexKernels indices;
 };
 
-#define TPS_TARGET_IN(name, space) \
-  Target(name, {space::AddFolds, space::AddSteps, space::AddOverlaps}, space::AddIndexKernels)
+#define TPS_TARGET_IN(name, space)                                                        \
+  Target(name, {space::AddFolds, space::AddSteps, space::AddOverlaps, space::AddTallies}, \
+         space::AddIndexKernels)
 
 std::vector<Target> Detect() {
   std::vector<Target> targets;

@@ -1,4 +1,4 @@
-// Every threshold of the CPU drivers. Tests change them to force each strategy on small inputs.
+// Every threshold of the CPU's choices. Tests change them to force each strategy on small inputs.
 
 #ifndef TPS_CPU_TUNING_H_
 #define TPS_CPU_TUNING_H_
@@ -10,11 +10,11 @@ namespace tps::cpu {
 struct Tuning {
   // Waking a thread takes about as long as reading this many elements.
   int64_t elements_per_worker = 128 << 10;
-  // The rows of one batch of groups, which further reductions and the backward step find in L1.
-  int64_t batch_elements = 8 << 10;
+  // The rows of one bundle of groups, which further reductions and the backward step find in L1.
+  int64_t bundle_elements = 8 << 10;
   // Longer groups are cut into pieces, which fit L2 and which threads can share.
   int64_t piece_elements = 64 << 10;
-  // Overlapping ranges are read directly up to this many rows on average, four passes over the
+  // Overlapping ranges are read directly up to this many rows on average, some passes over the
   // data aside. If negative, none are.
   int64_t direct_rows_per_range = 6;
   // Unsorted ids are added straight into their groups, with no sort, up to this width.
@@ -33,6 +33,12 @@ struct Tuning {
   int64_t tile_reaches = 4;
   // Where ranges lie is known for chunks of so many.
   int64_t ranges_per_chunk = 64;
+  // Wider rows are scattered too if their groups' states take at most this.
+  int64_t scattered_bytes = 2 << 20;
+  // Groups whose rows fit a vector are one run of entries up to this many each, on average.
+  int64_t flat_rows_per_group = 12;
+  // The results of one bundle. The next one's reads then overlap with these writes.
+  int64_t bundle_results = 1024;
 };
 
 inline Tuning tuning;
@@ -43,11 +49,20 @@ inline constexpr int64_t kMostStatesPerPiece = 8;
 // Keeps the states of the pieces small beside their rows.
 inline constexpr int64_t kFewestRowsPerPiece = 64;
 
+// Fewer narrow rows or groups than this do not repay the shuffles of sharing a vector.
+inline constexpr int64_t kFewestGroupsPerVector = 4;
+
 // Their bounds then take a quarter of L1.
-inline constexpr int64_t kMostGroupsPerBatch = 1024;
+inline constexpr int64_t kMostGroupsPerBundle = 1024;
 // What a group costs beyond its elements, in elements.
 inline constexpr int64_t kGroupCost = 32;
 
+// What folding intervals costs, and what a pyramid costs, in passes over the data.
+inline constexpr int64_t kPassesOfCoarse = 2, kPassesOfPyramid = 4;
+// With fewer tiles, threads would have little to share.
+inline constexpr int64_t kFewestTiles = 4;
+// One column may slide with so many times the scratch, as a pyramid would take more.
+inline constexpr int64_t kScratchOfSlidingColumn = 2;
 // Scratch for overlap aims at this many times the input and output, and is free up to a size.
 inline constexpr int64_t kScratchPerData = 2, kFreeScratchTiles = 16;
 // Ranges that lie anywhere are each tried on every stage or tile, so there are at most so many.
@@ -58,11 +73,21 @@ inline constexpr int64_t kMostSlidingTiles = 4;
 inline constexpr int64_t kWidestScalars = 4;
 
 // A scatter has a copy of the groups for each shard, which must pay for filling and merging it.
-inline constexpr int64_t kMostShards = 16, kRowsPerShardedState = 16;
+inline constexpr int64_t kMostShards = 16, kRowsPerShardedState = 20;
+// A float32 counts ties up to this many.
+inline constexpr int64_t kMostRowsPerShard = 1 << 24;
+inline constexpr int64_t kIdsPerBundle = 512;
 // So many ids tell whether they are worth trying as sorted.
 inline constexpr int64_t kIdSamples = 64;
-// The write cursors of one pass of a radix sort stay in L1.
-inline constexpr int kMostDigitBits = 11;
+// The write cursors of one pass of a radix sort stay in L1. One pass with more, in L2, beats two.
+inline constexpr int kMostDigitBits = 11, kMostBitsInOnePass = 15;
+// A sort has a histogram for each shard, which pays for so many keys for each item.
+inline constexpr int64_t kKeysPerItem = 2;
+
+// With fewer parts, the arithmetic of the others costs more than a second pass through L1.
+inline constexpr int kFewestFusedParts = 3;
+// From this much memory on, an op asks how much there is.
+inline constexpr int64_t kBytesWorthAsking = 256 << 20;
 
 }  // namespace tps::cpu
 

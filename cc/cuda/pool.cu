@@ -27,7 +27,7 @@ void Pick(const Result& result, const Layout& layout, const Rows& rows, Device& 
     const Span span = spans[group];
     Bits value = static_cast<Bits>(span.size() == 0 ? result.empty : kSpoiledBits);
     if (span.size() > 0) {
-      const int64_t slot = result.reduction == Reduction::kFirst ? span.start : span.end - 1;
+      const int64_t slot = Picked(result.reduction, span.start, span.end);
       value = static_cast<const Bits*>(rows.x)[rows.sources[slot] * rows.width + column];
     }
     static_cast<Bits*>(result.data)[at] = value;

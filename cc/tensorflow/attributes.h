@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "cc/core/entry.h"
+#include "cc/core/call.h"
 #include "tensorflow/core/framework/types.h"
 
 namespace tps::glue {

@@ -1,4 +1,4 @@
-// Wraps the buffers and attributes of a custom call for cc/core/entry.h, which checks them.
+// Wraps the buffers and attributes of a custom call for cc/core/call.h, which checks them.
 
 #ifndef TPS_XLA_CALL_H_
 #define TPS_XLA_CALL_H_
@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "cc/core/entry.h"
+#include "cc/core/call.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace tps::handlers {

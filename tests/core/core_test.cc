@@ -269,7 +269,10 @@ void CheckOneProblem() {
                    OneOf({0, 1 << 20, 1 << 20}),
                    OneOf({1, 2000, 1 << 20}),
                    OneOf({0, 1}),
-                   OneOf({1, 3})};
+                   OneOf({1, 3}),
+                   0,
+                   OneOf({0, 1 << 20}),
+                   OneOf({1, 1024})};
   }
   Case test;
   if (Below(4) == 0) test.Corrupt();

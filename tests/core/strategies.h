@@ -40,6 +40,8 @@ inline void CheckChoices() {
        Strategy::kScatter},
       {"wide ids", Order::kUnsortedIds, 400'000, 0, 0, 64, kSum, Strategy::kSort,
        Strategy::kScatter},
+      {"wide ids in few groups", Order::kUnsortedIds, 1000, 0, 0, 64, Reduction::kMax,
+       Strategy::kScatter, Strategy::kScatter},
       {"ids for std", Order::kUnsortedIds, 40'000, 0, 0, 1, kStd, Strategy::kSort, Strategy::kSort},
       {"two copies", Order::kSliding, 2, kRows, kRows, 64, kStd, Strategy::kDirect,
        Strategy::kCoarse},

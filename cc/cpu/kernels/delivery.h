@@ -3,8 +3,8 @@
 #ifndef TPS_CPU_KERNELS_DELIVERY_H_
 #define TPS_CPU_KERNELS_DELIVERY_H_
 
+#include "cc/cpu/kernels/chain.h"
 #include "cc/cpu/kernels/shuffles.h"
-#include "cc/cpu/kernels/states.h"
 
 namespace tps::cpu {
 namespace {
@@ -43,6 +43,13 @@ class Delivery {
  public:
   static void Run(const Source& source, const Deliveries& deliveries, States messages,
                   const Sink& sink) {
+    if constexpr (!kWeighted) {
+      const bool is_plain = !source.lookup && !sink.lookup && !sink.adds &&
+                            (std::is_same_v<T, Accumulator> || !sink.holds_accumulators);
+      if (is_plain && (source.width >= kLanes<V> || deliveries.across == Across::kEntries)) {
+        return RunPlainly(source, deliveries, messages, sink);
+      }
+    }
     const Padded<T, kLanes<V>> padded(kReadsX ? static_cast<const T*>(source.data) : nullptr,
                                       source.size);
     const Delivery delivery(source, padded, messages, sink);
@@ -50,7 +57,8 @@ class Delivery {
     if constexpr (!kWeighted) {
       if (!source.lookup && !sink.lookup) {
         if (!deliveries.runs.starts) return delivery.EachEntry(deliveries);
-        if (kPermutesFast && deliveries.are_tiny) return delivery.AcrossGroups(deliveries.runs);
+        if (kPermutesFast && deliveries.across == Across::kGroups)
+          return delivery.AcrossGroups(deliveries.runs);
         return delivery.template EachRun<kNarrow>(deliveries);
       }
     }
@@ -69,9 +77,9 @@ class Delivery {
   enum Form { kWide, kNarrow, kNarrowAndApart };
   // Most short runs of narrow rows take one step, whose loop is then never mispredicted.
   static constexpr int kVectorsPerStep = kReadsX ? 1 : kCacheLine / kVectorBytes;
-  static constexpr int64_t kRowsAhead = 8, kSinkBytesAhead = 2048;
-  // While this batch is written, the next one is read.
-  static constexpr int64_t kNextBatchBytes = 32 << 10;
+  static constexpr int64_t kRowsAhead = 8;
+  // While this bundle is written, the next one is read.
+  static constexpr int64_t kNextBundleBytes = 32 << 10;
 
   TPS_INLINE Delivery(const Source& source, const Padded<T, kLanes<V>>& padded, States messages,
                       const Sink& sink)
@@ -80,6 +88,37 @@ class Delivery {
         sink_(Rebased<T, Accumulator>(sink, source.width)),
         x_(static_cast<const T*>(source.data)),
         padded_(padded) {}
+
+  // For rows in order that are only written. The compiler drops the branches on all else.
+  static __attribute__((noinline)) void RunPlainly(Source source, Deliveries deliveries,
+                                                   States messages, const Sink& given) {
+    const Padded<T, kLanes<V>> padded(kReadsX ? static_cast<const T*>(source.data) : nullptr,
+                                      source.size);
+    source.lookup = {};
+    const Sink sink = {given.data, false, false, {}, nullptr, given.streams, given.first_row};
+    for (Bounds& runs = deliveries.runs; runs.count > 0;) {
+      const Delivery delivery(source, padded, messages, sink);
+      if (deliveries.across != Across::kEntries)
+        return delivery.template EachRun<kWide>(deliveries);
+      const int64_t done = delivery.Flat(runs);
+      runs = runs.Part(done, runs.count - done);
+      messages.data = static_cast<Accumulator*>(messages.data) + done * source.width;
+    }
+  }
+
+  // Delivers to the first of some consecutive groups, and returns to how many.
+  TPS_INLINE int64_t Flat(Bounds groups) const {
+    const int64_t width = source_.width, owned = groups.ends[groups.count - 1];
+    const auto deliver = [&](int64_t entry, int64_t message, auto...)
+                             __attribute__((always_inline)) {
+                               AcrossRow<kNarrowAndApart>(entry, message, (owned - entry) * width);
+                             };
+    const Chain<int32_t> chain(groups, width);
+    chain.ForEachEntry(deliver);
+    if (chain.groups > 0) return chain.groups;
+    for (int64_t entry = groups.starts[0]; entry < groups.ends[0]; ++entry) deliver(entry, 0);
+    return 1;
+  }
 
   template <Form kForm>
   TPS_INLINE void EachRun(const Deliveries deliveries) const {
@@ -98,7 +137,7 @@ class Delivery {
         AlongRows(start * width, end * width, Pick(MessageAt(message), columns), stride,
                   owned * width);
       } else {
-        for (int64_t entry = start; entry < end; ++entry) AcrossRow<kForm>(entry, message);
+        for (int64_t entry = start; entry < end; ++entry) AcrossRow<kForm>(entry, message, width);
       }
     }
   }
@@ -131,9 +170,9 @@ class Delivery {
     return On::Gradient(message, {kReadsX ? Load<V>(padded_(x_ + at)) : V{}, V{}, V{}});
   }
 
-  TPS_INLINE void PrefetchSink(int64_t at, int64_t bytes_ahead) const {
-    Prefetch(sink_.data,
-             at * (sink_.holds_accumulators ? sizeof(Accumulator) : sizeof(T)) + bytes_ahead);
+  // Only for scattered rows. Rows in order are written faster without it.
+  TPS_INLINE void PrefetchSink(int64_t at) const {
+    Prefetch(sink_.data, at * (sink_.holds_accumulators ? sizeof(Accumulator) : sizeof(T)));
   }
 
   // In elements. A vector holds `stride` of them in whole rows.
@@ -141,7 +180,6 @@ class Delivery {
                             int64_t owned) const {
     const bool is_plain = !sink_.adds && (sizeof(T) > 2 || !sink_.holds_accumulators);
     while (__builtin_expect(is_plain && start + kVectorsPerStep * kLanes<V> <= owned, 1)) {
-      Prefetch(sink_.data, start * sizeof(T) + kSinkBytesAhead);
 #pragma GCC unroll 4
       for (int k = 0; k < kVectorsPerStep; ++k, start += stride) {
         Store(GradientAlong(message, start), static_cast<T*>(sink_.data) + start);
@@ -183,18 +221,18 @@ class Delivery {
         for (int step = kLanes<V> / 2; step > 0; step /= 2) {
           owner = Permute(ends, owner + (step - 1)) <= row ? owner + step : owner;
         }
-        PrefetchSink(at, kSinkBytesAhead);
         const V gradient = GradientAlong(Pick(messages, owner * width + columns), at);
         Put<T>(gradient, sink_, at, sink_.adds ? Least<int64_t>(end - at, stride) : owned - at);
       }
     }
   }
 
-  // The last vector of a wide row is moved back to end with it.
+  // The last vector of a wide row is moved back to end with it. A narrow one may write so many
+  // elements.
   template <Form kForm>
-  TPS_INLINE void AcrossRow(int64_t entry, int64_t message_at) const {
+  TPS_INLINE void AcrossRow(int64_t entry, int64_t message_at, int64_t owned) const {
     const int64_t width = source_.width, last = kForm == kWide ? width - kLanes<V> : 0;
-    const int64_t room = kForm == kWide ? kLanes<V> : width;
+    const int64_t room = kForm == kWide ? kLanes<V> : owned;
     const T* from = kReadsX ? x_ + source_.lookup.Map(entry) * width : nullptr;
     const int64_t to = sink_.lookup.Map(entry) * width;
     const int64_t ahead =
@@ -208,9 +246,9 @@ class Delivery {
       const State message = MessageAt(message_at + column);
       if constexpr (kReadsX) {
         row.value = Load<V>(kForm == kWide ? from + column : padded_(from));
-        if (!source_.lookup) Prefetch<false>(from + column, kNextBatchBytes);
+        if (!source_.lookup) Prefetch<false>(from + column, kNextBundleBytes);
       }
-      if (!sink_.streams) PrefetchSink(ahead + column, sink_.lookup ? 0 : kSinkBytesAhead);
+      if (sink_.lookup && !sink_.streams) PrefetchSink(ahead + column);
       if constexpr (kWeighted) weight_gradient += is_new ? On::WeightGradient(message, row) : V{};
       return On::Gradient(message, row);
     };

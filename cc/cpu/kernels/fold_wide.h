@@ -34,14 +34,16 @@ class WideFold {
   // So much ahead covers the latency of main memory. Scattered rows take longer.
   static constexpr int64_t kBytesAhead = 2048, kScatteredBytesAhead = 8192, kMostRowsAhead = 32;
   static constexpr int64_t kLine = kCacheLine / sizeof(T), kTrail = kTrailBytes / sizeof(T);
-  static constexpr int64_t kColumnsPerPrefetch = 4 * kTrail;
+  static constexpr int64_t kColumnsPerPrefetch = 16 * kLine;
 
   template <bool kMayLookUp>
   static TPS_INLINE void ForWidth(const Source& source, Bounds groups, int64_t longest,
                                   States out) {
     const int64_t vectors = CeilDivide<int64_t>(source.width, kLanes<V>);
-    auto loop = vectors == 1 ? Loop<kMayLookUp, 1, 1> : vectors <= kInRegisters ? Loop < kMayLookUp,
-         kHasCopies ? 5 : 2, kInRegisters > : Loop<kMayLookUp, kInMemory, kInMemory>;
+    constexpr int kFewest = kHasCopies ? 5 : 2;
+    auto loop = Loop<kMayLookUp, kInMemory, kInMemory>;
+    if (vectors <= kInRegisters) loop = Loop<kMayLookUp, kFewest, kInRegisters>;
+    if (vectors == 1) loop = Loop<kMayLookUp, 1, 1>;
     if constexpr (kHasCopies) {
       if (vectors == 2) loop = Loop<kMayLookUp, 2, 2>;
       if (vectors == 3 || vectors == 4) loop = Loop<kMayLookUp, 3, 4>;
@@ -157,8 +159,8 @@ class WideFold {
     const T* later = data_ + lookup_[Least(entry + rows_ahead_, last_entry_)] * width_;
 #pragma GCC unroll 8
     for (int plane = 0; plane < Reader::kPlanes; ++plane, later += plane_) {
-      for (int64_t at = column; at < end; at += kLine) Prefetch(later + at, 0);
-      Prefetch(later + end - 1, 0);
+      for (int64_t at = column; at < end; at += kLine) Prefetch<false>(later + at, 0);
+      Prefetch<false>(later + end - 1, 0);
       if (plane + 1 == Reader::kPlanes) break;
     }
   }

@@ -1,6 +1,7 @@
 // The folds of every monoid and dtype, for the target TPS_TARGET.
 
 #include "cc/cpu/kernels.h"
+#include "cc/cpu/kernels/fold_flat.h"
 #include "cc/cpu/kernels/fold_narrow.h"
 #include "cc/cpu/kernels/fold_tiny.h"
 #include "cc/cpu/kernels/fold_wide.h"
@@ -32,6 +33,7 @@ TPS_INLINE void Describe(MonoidKernels& kernels) {
   DescribeWide<Monoid, T>(kernels);
   if constexpr (Monoid::kReadsRows && !std::is_void_v<T>) {
     kernels.narrow_rows = NarrowFold<Monoid, T>::Run;
+    if constexpr (Monoid::kFields == 1) kernels.short_groups = FlatFold<Monoid, T>::Run;
     if constexpr (kPermutesFast && !kReadsRowScalars<Monoid>)
       kernels.tiny_groups = TinyFold<Monoid, T>;
   }

@@ -115,6 +115,59 @@ TPS_INLINE bool ReadRanges(const Index* pairs, int64_t count, int64_t rows, int6
   return true;
 }
 
+template <class Index>
+TPS_INLINE bool ReadIds(const Index* ids, int64_t count, int64_t groups, int64_t offset,
+                        const bool* mask, int64_t* out) {
+  using Unsigned = Vector<uint64_t>;  // a bad id may wrap
+  Longs greatest = Longs{} - 1;
+  for (int64_t at = 0; at < count; at += kLanes<Longs>) {
+    Prefetch(ids + at, 4096);
+    const Longs id = LoadAtMost<Longs>(ids + at, count - at);
+    greatest = id > greatest ? id : greatest;
+    const auto is_group = BitCast<Unsigned>(id) < static_cast<uint64_t>(groups);
+    Longs owner = is_group ? BitCast<Longs>(BitCast<Unsigned>(id) + offset) : Longs{} - 1;
+    if (mask) {
+      owner |= (LoadAtMost<Longs>(reinterpret_cast<const uint8_t*>(mask) + at, count - at) & 1) - 1;
+    }
+    Store(owner, out + at);
+  }
+  // Lanes past the end hold 0, which is an id unless there are no groups.
+  for (int64_t at = 0; groups == 0 && at < count; ++at) {
+    if (ids[at] >= 0) return false;
+  }
+  return groups == 0 || !Any(greatest >= groups);
+}
+
+// For rows of kBytes or more. The last part of a row is moved back to end with it.
+template <int kBytes>
+TPS_INLINE void CopyRows(const char* rows, const char* none, Owners owners, int64_t bytes,
+                         char* out, bool streams) {
+  if constexpr (kBytes > 1) {
+    if (bytes < kBytes) return CopyRows<kBytes / 2>(rows, none, owners, bytes, out, streams);
+  }
+  constexpr int64_t kRowsAhead = 16;
+  for (int64_t at = 0; at < owners.count; ++at, out += bytes) {
+    // Without a branch, because a mask may make any row one of no group.
+    const uintptr_t is_none = owners.groups[at] >> 63;
+    const uintptr_t own = reinterpret_cast<uintptr_t>(rows) + owners.groups[at] * bytes;
+    const char* from = reinterpret_cast<const char*>((own & ~is_none) |
+                                                     (reinterpret_cast<uintptr_t>(none) & is_none));
+    if constexpr (kBytes == kVectorBytes) {
+      const int64_t later = owners.groups[Least(at + kRowsAhead, owners.count - 1)] * bytes;
+      for (int64_t column = 0; column + kBytes <= bytes; column += kBytes) {
+        Prefetch<false>(rows, later + column);
+        const auto part = Load<Vector<char>>(from + column);
+        streams ? Stream(part, out + column) : Store(part, out + column);
+      }
+      if (bytes % kBytes == 0) continue;
+    } else {
+      std::memcpy(out, from, kBytes);
+      if (bytes == kBytes) continue;
+    }
+    std::memcpy(out + bytes - kBytes, from + bytes - kBytes, kBytes);
+  }
+}
+
 }  // namespace
 
 namespace TPS_TARGET {
@@ -132,6 +185,16 @@ void AddIndexKernels(IndexKernels& kernels) {
     return pairs.Visit([&](const auto* data) {
       return ReadRanges(data + 2 * first, count, rows, offset, starts, ends, survey);
     });
+  };
+  kernels.read_ids = [](Indices ids, int64_t first, int64_t count, int64_t groups, int64_t offset,
+                        const bool* mask, int64_t* out) {
+    return ids.Visit(
+        [=](const auto* data) { return ReadIds(data + first, count, groups, offset, mask, out); });
+  };
+  kernels.copy_rows = [](const void* rows, const void* none, Owners owners, int64_t row_bytes,
+                         void* out, bool streams) {
+    CopyRows<kVectorBytes>(static_cast<const char*>(rows), static_cast<const char*>(none), owners,
+                           row_bytes, static_cast<char*>(out), streams);
   };
   kernels.widen = [](Indices numbers, int64_t first, int64_t count, int64_t* out) {
     numbers.Visit([=](const auto* data) { WidenAll(data + first, count, out); });

@@ -57,12 +57,9 @@ void Finish(States states, Bounds groups, int64_t width, uint64_t empty_bits, vo
   for (T& element : empty_row) std::memcpy(&element, &empty_bits, sizeof element);
   const V empty = Load<V>(empty_row);
   const int64_t size = groups.count * width;
-  // The lines of the next batch arrive while it is folded.
-  const int64_t ahead = Least<int64_t>(size * sizeof(T), 8 << 10);
   ForEachVector<On>(groups, width, [=](int64_t at, V count) __attribute__((always_inline)) {
     const V result = On::Finish(LoadState<Monoid>(states.data, states.plane, at), {count, empty});
     T* to = static_cast<T*>(out) + at;
-    if (!streams) Prefetch(to, ahead);
     streams ? Stream(result, to) : StoreAtMost(result, to, size - at);
   });
 }
@@ -73,7 +70,7 @@ void Seed(States summaries, Bounds groups, int64_t width, const void* upstream, 
   using V = VectorOf<Monoid>;
   const int64_t size = groups.count * width;
   ForEachVector<On>(groups, width, [=](int64_t at, V count) __attribute__((always_inline)) {
-    if (upstream) Prefetch(upstream, at * sizeof(T) + 4096);
+    if (upstream && at % 64 < kLanes<V>) PrefetchTrail(upstream, at * sizeof(T));
     const V scale =
         upstream ? LoadAtMost<V>(static_cast<const T*>(upstream) + at, size - at) : Splat<V>(1);
     const auto summary = Monoid::kReadsRows ? LoadState<Monoid>(summaries.data, summaries.plane, at)

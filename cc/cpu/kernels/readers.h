@@ -71,7 +71,7 @@ template <class Reader>
 TPS_INLINE void PrefetchEntry(const Source& source, int64_t entry, int64_t ahead, int64_t column) {
   const int64_t row =
       source.lookup ? source.lookup[Least(entry + ahead, source.entries - 1)] : entry + ahead;
-  Prefetch(source.data, (row * source.width + column) * sizeof(typename Reader::Element));
+  Prefetch<false>(source.data, (row * source.width + column) * sizeof(typename Reader::Element));
 }
 
 }  // namespace

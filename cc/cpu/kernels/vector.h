@@ -146,7 +146,8 @@ TPS_INLINE V Extend(From lanes) {
     return BitCast<V>(std::is_signed_v<T> ? _mm512_maskz_cvtepi8_epi32(-1, bytes)
                                           : _mm512_maskz_cvtepu8_epi32(-1, bytes));
   }
-  if constexpr (std::is_same_v<From, Vector<int32_t, 8>> && std::is_integral_v<LaneOf<V>>) {
+  if constexpr (std::is_same_v<From, Vector<int32_t, 8>> && sizeof(V) == 64 &&
+                std::is_integral_v<LaneOf<V>>) {
     return BitCast<V>(_mm512_maskz_cvtepi32_epi64(-1, BitCast<__m256i>(lanes)));
   }
 #elif defined(__AVX2__)
@@ -256,7 +257,8 @@ TPS_INLINE void StoreAtMost(V value, T* to, int64_t room) {
   CopyFew<kLanes<V> / 2>(few, room, to);
 }
 
-// Into L1, or else L2. The offset is added as an integer, because it may lead past the array.
+// Into L1, or else L2, which has room for far more scattered lines to be on their way. The offset
+// is added as an integer, because it may lead past the array.
 template <bool kNear = true>
 TPS_INLINE void Prefetch(const void* data, int64_t bytes) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data) + bytes), 0,
@@ -266,9 +268,9 @@ TPS_INLINE void Prefetch(const void* data, int64_t bytes) {
 
 // For data that is read in order. The hardware follows that best by itself, but stalls at each new
 // page until it has found the page's address. A sparse trail of loads far ahead spares it that.
-constexpr int64_t kTrailBytes = 4 * kCacheLine;
+constexpr int64_t kTrailBytes = 2 * kCacheLine;
 TPS_INLINE void PrefetchTrail(const void* data, int64_t bytes = 0) {
-  Prefetch<false>(data, bytes + (32 << 10));
+  Prefetch<false>(data, bytes + (16 << 10));
 }
 
 // Makes it safe to read kReach elements from anywhere in an array, its end included, by turning

@@ -27,6 +27,9 @@ struct Lanes<V, std::enable_if_t<!std::is_arithmetic_v<V>>> {
   // Subtracting 0 keeps the sign of -0, which adding it would lose.
   static TPS_INLINE V Splat(Element value) { return value - V{}; }
 
+  static TPS_INLINE V Max(V a, V b) { return Beat<true>(a, b); }
+  static TPS_INLINE V Min(V a, V b) { return Beat<false>(a, b); }
+
   static TPS_INLINE V Abs(V v) { return cpu::BitCast<V>(cpu::BitCast<Bits>(v) & (~Bits{} >> 1)); }
 
   static TPS_INLINE V Quotient(V a, V b) { return a / b; }
@@ -62,6 +65,28 @@ struct Lanes<V, std::enable_if_t<!std::is_arithmetic_v<V>>> {
   }
 
  private:
+  // x86 has this very instruction, but GCC would compare and blend.
+  template <bool kMax>
+  static TPS_INLINE V Beat(V a, V b) {
+    [[maybe_unused]] constexpr int kFloatBytes = std::is_same_v<Element, float> * sizeof(V);
+    [[maybe_unused]] constexpr int kDoubleBytes = std::is_same_v<Element, double> * sizeof(V);
+#ifdef __AVX512F__
+    if constexpr (kFloatBytes == 64)
+      return kMax ? _mm512_maskz_max_ps(-1, b, a) : _mm512_maskz_min_ps(-1, b, a);
+    if constexpr (kDoubleBytes == 64)
+      return kMax ? _mm512_maskz_max_pd(-1, b, a) : _mm512_maskz_min_pd(-1, b, a);
+#endif
+#ifdef __AVX2__
+    if constexpr (kFloatBytes == 32) return kMax ? _mm256_max_ps(b, a) : _mm256_min_ps(b, a);
+    if constexpr (kDoubleBytes == 32) return kMax ? _mm256_max_pd(b, a) : _mm256_min_pd(b, a);
+#endif
+#ifdef __SSE2__
+    if constexpr (kFloatBytes == 16) return kMax ? _mm_max_ps(b, a) : _mm_min_ps(b, a);
+    if constexpr (kDoubleBytes == 16) return kMax ? _mm_max_pd(b, a) : _mm_min_pd(b, a);
+#endif
+    return kMax ? (b > a ? b : a) : (b < a ? b : a);
+  }
+
   // Numbers near this one are spaced by 1, so adding it rounds to an integer, held in the low bits.
   static TPS_INLINE V IntegerShift() { return Splat(Element(int64_t{3} << (kFraction - 1))); }
 

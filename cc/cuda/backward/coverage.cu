@@ -41,7 +41,7 @@ Layout KeepOneRow(const Layout& layout, Reduction reduction, Device& device) {
   Span* spans = narrowed.spans = Allocate<Span>(device, layout.groups);
   RaiseToGreatest(device, &narrowed.survey->longest, layout.groups, [=] __device__(int64_t group) {
     const Span span = whole[group];
-    const int64_t slot = reduction == Reduction::kFirst ? span.start : span.end - 1;
+    const int64_t slot = Picked(reduction, span.start, span.end);
     spans[group] = span.size() > 0 ? Span{slot, slot + 1} : span;
     return span.size() > 0;
   });

@@ -2,8 +2,8 @@
 //
 // A Device derives from what a backend's functions take, which is how they are found.
 
-#ifndef TPS_CORE_ENTRY_H_
-#define TPS_CORE_ENTRY_H_
+#ifndef TPS_CORE_CALL_H_
+#define TPS_CORE_CALL_H_
 
 #include <functional>
 #include <optional>
@@ -92,4 +92,4 @@ void Run(const WindowsCall& call, const Outputs& outputs, Device& device) {
 
 }  // namespace tps
 
-#endif  // TPS_CORE_ENTRY_H_
+#endif  // TPS_CORE_CALL_H_

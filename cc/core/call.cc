@@ -1,4 +1,4 @@
-#include "cc/core/entry.h"
+#include "cc/core/call.h"
 
 #include "cc/core/error.h"
 

@@ -1,0 +1,51 @@
+// Writing constant rows, in scalar code.
+
+#ifndef TPS_CPU_ROWS_H_
+#define TPS_CPU_ROWS_H_
+
+#include <algorithm>
+#include <cstring>
+
+#include "cc/cpu/bits.h"
+
+namespace tps::cpu {
+
+// With the low bytes of `bits`.
+inline void FillRow(uint64_t bits, int64_t element_bytes, int64_t width, void* row) {
+  const auto fill = [=](auto value) {
+    std::fill_n(static_cast<decltype(value)*>(row), width, value);
+  };
+  if (element_bytes == 1) fill(static_cast<uint8_t>(bits));
+  if (element_bytes == 2) fill(static_cast<uint16_t>(bits));
+  if (element_bytes == 4) fill(static_cast<uint32_t>(bits));
+  if (element_bytes == 8) fill(bits);
+}
+
+// Zeroes those of some rows that are not in the set `kept`.
+inline void Blank(const uint64_t* kept, Span rows, int64_t row_bytes, void* data) {
+  const auto for_each = [=](auto zero) {
+    for (int64_t word = rows.start / kWordBits; word * kWordBits < rows.end; ++word) {
+      uint64_t bits = ~kept[word];
+      if (word == rows.start / kWordBits) bits &= ~BitsBelow(rows.start);
+      if (word == rows.end / kWordBits) bits &= BitsBelow(rows.end);
+      for (; bits; bits &= bits - 1) {
+        zero(Advance(data, (word * kWordBits + __builtin_ctzll(bits)) * row_bytes));
+      }
+    }
+  };
+  // A size that the compiler knows is a store and not a call. Two of them cover up to twice it.
+  const auto both_ends = [=](auto zeros) {
+    for_each([=](char* row) {
+      std::memcpy(row, &zeros, sizeof zeros);
+      std::memcpy(row + row_bytes - sizeof zeros, &zeros, sizeof zeros);
+    });
+  };
+  if (row_bytes < 4) return both_ends(uint16_t{});
+  if (row_bytes < 8) return both_ends(uint32_t{});
+  if (row_bytes <= 16) return both_ends(uint64_t{});
+  for_each([=](char* row) { std::memset(row, 0, row_bytes); });
+}
+
+}  // namespace tps::cpu
+
+#endif  // TPS_CPU_ROWS_H_
