@@ -1,6 +1,9 @@
 """Programs and files of every release in stored/ still work."""
 
 import json
+import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import keras
@@ -8,6 +11,31 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from stored import write
+
+import tf_partial_sum as tps
+
+# The module of each public name in 0.1.0, which its pickles and Keras configs hold.
+RELEASED_MODULES = {
+    "_export": ["export"],
+    "_pack": ["pack"],
+    "_pool": ["dynamic_partial_sum", "pool", "softmax"],
+    "_routes": ["portable"],
+    "_segments": [
+        *(f"segment_{name}" for name in ("max", "mean", "min", "prod", "sum")),
+        *(f"unsorted_segment_{name}" for name in ("max", "mean", "min", "prod", "sqrt_n", "sum")),
+    ],
+    "_sparse": ["CSR", "sparse_reduce"],
+    "_windows": ["window_ranges"],
+    "layers._attention_pooling": ["AttentionPooling"],
+    "layers._embedding_bag": ["EmbeddingBag"],
+    "layers._group_pooling": ["GroupPooling"],
+    "layers._group_softmax": ["GroupSoftmax"],
+}
+RELEASED_CSR = (
+    b"\x80\x04\x95?\x00\x00\x00\x00\x00\x00\x00\x8c\x16tf_partial_sum._sparse\x94"
+    b"\x8c\x03CSR\x94\x93\x94(]\x94K\x02a]\x94K\x00a]\x94(K\x00K\x01eK\x01K\x01\x86\x94t\x94\x81"
+    b"\x94."
+)
 
 
 @pytest.fixture(
@@ -62,3 +90,26 @@ def test_signatures_have_only_gained_arguments_with_defaults(release):
         assert current[: len(by_position)] == by_position
         assert set(stored) <= set(current)
         assert all("=" in added or "*" in added for added in set(current) - set(stored))
+
+
+@pytest.mark.parametrize("module", RELEASED_MODULES)
+def test_pickled_functions_and_classes(module):
+    for name in RELEASED_MODULES[module]:
+        public = getattr(tps.layers if module.startswith("layers") else tps, name)
+        assert pickle.loads(f"ctf_partial_sum.{module}\n{name}\n.".encode()) is public
+        assert pickle.loads(pickle.dumps(public)) is public
+
+
+def test_a_pickled_matrix_in_a_process_that_has_not_imported_the_package():
+    program = "import pickle, sys; print(pickle.load(sys.stdin.buffer))"
+    printed = subprocess.check_output([sys.executable, "-c", program], input=RELEASED_CSR)
+    assert printed.decode().strip() == repr(tps.CSR([2], [0], [0, 1], (1, 1)))
+
+
+def test_the_config_of_a_lambda():
+    config = keras.layers.Lambda(tps.segment_sum, arguments={"segment_ids": [0, 0]}).get_config()
+    config["function"]["module"] = "tf_partial_sum._segments"
+    # Later versions of Keras import no module that a config names.
+    with keras.saving.custom_object_scope({"segment_sum": tps.segment_sum}):
+        layer = keras.layers.Lambda.from_config(config)
+    assert layer(tf.constant([1.0, 2.0])).numpy().tolist() == [3]

@@ -11,9 +11,9 @@ PACKAGE = Path(__file__).resolve().parents[1] / "tf_partial_sum"
 LEVELS = [
     ("__init__", "__main__"),
     ("layers", "_functions", "_reductions"),
-    ("_routes",),
+    ("_routes", "_export"),
     ("_operands",),
-    ("_internals", "_install"),
+    ("_internals", "_install", "_moved"),
 ]
 LEVEL_OF = {part: level for level, parts in enumerate(LEVELS) for part in parts}
 PRIVATE_MODULES = ("tensorflow.python", "tensorflow.core", "tensorflow.compiler", "keras.src")

@@ -1,6 +1,6 @@
 """Fast, exact pooling over variable-length groups for TensorFlow and Keras."""
 
-from tf_partial_sum import layers
+from tf_partial_sum import _moved, layers
 from tf_partial_sum._functions.export import export
 from tf_partial_sum._functions.pack import pack
 from tf_partial_sum._functions.pool import dynamic_partial_sum, pool, softmax
@@ -44,3 +44,5 @@ __all__ = [
     "unsorted_segment_sum",
     "window_ranges",
 ]
+
+_moved.keep_released_paths({name: globals()[name] for name in __all__})
