@@ -50,8 +50,8 @@ def pool(
 
     Args:
         x: The data, with N rows along `axis`.
-        reduce: "sum", "mean", "sqrt_n", "prod", "min", "max", "argmin", "argmax", "var", "std",
-            "logsumexp", "attention", "first", "last", "count", "any" or "all", or a list of them.
+        reduce: A reduction such as "sum", "mean" or "max", or a list of them. docs/reference.md has
+            them all, and so does the error for an unknown name.
         ranges: `[B..., G, 2]` half-open ranges, which may overlap. `start == end` is empty.
         splits: `[B..., G + 1]` non-decreasing boundaries.
         lengths: `[B..., G]` sizes of consecutive groups from row 0.
@@ -59,7 +59,7 @@ def pool(
             means no group.
         num_groups: G, for `ids`. It defaults to the largest id plus one.
         mask: One bool, or 0 or 1, per row, of shape `x.shape[:axis + 1]`. False rows are left out.
-        weights: One per row, for "sum", "mean" and "sqrt_n", or the logits of "attention".
+        weights: One per row, for a reduction that takes them. For "attention" they are logits.
         gather: Pools `tf.gather(x, gather)` over the last axis of `gather`, without building it.
         axis: The axis of the rows. It defaults to the first after the batch dimensions. With no
             grouping it defaults to 0 for a vector, and to 1 for rank 2 or 3.

@@ -130,23 +130,41 @@ _UNWEIGHTED: dict[str, Callable[[Members, tf.Tensor, tf.Tensor], tf.Tensor]] = {
 }
 
 
-def _weighted(
-    name: str, members: Members, x: tf.Tensor, dx: tf.Tensor, w: tf.Tensor, dw: tf.Tensor
+def _attention(
+    members: Members, x: tf.Tensor, dx: tf.Tensor, w: tf.Tensor, dw: tf.Tensor
 ) -> tf.Tensor:
-    if name == "attention":
-        shares = ops.softmax(w, members.grouping)
-        return members.sum(shares * (dx + dw * members.centre(x, members.sum(shares * x))))
-    change = members.sum(w * dx + dw * x)
-    if name == "sum":
-        return change
-    norm = members.sum(w if name == "mean" else w * w)
-    growth = members.sum(dw if name == "mean" else w * dw)
-    is_empty = tf.equal(norm, 0)
-    norm = tf.where(is_empty, tf.ones_like(norm), norm)
-    change -= members.sum(w * x) / norm * growth
-    return tf.where(
-        is_empty, tf.zeros_like(change), change / norm ** (1 if name == "mean" else 0.5)
-    )
+    shares = ops.softmax(w, members.grouping)
+    return members.sum(shares * (dx + dw * members.centre(x, members.sum(shares * x))))
+
+
+def _weighted_sum(
+    members: Members, x: tf.Tensor, dx: tf.Tensor, w: tf.Tensor, dw: tf.Tensor
+) -> tf.Tensor:
+    return members.sum(w * dx + dw * x)
+
+
+def _over_norm(power: int) -> Callable[..., tf.Tensor]:
+    """For Σwx / (Σw^power)^(1 / power), where the power is 1 or 2."""
+
+    def tangent(
+        members: Members, x: tf.Tensor, dx: tf.Tensor, w: tf.Tensor, dw: tf.Tensor
+    ) -> tf.Tensor:
+        slope = w if power == 2 else 1
+        norm, growth = members.sum(slope * w), members.sum(slope * dw)
+        is_empty = tf.equal(norm, 0)
+        norm = tf.where(is_empty, tf.ones_like(norm), norm)
+        change = _weighted_sum(members, x, dx, w, dw) - members.sum(w * x) / norm * growth
+        return tf.where(is_empty, tf.zeros_like(change), change / norm ** (1 / power))
+
+    return tangent
+
+
+_WEIGHTED: dict[str, Callable[..., tf.Tensor]] = {
+    "sum": _weighted_sum,
+    "mean": _over_norm(1),
+    "sqrt_n": _over_norm(2),
+    "attention": _attention,
+}
 
 
 def differentiate_spread(
@@ -168,7 +186,7 @@ def differentiate_spread(
 
     def tangent(name: str) -> tf.Tensor:
         if w is not None:
-            return _weighted(name, members, x, dx, w, dw)
+            return _WEIGHTED[name](members, x, dx, w, dw)
         if REDUCTIONS[name].is_linear:
             return members.reduce(name, dx)
         return _UNWEIGHTED[name](members, x, dx)
