@@ -141,6 +141,25 @@ def test_ops_of_saved_model(tmp_path):
     assert "Cos" not in ops
 
 
+def test_assets_of_saved_model(tmp_path):
+    (tmp_path / "words.txt").write_text("a")
+    module = tf.Module()
+    module.words = tf.saved_model.Asset(tmp_path / "words.txt")
+    tf.saved_model.save(module, tmp_path / "model")
+    graph = (tmp_path / "model/saved_model.pb").read_bytes()
+    assert internals.assets_of_saved_model(graph) == {"words.txt"}
+
+
+def test_shards_of_checkpoint(tmp_path):
+    policy = tf.train.experimental.MaxShardSizePolicy(2000)
+    options = tf.train.CheckpointOptions(experimental_sharding_callback=policy)
+    tf.train.Checkpoint(table=tf.Variable(tf.zeros(2000))).write(str(tmp_path / "a"), options)
+    count = internals.shards_of_checkpoint((tmp_path / "a.index").read_bytes())
+    assert count == len(list(tmp_path.glob("a.data-*"))) > 1
+    for damaged in (b"", b"some text", b"\0\0\2\xff\xff"):
+        assert internals.shards_of_checkpoint(damaged) == 0
+
+
 def test_vectorizes():
     rows = tf.constant([[1, 2, 4], [8, 16, 32]])
     sums = tf.vectorized_map(lambda x: tps.pool(x, "sum", lengths=[2, 1]), rows, False)
@@ -193,6 +212,45 @@ def test_starts_a_sequential_without_input(policy, tmp_path):
         assert result.dtype.name == each.layers[0].compute_dtype == floats
 
 
+def nested(bag, *front):
+    return keras.Sequential([*front, keras.Sequential([bag]), keras.layers.Identity()])
+
+
+@pytest.mark.parametrize("wrapping", ["once", "twice", "built", "functional"])
+def test_floats_fed_to_integer_models(wrapping):
+    token = 2**24 + 1
+    bag = EmbeddingBag(token + 1, 1, "sum", embeddings_initializer="zeros")
+    inner = nested(bag) if wrapping == "twice" else keras.Sequential([bag])
+    if wrapping == "built":
+        inner(np.array([[0]]))
+    if wrapping == "functional":
+        tokens = keras.Input((1,), dtype="int32")
+        inner = keras.Model(tokens, bag(tokens))
+    with pytest.raises(TypeError, match=r"casts the tokens to float32.*keras.Input"):
+        keras.Sequential([inner, keras.layers.Identity()])(np.array([[token]]))
+
+
+def test_a_nested_sequential_with_integer_input_or_few_tokens_keeps_them():
+    token = 2**24 + 1
+    for size, front in ((token + 1, [keras.Input((1,), dtype="int32")]), (token, [])):
+        bag = EmbeddingBag(size, 1, "sum", embeddings_initializer="zeros")
+        model = nested(bag, *front)
+        model(np.array([[0]]))
+        bag.embeddings.value.scatter_nd_update([[size - 1]], [[1.0]])
+        assert model(np.array([[size - 1], [size - 2]])).numpy().tolist() == [[1], [0]]
+
+
+def test_is_loading():
+    """A model that rounds its tokens opens, but does not run."""
+    model = nested(EmbeddingBag(300, 1), keras.Input((1,), dtype="int32"))
+    config = keras.saving.serialize_keras_object(model)
+    config["config"]["layers"][0]["config"]["dtype"] = "bfloat16"
+    loaded = keras.saving.deserialize_keras_object(config)
+    assert not internals.is_loading()
+    with pytest.raises(TypeError, match="bfloat16, which rounds those above 256"):
+        loaded(np.array([[257]]))
+
+
 @keras.saving.register_keras_serializable("test_internals")
 class Subclassed(keras.Model):
     def __init__(self, **keywords):
@@ -204,14 +262,37 @@ class Subclassed(keras.Model):
         return self.dense(self.bag(tokens, lengths=lengths))
 
 
-def test_is_guessing_dtypes(tmp_path):
-    model, batch = Subclassed(), [np.array([4, 0, 2]), np.array([1, 2])]
+@keras.saving.register_keras_serializable("test_internals")
+class BuildsItself(Subclassed):
+    def build_from_config(self, config):
+        self([keras.ops.zeros(shape) for shape in config["input_shape"]])
+
+
+@pytest.mark.parametrize("kind", [Subclassed, BuildsItself])
+def test_is_guessing_dtypes(kind, tmp_path):
+    model, batch = kind(), [np.array([4, 0, 2]), np.array([1, 2])]
     expected = model(batch)
     model.save(tmp_path / "model.keras")
     reloaded = keras.saving.load_model(tmp_path / "model.keras")
     np.testing.assert_array_equal(reloaded(batch), expected)
     with pytest.raises(TypeError, match="tokens must be integers"):
         reloaded([np.float32(batch[0]), batch[1]])
+
+
+def test_float_ids_are_refused_in_the_rest_of_loading():
+    def build_from_config(self):
+        tps.pool([1.0, 2.0], ids=tf.constant([0.0, 1.5]))
+
+    class Pools(keras.layers.Layer):
+        @classmethod
+        def from_config(cls, config):
+            build_from_config(cls())
+
+    config = keras.saving.serialize_keras_object(Pools())
+    with pytest.raises(TypeError, match="ids must be integers"):
+        keras.saving.deserialize_keras_object(config, {"Pools": Pools})
+    with pytest.raises(TypeError, match="must be integers"):
+        BuildsItself().build_from_config({"input_shape": [(3,), (2,)]})
 
 
 def test_running_predict():

@@ -4,14 +4,17 @@ tests/test_internals.py has a test for each, which fails by name when an upgrade
 """
 
 import inspect
+import itertools
 import traceback
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import keras
 import tensorflow as tf
+from google.protobuf.message import DecodeError
 from keras.src.backend.common import global_state
-from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow.core.protobuf import saved_model_pb2, tensor_bundle_pb2
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.framework import kernels
 from tensorflow.python.ops.parallel_for import pfor
@@ -66,6 +69,19 @@ def assets_of_saved_model(serialized: bytes) -> set[str]:
     return {asset.filename for graph in meta_graphs for asset in graph.asset_file_def}
 
 
+def shards_of_checkpoint(index: bytes) -> int:
+    """How many data files go with this `.index` file, or 0 if it is damaged."""
+    # Its first entry is an empty key in two bytes, the size of the header, and the header.
+    if len(index) < 3 or any(index[:2]):
+        return 0
+    try:
+        return int(
+            tensor_bundle_pb2.BundleHeaderProto.FromString(index[3 : 3 + index[2]]).num_shards
+        )
+    except DecodeError:
+        return 0
+
+
 def vectorizes(op: str) -> Callable[..., Any]:
     """Registers a function as the form of this op in `tf.vectorized_map`."""
     return pfor.RegisterPFor(op)
@@ -94,6 +110,29 @@ def starts_a_sequential_without_input(layer: keras.layers.Layer) -> bool:
     return isinstance(model, keras.Sequential) and not model.built and model._layers[0] is layer
 
 
+def floats_fed_to_integer_models() -> list[str]:
+    """The float input dtypes of the running Sequentials whose first layer is a model of integers.
+
+    A Sequential with no `keras.Input` takes floats, whatever such a model declares.
+    """
+    callers = [
+        scope.caller for scope in global_state.get_global_attribute("name_scope_stack") or ()
+    ]
+    return [
+        dtype
+        for outer, inner in itertools.pairwise(callers)
+        if isinstance(outer, keras.Sequential) and isinstance(inner, keras.Model)
+        if outer.layers[:1] == [inner] and "int" in _input_dtype(inner)
+        if "float" in (dtype := _input_dtype(outer))
+    ]
+
+
+def _input_dtype(model: keras.Model) -> str:
+    """It is empty if the model declares no input."""
+    first = next(iter(model._layers if isinstance(model, keras.Sequential) else model.layers), None)
+    return str(first.output.dtype) if isinstance(first, keras.layers.InputLayer) else ""
+
+
 def _arguments_of_running(*methods: Callable[..., Any]) -> dict[str, Any] | None:
     """For what Keras opens no scope and calls no hook. It knows a method by its very code."""
     codes = [inspect.unwrap(method).__code__ for method in methods]
@@ -103,6 +142,18 @@ def _arguments_of_running(*methods: Callable[..., Any]) -> dict[str, Any] | None
     return None
 
 
+def is_loading() -> bool:
+    return _arguments_of_running(keras.saving.deserialize_keras_object) is not None
+
+
+def _runs_an_override_of_build_from_config(frame: FrameType) -> bool:
+    code = frame.f_code
+    owner = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
+    if not isinstance(owner, keras.layers.Layer):
+        return False
+    return getattr(inspect.unwrap(owner.build_from_config), "__code__", None) is code
+
+
 def is_guessing_dtypes() -> bool:
     """To load a subclassed model, Keras traces it on float32 inputs and throws the trace away.
 
@@ -110,7 +161,11 @@ def is_guessing_dtypes() -> bool:
     this: it also covers a new functional model, where a float index must be refused.
     """
     methods = keras.Model.build_from_config, keras.layers.Layer.build_from_config
-    return _arguments_of_running(*methods) is not None
+    if _arguments_of_running(*methods) is not None:
+        return True
+    # Loading also runs the user's `from_config`, whose floats are no guess.
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return is_loading() and any(map(_runs_an_override_of_build_from_config, frames))
 
 
 def running_predict() -> tuple[Any, int] | None:

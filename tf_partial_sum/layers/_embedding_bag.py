@@ -7,7 +7,9 @@ import keras
 import tensorflow as tf
 
 from tf_partial_sum._internals import (
+    floats_fed_to_integer_models,
     is_guessing_dtypes,
+    is_loading,
     keras_mask,
     starts_a_sequential_without_input,
     with_keras_mask,
@@ -18,6 +20,9 @@ from tf_partial_sum._operands.reductions import names_of
 from tf_partial_sum.layers._base import GroupLayer, register
 from tf_partial_sum.layers._group_pooling import read_reduce, side_by_side
 from tf_partial_sum.layers._layer_call import LayerCall
+
+# Each holds every integer up to this one.
+_EXACT_UP_TO = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
 
 
 @register
@@ -83,6 +88,15 @@ class EmbeddingBag(GroupLayer):
             name="embeddings",
         )
 
+    def _check_is_not_rounded(self) -> None:
+        for dtype in floats_fed_to_integer_models():
+            # A saved model must still open, so that its weights can be taken out.
+            if self.input_dim - 1 > _EXACT_UP_TO[dtype] and not is_loading():
+                raise TypeError(
+                    f"an outer Sequential casts the tokens to {dtype}, which rounds those above "
+                    f'{_EXACT_UP_TO[dtype]}. Start it with keras.Input(..., dtype="int32").'
+                )
+
     def call(
         self,
         inputs: Any,
@@ -100,6 +114,7 @@ class EmbeddingBag(GroupLayer):
                 f"tokens must be integers, not {inputs.dtype.name}: floats may already have been "
                 'rounded. Start the model with keras.Input(..., dtype="int32").'
             )
+        self._check_is_not_rounded()
         tokens = inputs if isinstance(inputs, tf.RaggedTensor) else as_index("tokens", inputs)
         grouping = read_grouping(ranges, splits, lengths, ids, num_groups)
         call = LayerCall(self.embeddings, grouping, mask, keras_mask(inputs), weights, tokens)
