@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 import traceback
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
@@ -26,6 +27,7 @@ exporting = import_module("tf_partial_sum._functions.export")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 
 NOBODY = 65534
+RECORD = "tf_partial_sum_files.json"
 USERS_FILES = [
     "notes.txt",
     ".hidden/file",
@@ -34,6 +36,7 @@ USERS_FILES = [
     "debug/notes.txt",
     "variables/backup.index",
     "variables/variables.data-00000-of-00001.bak",
+    "variables/variables.data-00000-of-00002",
 ]
 
 
@@ -88,7 +91,17 @@ def small_library(tmp_path_factory, monkeypatch):
     monkeypatch.setattr(library, "path", write(tmp_path_factory.mktemp("lib") / "lib.so", "code"))
 
 
-@pytest.mark.parametrize("first", [tps.export, tf.saved_model.save])
+def released_export(made, folder):
+    """Release 0.1.0 wrote the same files, but no record."""
+    tps.export(made, folder)
+    (folder / RECORD).unlink()
+
+
+WRITERS = [tps.export, released_export, tf.saved_model.save]
+
+
+@pytest.mark.filterwarnings("ignore:.*make way")
+@pytest.mark.parametrize("first", WRITERS)
 def test_the_users_files_are_not_touched(first, folder, vocabulary):
     first(model(1, vocabulary(1)), folder)
     files = [write(folder / name, name) for name in USERS_FILES]
@@ -118,7 +131,7 @@ def test_nothing_stays_of_the_earlier_export(folder, vocabulary, tmp_path):
     assert len(list(folder.glob("variables/variables.data-*"))) > 1
     tps.export(model(2), folder, portable=True)
     tf.saved_model.save(model(2), tmp_path / "plain")
-    assert names(folder) == names(tmp_path / "plain") | {"assets.extra", "debug"}
+    assert names(folder) == names(tmp_path / "plain") | {"assets.extra", "debug", RECORD}
     assert served(folder) == 2
 
 
@@ -140,12 +153,77 @@ def test_a_damaged_model_is_replaced(folder):
     assert served(folder) == 2
 
 
-def test_the_metadata_of_legacy_keras_stays_with_a_warning(folder):
-    tf.saved_model.save(model(1), folder)
-    metadata = write(folder / "keras_metadata.pb", "layers")
-    with pytest.warns(UserWarning, match="keras_metadata.pb describes the earlier model"):
+def test_damaged_weights_and_a_damaged_record_are_replaced(folder):
+    tps.export(model(1), folder)
+    write(folder / RECORD, "[")
+    write(folder / "variables/variables.index", "")
+    with pytest.warns(
+        UserWarning, match="kept as variables/variables.data-00000-of-00001.earlier1"
+    ):
         tps.export(model(2), folder)
-    assert metadata.read_text() == "layers"
+    assert served(folder) == 2
+
+
+def test_the_shards_of_another_writer_are_removed(folder):
+    earlier = model(1)
+    earlier.large = tf.Variable(tf.zeros(1000))
+    policy = tf.train.experimental.MaxShardSizePolicy(2000)
+    options = tf.saved_model.SaveOptions(experimental_sharding_callback=policy)
+    tf.saved_model.save(earlier, folder, options=options)
+    assert len(names(folder / "variables")) > 2
+    tps.export(model(2), folder)
+    assert names(folder / "variables") == {"variables.index", "variables.data-00000-of-00001"}
+
+
+@pytest.mark.parametrize("exported_before", [False, True])
+def test_the_metadata_of_legacy_keras_goes_with_its_model(exported_before, folder):
+    if exported_before:
+        tps.export(model(0), folder)
+    tf.saved_model.save(model(1), folder)
+    write(folder / "keras_metadata.pb", "layers")
+    tps.export(model(2), folder)
+    assert not list(folder.glob("keras_metadata*"))
+
+
+def test_metadata_that_the_user_added_is_kept_where_legacy_keras_does_not_look(folder):
+    tps.export(model(1), folder)
+    write(folder / "keras_metadata.pb", "mine")
+    with pytest.warns(UserWarning, match="kept as keras_metadata.pb.earlier1"):
+        tps.export(model(2), folder)
+    assert [path.read_text() for path in folder.glob("keras_metadata*")] == ["mine"]
+    assert not (folder / "keras_metadata.pb").exists()
+
+
+class TestOptionalFiles:
+    LIBRARY, STAMP = "assets.extra/libtf_partial_sum.so", "assets.extra/tensorflow_version.txt"
+
+    @pytest.mark.parametrize("first", WRITERS)
+    def test_the_users_are_not_deleted(self, first, folder):
+        first(model(1), folder)
+        theirs = [self.LIBRARY, self.STAMP, "debug/saved_model_debug_info.pb"]
+        files = [write(folder / name, "mine") for name in theirs]
+        before = identities(*files)
+        for number in (2, 3):
+            tps.export(model(number), folder, portable=True)
+        assert identities(*files) == before
+
+    def test_a_library_that_the_user_has_replaced(self, folder):
+        tps.export(model(1), folder)
+        theirs = write(folder / self.LIBRARY, "mine")
+        with pytest.raises(FileExistsError, match="has been edited"):
+            tps.export(model(2), folder)
+        assert (theirs.read_text(), served(folder)) == ("mine", 1)
+
+    def test_an_unrecorded_library_is_kept_once_and_a_recorded_one_never(self, folder):
+        released_export(model(1), folder)
+        write(library.path, "newer")
+        with pytest.warns(UserWarning, match=f"kept as {self.LIBRARY}.earlier1"):
+            tps.export(model(2), folder)
+        write(library.path, "newest")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", ".*make way")
+            tps.export(model(3), folder)
+        assert [path.read_text() for path in sorted(folder.glob("*/lib*"))] == ["newest", "code"]
 
 
 class TestAssets:
@@ -176,12 +254,40 @@ class TestAssets:
         tps.export(model(2), folder)
         assert edited.read_text() == "edited"
 
-    def test_those_of_another_writer_are_updated_but_not_deleted(self, folder, vocabulary):
-        for last, text in [(model(2), "1"), (model(2, vocabulary(2)), "2")]:
-            tf.saved_model.save(model(1, vocabulary(1)), folder)
-            tps.export(model(1, vocabulary(1)), folder)
-            tps.export(last, folder)
-            assert (folder / "assets/vocab.txt").read_text() == text
+    def test_an_edited_one_is_not_overwritten(self, folder, vocabulary):
+        tps.export(model(1, vocabulary(1)), folder)
+        edited = write(folder / "assets/vocab.txt", 2)
+        before = files_of(folder)
+        for number in (1, 3):
+            with pytest.raises(FileExistsError, match=r"vocab.txt has been edited .* Copy it over"):
+                tps.export(model(number, vocabulary(number)), folder)
+        assert files_of(folder) == before
+        tps.export(model(2, shutil.copy(edited, str(vocabulary(1)))), folder)
+        assert served(folder) == 2
+
+    @pytest.mark.parametrize("between", ["nothing", "the same asset", "no asset"])
+    def test_the_only_copy_in_another_writers_model_is_kept(self, between, folder, vocabulary):
+        theirs = write(folder / "assets/vocab.txt", 1)
+        taken = write(folder / "assets/vocab.txt.earlier1", "mine")
+        inode = theirs.stat().st_ino
+        tf.saved_model.save(model(1, theirs), folder)
+        if between != "nothing":
+            tps.export(model(1, theirs if between == "the same asset" else None), folder)
+        with pytest.warns(UserWarning, match="kept as assets/vocab.txt.earlier2") as caught:
+            tps.export(model(2, vocabulary(2)), folder)
+        assert __file__ in [warning.filename for warning in caught]
+        assert served(folder) == 2
+        tps.export(model(3, vocabulary(3)), folder)
+        kept = folder / "assets/vocab.txt.earlier2"
+        assert (kept.read_text(), kept.stat().st_ino, taken.read_text()) == ("1", inode, "mine")
+        assert len(names(folder / "assets")) == 3
+
+    def test_another_writers_save_over_an_export_is_no_edit(self, folder, vocabulary):
+        tps.export(model(1, vocabulary(1)), folder)
+        tf.saved_model.save(model(2, vocabulary(2)), folder)
+        with pytest.warns(UserWarning, match="vocab.txt had to make way"):
+            tps.export(model(3, vocabulary(3)), folder)
+        assert (served(folder), (folder / "assets/vocab.txt.earlier1").read_text()) == (3, "2")
 
 
 @pytest.mark.parametrize(
@@ -199,10 +305,9 @@ def test_a_users_file_under_a_name_that_the_model_needs(name, folder, vocabulary
 
 
 class TestPaths:
-    def test_a_link_in_place_of_a_file(self, folder, vocabulary):
-        tps.export(model(1, vocabulary(1)), folder)
+    def test_the_users_link_under_a_name_that_the_model_needs(self, folder, vocabulary):
+        tps.export(model(1), folder)
         link = folder / "assets/vocab.txt"
-        link.unlink()
         link.symlink_to(vocabulary(1))
         tps.export(model(1, vocabulary(1)), folder)
         with pytest.raises(FileExistsError, match="is a link"):
@@ -210,6 +315,37 @@ class TestPaths:
         tps.export(model(3), folder)
         assert link.is_symlink()
         assert link.read_text() == "1"
+
+    @pytest.mark.parametrize("number", [1, 2])
+    @pytest.mark.parametrize("first", WRITERS)
+    def test_a_model_of_links_is_replaced(self, first, number, folder, vocabulary, tmp_path):
+        first(model(1, vocabulary(1)), tmp_path / "v1")
+        shutil.copytree(tmp_path / "v1", folder, copy_function=os.symlink)
+        before = files_of(tmp_path / "v1")
+        tps.export(model(number, vocabulary(number)), folder)
+        assert (served(folder), files_of(tmp_path / "v1")) == (number, before)
+        assert [path for path in folder.rglob("*") if path.is_symlink()] == []
+
+    def test_a_model_whose_weights_are_dangling_links(self, folder):
+        tps.export(model(1), folder)
+        for path in list(folder.glob("variables/*")):
+            path.unlink()
+            path.symlink_to("nowhere")
+        tps.export(model(2), folder)
+        assert (served(folder), len(names(folder / "variables"))) == (2, 2)
+
+    @pytest.mark.parametrize("is_a_link_too", [False, True])
+    @pytest.mark.parametrize("name", ["variables", "assets"])
+    def test_a_subfolder_of_another_model(self, name, is_a_link_too, folder, vocabulary, tmp_path):
+        other = tmp_path / "v1"
+        tps.export(model(1, vocabulary(1)), other)
+        shutil.copytree(other, folder, ignore=shutil.ignore_patterns(name))
+        (folder / name).symlink_to(f"../v1/{name}")
+        if is_a_link_too:
+            (other / name).symlink_to((other / name).rename(tmp_path / "elsewhere"))
+        with pytest.raises(FileExistsError, match=f"{name} is a link into the SavedModel .*v1,"):
+            tps.export(model(2, vocabulary(2)), folder)
+        assert served(other) == served(folder) == 1
 
     def test_links_to_the_folder_and_to_weights_on_another_file_system(self, folder, tmp_path):
         tps.export(model(1), folder)
@@ -314,7 +450,9 @@ def assert_is_whole_or_fails_to_load(folder, *wholes):
             tf.saved_model.load(folder)
 
 
-@pytest.fixture(params=["nothing", "a model", "a model and its graph as text"])
+@pytest.fixture(
+    params=["nothing", "a model", "a model and its graph as text", "links and an unrecorded asset"]
+)
 def start(request, tmp_path, vocabulary):
     """What the folder holds at first."""
     path = tmp_path / "start"
@@ -322,6 +460,11 @@ def start(request, tmp_path, vocabulary):
     if request.param != "nothing":
         tps.export(model(1, vocabulary(1)), path, portable=True)
         write(path / "variables/backup.index", "mine")
+    if request.param.startswith("links"):
+        (path / RECORD).unlink()
+        for name in ("saved_model.pb", "fingerprint.pb"):
+            (path / name).rename(tmp_path / name)
+            (path / name).symlink_to(f"../{name}")
     if request.param.endswith("text"):
         graph = saved_model_pb2.SavedModel.FromString((path / "saved_model.pb").read_bytes())
         write(path / "saved_model.pbtxt", graph)
@@ -330,7 +473,7 @@ def start(request, tmp_path, vocabulary):
 
 def reset(folder, start):
     shutil.rmtree(folder, ignore_errors=True)
-    shutil.copytree(start, folder)
+    shutil.copytree(start, folder, symlinks=True)
 
 
 def fail(folder):
@@ -342,6 +485,7 @@ def fail(folder):
         tps.export(None, folder)
 
 
+@pytest.mark.filterwarnings("ignore:.*make way")
 def test_a_kill_at_each_step(start, folder, replay):
     reset(folder, start)
     replay(folder)

@@ -12,12 +12,19 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 GRAPH = "saved_model.pb"
-_TEXT_GRAPH = "saved_model.pbtxt"
+TEXT_GRAPH = "saved_model.pbtxt"
 _NO_GRAPH = b"\0This export is unfinished. Export the model again.\n"
 _SCRATCH = ".tf_partial_sum-"
 _JOURNAL = "journal.json"
+
+
+class Changes(NamedTuple):
+    outgoing: set[str]
+    incoming: set[str]
+    spared: dict[str, str]  # new names for those outgoing files whose contents must not be lost
 
 
 @contextlib.contextmanager
@@ -67,16 +74,17 @@ def _locked(folder: Path) -> Iterator[None]:
             os.close(descriptor)
 
 
-def swap(scratch: Path, staged: Path, outgoing: set[str], incoming: set[str]) -> None:
+def swap(scratch: Path, staged: Path, changes: Changes) -> None:
     """Takes files out of the folder around `scratch`, and brings others in from `staged`."""
-    folder = scratch.parent
+    folder, (outgoing, incoming, spared) = scratch.parent, changes
 
     def aside(name: str, side: str) -> str:
         # Each subfolder has scratch of its own, as it may be a link to another file system.
         return str(Path(name).parent / scratch.name / side / Path(name).name)
 
-    moves = [(name, aside(name, "old")) for name in sorted(outgoing, key=lambda n: n != GRAPH)]
-    if (folder / _TEXT_GRAPH).exists():
+    graph_first = sorted(outgoing, key=lambda name: name != GRAPH)
+    moves = [(name, spared.get(name) or aside(name, "old")) for name in graph_first]
+    if (folder / TEXT_GRAPH).exists():
         # TensorFlow would fall back on that graph, so a file that it cannot parse stands in.
         (scratch / "no_graph").write_bytes(_NO_GRAPH)
         moves.insert(int(GRAPH in outgoing), (f"{scratch.name}/no_graph", GRAPH))
@@ -93,7 +101,7 @@ def swap(scratch: Path, staged: Path, outgoing: set[str], incoming: set[str]) ->
             (folder / name / scratch.name / side).mkdir(parents=True)
     for name in incoming:
         shutil.move(staged / name, folder / aside(name, "new"))
-        if name in outgoing:
+        if name in outgoing and not (folder / name).is_symlink():
             _copy_access(folder / name, folder / aside(name, "new"))
     _write_journal(scratch, moves=moves, used=used, made=made)
     for source, target in [*moves, (aside(GRAPH, "new"), GRAPH)]:
@@ -123,7 +131,8 @@ def _clear(scratch: Path) -> None:
         # With a graph, the swap has not begun, or has ended, or another writer has saved since.
         if not _has_graph(folder):
             for source, target in reversed(journal["moves"]):
-                if (folder / target).exists() and not (folder / source).exists():
+                # A relative link dangles while it is set aside.
+                if os.path.lexists(folder / target) and not os.path.lexists(folder / source):
                     (folder / target).rename(folder / source)
             _write_journal(scratch, **journal | {"moves": []})
         for name in set(journal["used"]) - {"."}:

@@ -47,16 +47,17 @@ def export(
         raise NotADirectoryError(f"path must be a folder, but {folder} is a file")
     if isinstance(model, keras.Model) and model.built:
         _warn_of_ragged_inputs(kwargs.get("input_signature") or getattr(model, "inputs", None))
-    if (folder / "keras_metadata.pb").exists():
-        warnings.warn(
-            f"{folder / 'keras_metadata.pb'} describes the earlier model, and tf_keras would load "
-            "its layers with the new weights. tps.export did not write it, so remove it yourself.",
-            stacklevel=2,
-        )
     with transaction.scratch_in(folder) as scratch:
         staged = scratch / "staged"
         _write(model, staged, portable, kwargs)
-        transaction.swap(scratch, staged, *ownership.changes(folder, staged))
+        changes = ownership.changes(folder, staged)
+        transaction.swap(scratch, staged, changes)
+    for name, spare in sorted(changes.spared.items()):
+        warnings.warn(
+            f"{folder / name} had to make way for the new model. It may be your only copy, so it "
+            f"is kept as {spare}; delete that if you do not need it.",
+            stacklevel=2,
+        )
 
 
 def _warn_of_ragged_inputs(inputs: Any) -> None:
