@@ -25,6 +25,8 @@ import tensorflow as tf
 def serve(name):
     model = tf.saved_model.load(os.path.join(sys.argv[1], name))
     batch = {"lengths": tf.constant([2, 0, 1]), "values": tf.constant([[1.0], [2.0], [4.0]])}
+    # Keras 3.5 exports a dict of inputs as a list.
+    batch = tf.nest.pack_sequence_as(model.serve.input_signature[0], tf.nest.flatten(batch))
     return model.serve(batch).numpy().tolist()
 
 results = {name: serve(name) for name in ("portable_keras", "portable_module")}

@@ -59,10 +59,10 @@ class Bags(tf.Module):
         return tps.pool(self.table, "sum", gather=tokens)
 
 
-@pytest.mark.parametrize("source", ["layer", "variable"])
-@pytest.mark.parametrize("saver", ["keras", "tensorflow"])
-def test_tracing_for_a_saved_model(saver, source, tmp_path):
-    """XLA has no kernel for DisableCopyOnRead, and a saved model may be compiled later."""
+@pytest.fixture(params=["keras-layer", "keras-variable", "tensorflow-layer", "tensorflow-variable"])
+def saved_bags(request, tmp_path):
+    """Saves a function as `serve` in tmp_path, and gives the original."""
+    saver, source = request.param.split("-")
     spec, tokens = tf.TensorSpec([None, 2], tf.int32), tf.constant([[0, 2]])
     module = Bags()
     module.model = keras.Sequential([keras.Input((2,), dtype="int32"), EmbeddingBag(3, 1)])
@@ -73,12 +73,17 @@ def test_tracing_for_a_saved_model(saver, source, tmp_path):
         module.serve(tokens)  # a trace from before the save must not be the one that is saved
         tf.saved_model.save(module, tmp_path)
     elif source == "layer":
-        module.model.export(str(tmp_path), verbose=False)
+        module.model.export(str(tmp_path))
     else:
         archive = keras.export.ExportArchive()
         archive.track(module)
         archive.add_endpoint("serve", function, [spec])
-        archive.write_out(str(tmp_path), verbose=False)
+        archive.write_out(str(tmp_path))
+    return function
+
+
+def test_tracing_for_a_saved_model(saved_bags, tmp_path):
+    """XLA has no kernel for DisableCopyOnRead, and a saved model may be compiled later."""
     saved = saved_model_pb2.SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes())
     bodies = [
         {node.op for node in body.node_def}
@@ -86,9 +91,12 @@ def test_tracing_for_a_saved_model(saver, source, tmp_path):
     ]
     # Not the whole file: TensorFlow's own function that writes a checkpoint has the op.
     assert {"DisableCopyOnRead" in ops for ops in bodies if "PartialSum>Pool" in ops} == {False}
-    loaded = tf.saved_model.load(tmp_path)
+
+
+def test_a_saved_gather_can_be_compiled(saved_bags, tmp_path):
+    loaded, tokens = tf.saved_model.load(tmp_path), tf.constant([[0, 2]])
     compiled = tf.function(lambda tokens: loaded.serve(tokens), jit_compile=True)
-    np.testing.assert_allclose(compiled(tokens), function(tokens), 1e-6)
+    np.testing.assert_allclose(compiled(tokens), saved_bags(tokens), 1e-6)
 
 
 def test_is_for_forward_mode():
@@ -127,8 +135,12 @@ def test_forget_python_numbers():
 
 
 def test_devices_with_kernel():
-    assert {"CPU", "XLA_CPU_JIT"} <= internals.devices_with_kernel("PartialSum>Pool")
+    assert "CPU" in internals.devices_with_kernel("PartialSum>Pool")
     assert internals.devices_with_kernel("DecodeJpeg") == {"CPU"}
+
+
+def test_the_kernels_for_xla_are_found():
+    assert "XLA_CPU_JIT" in internals.devices_with_kernel("PartialSum>Pool")
 
 
 def test_ops_of_saved_model(tmp_path):
@@ -279,6 +291,7 @@ def test_is_guessing_dtypes(kind, tmp_path):
         reloaded([np.float32(batch[0]), batch[1]])
 
 
+@pytest.mark.filterwarnings("ignore:.*unbuilt state")
 def test_float_ids_are_refused_in_the_rest_of_loading():
     def build_from_config(self):
         tps.pool([1.0, 2.0], ids=tf.constant([0.0, 1.5]))

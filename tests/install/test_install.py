@@ -16,6 +16,24 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 OLDEST = ["tensorflow-cpu==2.19.*", "keras==3.5.*"]
+# What runs there: the tests that lean most on TensorFlow and Keras, and are quick.
+ON_THE_OLDEST = ["cases", "vectorize", "internals", "export", "layers"]
+TOO_NEW_FOR_THE_OLDEST = [
+    # Kernels for XLA, which need TensorFlow 2.21.
+    "internals.py::test_a_saved_gather_can_be_compiled",
+    "internals.py::test_the_kernels_for_xla_are_found",
+    # model.export with input_signature, or with a dict of inputs.
+    "export.py::test_keywords_reach_the_writer",
+    "export.py::test_the_serving_example",
+    # A Sequential whose first layer is an unbuilt Sequential.
+    "internals.py::test_floats_fed_to_integer_models[once]",
+    "internals.py::test_floats_fed_to_integer_models[twice]",
+    "internals.py::test_a_nested_sequential_with_integer_input_or_few_tokens_keeps_them",
+    # keras.Input(ragged=True).
+    "export.py::test_a_ragged_input_warns_and_a_module_keeps_it_ragged",
+    "layers.py::test_ragged_input_in_a_functional_model",
+    "layers.py::test_a_mistake_gets_its_remedy[ragged features]",
+]
 MAIN_JOB = """
 import keras, tensorflow as tf, tf_partial_sum as tps
 from tf_partial_sum._routes.native import library
@@ -133,7 +151,8 @@ def test_another_tensorflow_rebuilds_once(oldest, tmp_path):
     assert installed_files() == before
     subprocess.run(["chmod", "-R", "u+w", package], check=True)
 
-    names = "cases", "vectorize", "internals", "export", "layers_in_models"
-    tests = [str(ROOT / f"tests/test_{name}.py") for name in names]
-    brief = f"import pytest; raise SystemExit(pytest.main({['-p', 'no:cacheprovider', *tests]}))"
+    arguments = ["-p", "no:cacheprovider"]
+    arguments += [str(ROOT / f"tests/test_{name}.py") for name in ON_THE_OLDEST]
+    arguments += [f"--deselect=tests/test_{name}" for name in TOO_NEW_FOR_THE_OLDEST]
+    brief = f"import pytest; raise SystemExit(pytest.main({arguments}))"
     assert " passed" in finish(start(oldest, tmp_path, brief))[0]

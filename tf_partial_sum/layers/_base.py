@@ -145,7 +145,8 @@ def _symbolic(tensor: Any) -> keras.KerasTensor:
 
 
 def _spec_of(tensor: keras.KerasTensor) -> tf.TypeSpec:
-    if tensor.sparse:
+    # Keras 3.5 marks a dense tensor times a number as sparse, so there only a run can tell.
+    if tensor.sparse and not (keras.KerasTensor((1,)) * 2).sparse:
         return tf.SparseTensorSpec(tensor.shape, tensor.dtype)
     if not getattr(tensor, "ragged", False):
         return tf.TensorSpec(tensor.shape, tensor.dtype)
