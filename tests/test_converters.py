@@ -1,5 +1,8 @@
 """Portable models in LiteRT, with built-in ops only, and in ONNX Runtime."""
 
+import subprocess
+import sys
+
 import keras
 import numpy as np
 import onnxruntime
@@ -153,3 +156,34 @@ def test_a_float16_table(convert):
     given, layer = {"tokens": np.int32([2, 0, 1])}, keras.layers.Lambda(bags, lambda _: (2, 1))
     converted = convert(lambda tokens: keras.ops.cast(layer(tokens), "float32"), given, True)
     assert converted(given).tolist() == [[5], [2]]
+
+
+def test_a_float16_table_as_an_input(convert):
+    given = {"x": np.float32([[1], [2], [4]]), "tokens": np.int32([2, 0, 1])}
+
+    def bags(pair):
+        sums = tps.pool(tf.cast(pair[0], tf.float16), "sum", gather=pair[1], lengths=[2, 1])
+        return tf.cast(sums, tf.float32)
+
+    layer = keras.layers.Lambda(bags, lambda _: (2, 1))
+    assert convert(lambda x, tokens: layer([x, tokens]), given, True)(given).tolist() == [[5], [2]]
+
+
+def test_float16_weights_from_a_saved_model_to_onnx(tmp_path):
+    module = tf.Module()
+    module.table = tf.Variable(np.tile(np.float16([[1], [2], [4]]), (2_000_000, 1)))
+    module.bags = tf.function(
+        lambda tokens: tps.pool(module.table, "sum", gather=tokens, lengths=[2, 1]),
+        input_signature=[tf.TensorSpec([3], tf.int32)],
+    )
+    tps.export(module, tmp_path / "model", portable=True)
+    options = ["--saved-model", tmp_path / "model", "--output", tmp_path / "model.onnx"]
+    subprocess.run([sys.executable, "-m", "tf2onnx.convert", *options], check=True)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    assert session.run(None, {"tokens": np.int32([2, 0, 1])})[0].tolist() == [[5], [2]]
+
+
+def test_a_number_of_groups_that_only_the_run_reveals(convert):
+    given = {"x": np.float32([[1], [2], [4]]), "ids": np.int32([2, 0, 2])}
+    converted = convert(lambda x, ids: tps.layers.GroupPooling("sum")(x, ids=ids), given)
+    assert converted(given).tolist() == [[2], [0], [5]]

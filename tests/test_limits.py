@@ -101,6 +101,33 @@ def test_a_portable_graph_names_a_number_of_groups_that_only_the_run_reveals():
         function(tf.constant(2**62))
 
 
+@pytest.mark.parametrize("count", [2**32 + 2, 2**40, -(2**40)])
+def test_a_compiled_portable_graph_refuses_such_a_number(count):
+    function = tf.function(lambda x, n: tps.pool(x, ids=[0, 1], num_groups=n), jit_compile=True)
+    with tps.portable():
+        assert function(tf.ones([2]), tf.constant(3, tf.int64)).numpy().tolist() == [1, 1, 0]
+        with pytest.raises(tf.errors.InvalidArgumentError, match="negative_or_too_large"):
+            function(tf.ones([2]), tf.constant(count))
+
+
+def test_the_portable_route_names_the_remedy_for_hashed_ids():
+    def pool(ids):
+        return tps.pool(tf.ones([4, 4096]), ids=ids)
+
+    with tps.portable():
+        for stray in (2**29, 2**61):
+            with pytest.raises(tf.errors.ResourceExhaustedError, match=r"tf\.unique"):
+                pool([stray, stray, 5, 2])
+        with pytest.raises(tf.errors.InvalidArgumentError, match=rf"tf\.unique.*{2**61 + 1}"):
+            tf.function(pool)(tf.constant([2**61, 2**61, 5, 2]))
+
+
+@pytest.mark.parametrize("count", [2**40, tf.constant(2**40)], ids=["number", "tensor"])
+def test_a_complex_product_refuses_a_number_of_groups_that_no_memory_holds(count, run):
+    with pytest.raises(tf.errors.OpError, match="stray huge id or num_groups"):
+        run(lambda x: tps.unsorted_segment_prod(x, [0, 1], count), np.complex64([1, 2]))
+
+
 def test_threads_and_a_parallel_map_give_the_same_bits(random):
     x = tf.constant(random.normal(size=(30_000, 16)), tf.float32)
     ids = tf.constant(random.integers(0, 50, 30_000) ** 2 // 50)

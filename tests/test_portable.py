@@ -12,7 +12,6 @@ from test_errors import AT_RUN_TIME, X
 
 import tf_partial_sum as tps
 from tf_partial_sum._routes.native import library
-from tf_partial_sum._routes.portable import matrix
 from tf_partial_sum._routes.portable.folds import PIECE
 
 NAN = np.nan
@@ -162,15 +161,74 @@ def test_equal_huge_values_have_no_variance(dtype, keywords, run):
         np.testing.assert_array_equal(result, 0)
 
 
+@pytest.mark.parametrize("run", [eagerly, traced(), compiled])
 @pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16, tf.int8, tf.complex64])
-def test_a_gather_converts_only_the_rows_that_it_needs(dtype, monkeypatch):
-    sizes, widen = [], matrix._widen
-    monkeypatch.setattr(matrix, "_widen", lambda x: sizes.append(x.shape[0]) or widen(x))
+def test_a_gather_converts_only_the_rows_that_it_needs(dtype, run, monkeypatch):
+    shapes = []
+    for owner, name in ((tf, "cast"), (tf.math, "real")):
+        real = getattr(owner, name)
+        monkeypatch.setattr(
+            owner, name, lambda x, *rest, f=real: shapes.append(np.shape(x)) or f(x, *rest)
+        )
     table = np.ones((1000, 2), dtype.as_numpy_dtype)
-    for run in (eagerly, compiled):
-        sums = run(lambda table: tps.pool(table, "sum", gather=[5, 0, 5], lengths=[2, 1]), table)
-        assert sums.tolist() == [[2, 2], [1, 1]]
-    assert sizes == [3, 3]
+    sums = run(lambda table: tps.pool(table, "sum", gather=[5, 0, 5], lengths=[2, 1]), table)
+    assert sums.tolist() == [[2, 2], [1, 1]]
+    assert (3, 2) in shapes
+    assert (1000, 2) not in shapes
+
+
+@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16])
+def test_a_graph_gathers_every_16_bit_float(dtype):
+    table = np.arange(2**16, dtype=np.uint16).view(dtype.as_numpy_dtype)
+    found = traced()(lambda x: tps.pool(x, "first", gather=np.arange(2**16)[:, None]), table)
+    with np.errstate(invalid="ignore"):  # subnormal numbers may count as 0
+        np.testing.assert_allclose(np.float32(found), np.float32(table), 0, 2e-38)
+
+
+@pytest.mark.parametrize("run", [eagerly, with_unknown_sizes, compiled])
+def test_a_gather_from_no_rows(run):
+    def compute(table):
+        with tf.GradientTape() as tape:
+            tape.watch(table)
+            total = tps.pool(table, "sum", gather=[3], mask=[False])
+        return total, tape.gradient(total, table)
+
+    total, gradient = run(compute, np.ones((0, 2), np.float16))
+    assert (total.tolist(), gradient.shape) == ([0, 0], (0, 2))
+
+
+def test_a_saved_16_bit_table_can_be_trained(tmp_path):
+    module = tf.Module()
+    module.table = tf.Variable(np.float16([[1], [2], [4]]))
+    module.bags = tf.function(
+        lambda tokens: tps.pool(module.table, "sum", gather=tokens, ranges=[[0, 3], [1, 2]]),
+        input_signature=[tf.TensorSpec([None], tf.int32)],
+    )
+    tps.export(module, tmp_path, portable=True)
+    loaded = tf.saved_model.load(tmp_path)
+    with tf.GradientTape() as tape:
+        sums = loaded.bags([2, 0, 2])
+    assert sums.numpy().tolist() == [[9], [1]]
+    assert tape.gradient(sums, loaded.table).numpy().tolist() == [[2], [0], [2]]
+
+
+@pytest.mark.parametrize("run", [eagerly, with_unknown_sizes, compiled])
+@pytest.mark.parametrize(
+    ("name", "reduce"), [("gather", "sum"), ("ranges", "sum"), ("ranges", "last")]
+)
+def test_the_gradient_of_a_row_in_many_groups_stays_accurate(name, reduce, run):
+    upstream = np.full((65_536, 8), 5.9e-8, np.float32)
+    upstream[0] = 1
+
+    def gradient(x, index, upstream):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            result = tps.pool(x, reduce, **{name: index})
+        return tape.gradient(result, x, upstream)
+
+    index = np.tile([0] if name == "gather" else [0, 1], (len(upstream), 1))
+    found = run(gradient, np.ones((1, 8), np.float32), index, upstream)
+    np.testing.assert_allclose(found[0], upstream.sum(0, np.float64), 1e-6)
 
 
 @pytest.mark.parametrize("run", [eagerly, with_unknown_sizes, compiled])
@@ -235,7 +293,8 @@ def test_shapes_that_only_the_run_reveals(message, operands):
 @pytest.mark.parametrize("run", [eagerly, with_unknown_sizes])
 @pytest.mark.parametrize("stray", [2 * 10**9, 2**63 - 1])
 def test_a_stray_huge_id_is_refused(stray, run):
-    with pytest.raises(tf.errors.ResourceExhaustedError):
+    error = tf.errors.ResourceExhaustedError if run is eagerly else tf.errors.InvalidArgumentError
+    with pytest.raises(error, match="stray huge id"):
         run(lambda x, ids: tps.pool(x, ids=ids), np.ones((2, 640)), np.array([0, stray]))
 
 

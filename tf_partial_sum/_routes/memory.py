@@ -4,6 +4,10 @@ import os
 
 import tensorflow as tf
 
+HUGE_ID_ADVICE = (
+    "; is there a stray huge id or num_groups? tf.unique renumbers hashed or sparse ids from 0"
+)
+
 
 def check_room(groups: int, size: int) -> None:
     """`size` is the least number of bytes that a call with so many groups needs."""
@@ -11,6 +15,6 @@ def check_room(groups: int, size: int) -> None:
     if size > memory:
         message = (
             f"{groups} groups need at least {size >> 20} MiB, and this machine has "
-            f"{memory >> 20} MiB; is there a stray huge id or num_groups?"
+            f"{memory >> 20} MiB{HUGE_ID_ADVICE}"
         )
         raise tf.errors.ResourceExhaustedError(None, None, message)

@@ -18,6 +18,7 @@ BRANCHES = 4
 _HALF = 2**16
 
 Fields = Sequence[tf.Tensor]
+Gather = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 class Parts(Protocol):
@@ -45,14 +46,37 @@ def gather_densely(values: tf.Tensor, picks: tf.Tensor) -> tf.Tensor:
     return tf.gather(tf.reshape(values, tf.shape(values)), picks)
 
 
-def take(values: tf.Tensor, picks: tf.Tensor, fill: Any) -> tf.Tensor:
+def gather_repeatedly(values: tf.Tensor, picks: tf.Tensor, gather: Gather = tf.gather) -> tf.Tensor:
+    """Sums the gradient in float64, since any number of picks may share a row."""
+    if not (values.dtype.is_floating or values.dtype.is_complex):
+        return gather(values, picks)
+    dtype, height = values.dtype, length(values)
+    wide = tf.complex128 if dtype.is_complex else tf.float64
+
+    @tf.custom_gradient
+    def rows(values: tf.Tensor, picks: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, None]:
+            terms = tf.cast(tf.convert_to_tensor(upstream), wide)
+            return tf.cast(tf.math.unsorted_segment_sum(terms, picks, height), dtype), None
+
+        return gather(values, picks), gradient
+
+    return rows(values, picks)
+
+
+def take(
+    values: tf.Tensor, picks: tf.Tensor, fill: Any, gather: Gather = gather_densely
+) -> tf.Tensor:
     """Gathers rows. A pick of -1 gives a row of `fill`."""
     filler = tf.fill([1, length(values, 1)], scalar(fill, values.dtype))
-    return gather_densely(tf.concat([filler, values], 0), picks + 1)
+    return gather(tf.concat([filler, values], 0), picks + 1)
 
 
-def take_states(fields: Fields, picks: tf.Tensor, monoid: Monoid) -> Fields:
-    return [take(field, picks, fill) for field, fill in zip(fields, monoid.identity, strict=True)]
+def take_states(
+    fields: Fields, picks: tf.Tensor, monoid: Monoid, gather: Gather = gather_densely
+) -> Fields:
+    pairs = zip(fields, monoid.identity, strict=True)
+    return [take(field, picks, fill, gather) for field, fill in pairs]
 
 
 def place(values: tf.Tensor, places: tf.Tensor, chosen: tf.Tensor, size: Size) -> tf.Tensor:
@@ -180,7 +204,7 @@ class Tree:
         for children in self._children:
             levels.append(monoid.merge(Blocks(), *take_states(levels[-1], children, monoid)))
         nodes = [tf.concat(field, 0) for field in zip(*levels, strict=True)]
-        return monoid.merge(Blocks(), *take_states(nodes, self._picks, monoid))
+        return monoid.merge(Blocks(), *take_states(nodes, self._picks, monoid, gather_repeatedly))
 
 
 def _cover(starts: tf.Tensor, ends: tf.Tensor, spans: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:

@@ -6,19 +6,18 @@ import tensorflow as tf
 
 from tf_partial_sum._internals import tracing_for_xla
 from tf_partial_sum._operands.grouping import Grouping
-from tf_partial_sum._routes.memory import check_room
+from tf_partial_sum._routes.memory import HUGE_ID_ADVICE, check_room
 from tf_partial_sum._routes.portable.checks import entry, require, reserve
 from tf_partial_sum._routes.portable.folds import place
 from tf_partial_sum._routes.portable.layout import Layout, length
 from tf_partial_sum._routes.scalars import scalar
 from tf_partial_sum._routes.sizes import Size
 
-_BEYOND_MEMORY = 2**40
 _WORDS_PER_GROUP = 16  # of scratch, at the least
 _MOST_GROUPS = 2**30
 _TOO_MANY = (
     "{count} groups are too many: the portable route takes fewer than 2**30 in all examples "
-    "together; is there a stray huge id or num_groups?"
+    "together" + HUGE_ID_ADVICE
 )
 _LENGTHS_ADVICE = (
     ". lengths are the sizes of consecutive groups; for the sequence lengths of a padded batch, "
@@ -137,13 +136,13 @@ def _ranges(layout: Layout, ranges: tf.Tensor, rows: tf.Tensor, all_rows: str) -
 
 
 def _count_ids(grouping: Grouping, layout: Layout) -> Size:
-    count, beyond = grouping.num_groups, scalar(_BEYOND_MEMORY, tf.int64)
+    count = grouping.num_groups
     if count is None:
         ids = tf.get_static_value(grouping.index)
         if ids is None and tracing_for_xla():
             raise ValueError("under XLA, ids need num_groups, because it sets the result's shape")
         flat = tf.concat([tf.reshape(tf.cast(grouping.index, tf.int64), [-1]), [-1]], 0)
-        count = tf.minimum(tf.reduce_max(flat), beyond) + 1
+        count = tf.minimum(tf.reduce_max(flat), scalar(tf.int64.max - 1, tf.int64)) + 1
         known = None if ids is None else int(ids.max(initial=-1)) + 1
     else:
         known = tf.get_static_value(count)
@@ -151,18 +150,19 @@ def _count_ids(grouping: Grouping, layout: Layout) -> Size:
     if known is not None:
         _refuse_at_once(int(known), examples, words)
 
-    with tf.control_dependencies([require(count >= 0, "num_groups = {n} is negative", n=count)]):
-        total = tf.minimum(count, beyond) * tf.cast(examples, tf.int64)
-        if grouping.num_groups is not None:  # ahead of the allocator's wait
-            with tf.control_dependencies([_can_number(count, total)]):
-                total = tf.identity(total)
-        # A stray huge id must fail here, and not after its indices have filled the memory.
+    is_sound = require(count >= 0, "num_groups = {n} is negative", n=count)
+    total = tf.minimum(count, _MOST_GROUPS) * tf.cast(examples, tf.int64)
+    is_sound &= require(tf.maximum(count, total) < _MOST_GROUPS, _TOO_MANY, count=count)
+    with tf.control_dependencies([is_sound]):  # ahead of the allocator's wait
+        # A stray large id must fail here, and not after its indices have filled the memory.
         room = reserve(tf.stack([total, tf.cast(words, tf.int64)]))
-    with tf.control_dependencies(room):
-        fits = _can_number(count, total)
     if known is not None and known >= 0:
         return int(known)
-    return tf.cast(count, tf.int32) * tf.cast(fits, tf.int32)
+    with tf.control_dependencies(room):
+        # XLA and converters drop assertions, but no runtime makes several values out of one.
+        size = tf.where(is_sound, tf.ones_like(count), tf.maximum(count, 2))
+        count = tf.reshape(count, [size], name="num_groups_is_negative_or_too_large")
+    return tf.cast(tf.reduce_sum(count), tf.int32)
 
 
 def _refuse_at_once(count: int, examples: Size, words: Size) -> None:
@@ -172,10 +172,6 @@ def _refuse_at_once(count: int, examples: Size, words: Size) -> None:
         raise tf.errors.ResourceExhaustedError(None, None, _TOO_MANY.format(count=count))
     if not tf.is_tensor(words) and tf.executing_eagerly():
         check_room(count, total * words * tf.float32.size)
-
-
-def _can_number(count: tf.Tensor, total: tf.Tensor) -> tf.Tensor:
-    return require(tf.maximum(count, total) < _MOST_GROUPS, _TOO_MANY, count=count)
 
 
 def _ids(layout: Layout, ids: tf.Tensor, count: Size) -> Bounds:

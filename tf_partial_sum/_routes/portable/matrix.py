@@ -1,8 +1,10 @@
 """A call's data as one matrix, with the means to combine the rows of each group."""
 
 import functools
+import traceback
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_partial_sum._internals import read_without_copy, tracing_for_xla
@@ -14,7 +16,7 @@ from tf_partial_sum._routes.portable.folds import (
     Monoid,
     Segments,
     Tree,
-    gather_densely,
+    gather_repeatedly,
     take_states,
 )
 from tf_partial_sum._routes.portable.groupings import lower
@@ -67,11 +69,14 @@ class Matrix:
             rows=height,
         )
         self.sound &= tf.equal(self.sum(tf.reshape(tf.cast(~fits, tf.int32), [-1, 1])), 0)
-        if tf.is_tensor(height) or height == 0:  # row 0 must exist
-            table = tf.pad(table, [[0, tf.maximum(1 - height, 0)], [0, 0]])
-        indices = tf.reshape(gather * tf.cast(found & fits, tf.int64), [self.layout.all_rows])
-        rows = _wide_rows(table, indices)
-        return tf.reshape(rows, [self.layout.all_rows, length(rows, 1)])
+        count = self.layout.all_rows
+        indices = tf.reshape(gather * tf.cast(found & fits, tf.int64), [count])
+        may_be_empty = tf.is_tensor(height) or height == 0  # so that there is no row 0
+        indices = indices[: count * tf.minimum(height, 1)] if may_be_empty else indices
+        rows = _widen(gather_repeatedly(table, indices, _rows))
+        width = length(rows, 1)
+        rows = tf.pad(rows, [[0, count - length(rows)], [0, 0]]) if may_be_empty else rows
+        return tf.reshape(rows, [count, width])
 
     @functools.cached_property
     def tree(self) -> Tree:
@@ -104,23 +109,24 @@ def _read(x: Any) -> tf.Tensor:
     return tf.convert_to_tensor(x)
 
 
-def _wide_rows(table: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
-    """Widens only the rows that it gathers, yet sums a 16-bit table's gradient in float32."""
-    if not (tf.executing_eagerly() or tracing_for_xla()):
-        # This graph may be converted, and LiteRT cannot gather 16-bit floats, among others.
-        return gather_densely(_widen(table), indices)
+def _rows(table: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+    """16-bit floats come out as float32, so that their gradient is not rounded before its sum."""
+    dtype = table.dtype
+    if dtype not in (tf.float16, tf.bfloat16):
+        return tf.gather(table, indices)
+    if tf.executing_eagerly() or tracing_for_xla() or _tracing_for_onnx():
+        return _widen(tf.gather(table, indices))
+    # This graph may be converted, and LiteRT gathers only their bits. tf2onnx has no bitcast, but
+    # folds that of saved weights, so the way back is a lookup.
+    bits = tf.gather(tf.bitcast(table, tf.int16), indices)
+    with np.errstate(invalid="ignore"):
+        floats = np.arange(-(2**15), 2**15, dtype=np.int16).view(dtype.as_numpy_dtype).astype("f")
+    return tf.gather(floats, tf.cast(bits, tf.int32) + 2**15)
 
-    @tf.custom_gradient
-    def from_16_bits(table: tf.Tensor, indices: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, None]:
-            sums = tf.math.unsorted_segment_sum(upstream, indices, length(table))
-            return tf.cast(sums, table.dtype), None
 
-        return _widen(tf.gather(table, indices)), gradient
-
-    if table.dtype in (tf.float16, tf.bfloat16):
-        return from_16_bits(table, indices)
-    return _widen(tf.gather(table, indices))
+def _tracing_for_onnx() -> bool:
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    return any(name.startswith(("tf2onnx.", "keras.")) and "onnx" in name for name in callers)
 
 
 def _widen(x: tf.Tensor) -> tf.Tensor:

@@ -10,7 +10,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_partial_sum._routes.portable.folds import Blocks, Fields, Monoid, Parts, take
+from tf_partial_sum._routes.portable.folds import (
+    Blocks,
+    Fields,
+    Monoid,
+    Parts,
+    gather_repeatedly,
+    take,
+)
 from tf_partial_sum._routes.portable.matrix import Matrix
 from tf_partial_sum._routes.scalars import scalar
 
@@ -178,7 +185,8 @@ def _place_of_extreme(matrix: Matrix, reverse: bool) -> Result:
 
 def _end(matrix: Matrix, sign: int) -> Result:
     [top] = matrix.fold(Monoid(_merge_tied, [tf.int32.min]), sign * matrix.numbers)
-    return take(matrix.x, tf.where(matrix.count > 0, sign * top, -1)[:, 0], 0), None
+    picks = tf.where(matrix.count > 0, sign * top, -1)[:, 0]
+    return take(matrix.x, picks, 0, gather_repeatedly), None
 
 
 def _variance(matrix: Matrix, root: bool) -> Result:
