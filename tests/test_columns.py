@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import keras
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -13,6 +14,7 @@ import pytest
 import tensorflow as tf
 
 import tf_partial_sum as tps
+from tf_partial_sum._operands import frames
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -186,8 +188,9 @@ MASKED = np.ma.masked_equal([0, 1, 1, 2], 1)
         lambda: tps.pool(MASKED, mask=[1, 1, 0, 1]),
         *(
             lambda name=name: tps.pool(X[:, 0], **{name: MASKED})
-            for name in ("weights", "mask", "gather", "lengths", "splits")
+            for name in ("weights", "gather", "lengths", "splits")
         ),
+        lambda: tps.pool(X[:, 0], mask=MASKED > 0),
         lambda: tps.pool(tf.ragged.constant([[1.0] * 4]), weights=[MASKED]),
         lambda: tps.window_ranges(MASKED, 1),
         lambda: tps.window_ranges(MASKED.astype("M8[D]"), np.timedelta64(1, "D")),
@@ -205,6 +208,64 @@ def test_a_masked_array_with_its_mask():
     x = np.ma.masked_equal([2.0, -999, 4, 6], -999)
     for function in (tps.pool, tps.layers.GroupPooling()):
         assert function(x, lengths=[2, 2], mask=~x.mask).numpy().tolist() == [2, 5]
+
+
+# Keywords that leave out row 2 of 4, and keywords that use it.
+WITHOUT_AND_WITH = [
+    ({"ids": [0, 0, -1, 1]}, {"ids": [0, -1, 0, 1]}),
+    ({"lengths": [1, 1]}, {"lengths": [1, 2]}),
+    ({"splits": [3, 4]}, {"splits": [2, 3]}),
+    ({"splits": [0, 2]}, {"splits": [0, 3]}),
+    ({"ranges": [[0, 2], [1, 2], [3, 4], [9, 9]]}, {"ranges": [[0, 2], [2, 3]]}),
+    ({"mask": [1, 1, 0, 1]}, {"mask": [1, 0, 1, 1]}),
+    ({"lengths": [3], "mask": [1, 1, 0, 1]}, {"lengths": [3], "mask": [1, 1, 1, 0]}),
+]
+
+
+@pytest.mark.parametrize(("without", "using"), WITHOUT_AND_WITH)
+@pytest.mark.parametrize("axis", [0, -1, 1])
+def test_a_masked_entry_is_refused_only_in_a_group(axis, without, using, run):
+    plain = np.float32([[1, 2, 4, 8]] * 2 if axis == 1 else [1, 2, 4, 8])
+    masked = np.ma.masked_equal(plain, 4)
+    if axis == 1 and "mask" in using:
+        without, using = (each | {"mask": [each["mask"]] * 2} for each in (without, using))
+    for function in (
+        lambda x, **k: tps.pool(x, axis=axis, **k),
+        tps.layers.GroupPooling(axis=axis),
+    ):
+        for name in ("x", "weights"):
+
+            def compute(value, keywords, function=function, name=name):
+                x, weights = (value, None) if name == "x" else (plain, value)
+                return run(lambda: function(x, weights=weights, **keywords))
+
+            np.testing.assert_array_equal(compute(masked, without), compute(plain, without))
+            with pytest.raises(ValueError, match=f"{name} is a NumPy masked array"):
+                compute(masked, using)
+
+
+def test_unused_masked_entries_of_every_operand():
+    x, tokens = np.ma.masked_equal([1.0, -999, 4], -999), np.ma.masked_equal([2, 0, 2], 0)
+    assert tps.pool(x, "sum", gather=[2, 0, 1], lengths=[2]) == 5
+    assert tps.pool(x, "sum", gather=tf.ragged.constant([[2, 0]])) == 5
+    assert tps.pool(x.data, "sum", gather=tokens, ranges=[[2, 3]]) == 4
+    assert tps.pool(x, "sum", mask=x > 0) == 5
+    assert tps.pool([x, x], "sum", ranges=[[[0, 1]], [[2, 3]]]).numpy().tolist() == [[1], [4]]
+    assert tps.pool(tf.ragged.constant([[1.0] * 3]), "sum", weights=[x], mask=[[1, 0, 1]]) == 5
+    assert tps.softmax(x, lengths=[1], axis=0).numpy().tolist() == [1, 0, 0]
+    assert tps.unsorted_segment_sum(x[None], [[0, -1, 0]], 1) == 5
+    assert tps.window_ranges(x, 1, lengths=[1])[0].numpy().tolist() == [0, 1]
+    bag = tps.layers.EmbeddingBag(3, 1, "sum", mask_zero=True, embeddings_initializer="ones")
+    assert bag(tokens[None]) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("mask", [True, False, False]), ("lengths", [1]), ("gather", [0])]
+)
+def test_a_trace_that_cannot_tell_warns_of_a_masked_array(name, value):
+    x = np.ma.masked_invalid([1.0, np.nan, 3])
+    with pytest.warns(UserWarning, match="cannot tell"):
+        assert tf.function(lambda given: tps.pool(x, **{name: given}))(tf.constant(value)) == 1
 
 
 @each("function", TAKE_A_MASK)
@@ -231,6 +292,85 @@ def test_masks_and_weights_of_ragged_data(make):
     keywords = {"mask": make([[1, 0], [], [1]]), "weights": make([[2.0, 1.0], [], [0.5]])}
     assert tps.pool(x, "sum", **keywords).numpy().tolist() == [2, 0, 2]
     assert tps.layers.GroupPooling("sum")(x, **keywords).numpy().tolist() == [2, 0, 2]
+
+
+LIST_COLUMNS = {
+    "polars": lambda rows: pl.Series(rows, dtype=pl.List(pl.Float32)),
+    "polars array": lambda rows: pl.Series(rows, dtype=pl.Array(pl.Float32, 2)),
+    "arrow": lambda rows: pa.array([[0, 0], *rows], pa.list_(pa.float32()))[1:],
+    "arrow fixed": lambda rows: pa.chunked_array([[], rows], pa.list_(pa.float32(), 2)),
+}
+
+
+@each("make", LIST_COLUMNS)
+def test_a_list_column_is_read_whole(make, monkeypatch):
+    calls, read = [], frames.present_and_missing
+    monkeypatch.setattr(frames, "present_and_missing", lambda each: calls.append(1) or read(each))
+    column, ragged = make([[1, 2]] * 50), tf.ragged.constant([[1.0, 1.0]] * 50)
+    np.testing.assert_array_equal(tps.pool(column, axis=0).numpy(), np.float32([1, 2]), strict=True)
+    assert tps.pool(ragged, "sum", weights=column).numpy().tolist() == [3] * 50
+    assert next(iter(tps.pack(column, batch_size=2)))["values"].numpy().tolist() == [1, 2, 1, 2]
+    assert len(calls) == 3
+
+
+@each("make", LIST_COLUMNS)
+def test_missing_lists_and_entries_are_nan(make):
+    found = tps.pool(make([[1, None], None, [3, 4]]), lengths=[1, 1, 1])
+    np.testing.assert_array_equal(found, [[1, np.nan], [np.nan] * 2, [3, 4]])
+
+
+@pytest.mark.parametrize("kind", ["polars array", "arrow fixed"])
+def test_an_empty_list_column_keeps_its_shape_and_dtype(kind):
+    sums = tps.pool(LIST_COLUMNS[kind]([]), "sum", axis=0)
+    np.testing.assert_array_equal(sums.numpy(), np.float32([0, 0]), strict=True)
+
+
+@pytest.mark.parametrize("make", [pl.Series, pa.array, lambda rows: pl.Series(np.array(rows))])
+def test_a_column_of_matrices(make):
+    rows = np.arange(12).reshape(2, 3, 2).tolist()
+    assert tps.pool(make(rows), lengths=[1, 1]).numpy().tolist() == rows
+
+
+@pytest.mark.parametrize("make", [pl.Series, pa.array])
+def test_lists_of_several_lengths_are_no_matrix(make):
+    with pytest.raises(ValueError, match=r"rectangular.*\[1\] and \[3\]"):
+        tps.pool(make([[1.0], [1.0, 2.0, 3.0]]))
+
+
+@pytest.mark.parametrize("make", [tf.Variable, keras.Variable])
+@pytest.mark.parametrize("function", [tps.pool, tps.layers.GroupPooling("sum")], ids=["f", "layer"])
+def test_gradients_reach_the_tensors_in_a_list(function, make, run):
+    variable = make([1.0, 3.0])
+    rows = tf.ragged.constant([[1.0, 2], [3, 5], [], [1, 1], [2]])
+    nested = tf.RaggedTensor.from_row_lengths(rows, [2, 0, 3])
+    keywords = {"reduce": "sum"} if function is tps.pool else {}
+
+    def gradients(mask):
+        with tf.GradientTape(persistent=True) as tape:
+            w, last = variable, [variable[0]]
+            results = [
+                function([w, w], lengths=[2], **keywords),
+                function(tf.ones([2, 2]), weights=[w, w], **keywords),
+                function(rows, weights=[w, w, [], [7, 7], last], **keywords),
+                function(rows[:2], weights=(w, w), mask=[mask, [1, 0]], **keywords),
+                function(nested, weights=[[w, w], [], [[], [7, 7], last]], **keywords).values,
+            ]
+        return [tf.convert_to_tensor(tape.gradient(result, variable)) for result in results]
+
+    found = run(gradients, [False, True])
+    np.testing.assert_array_equal(found, [[2, 2], [2, 2], [6, 7], [3, 2], [6, 7]])
+
+
+def test_a_list_of_tensors_that_is_not_ragged_is_refused():
+    with pytest.raises(ValueError, match="must be ragged too"):
+        tps.pool(tf.ragged.constant([[1.0], [2.0]]), weights=[tf.constant(1.0)] * 2)
+
+
+def test_a_layer_stacks_a_list_with_its_keras_masks():
+    layer = tps.layers.GroupPooling("sum")
+    assert layer([np.ones(3)] * 2, lengths=[2]).numpy().tolist() == [[2, 2, 2]]
+    masked = keras.layers.Masking(7.0)(np.float32([[1], [7]]))
+    assert layer([masked, tf.ones([2, 1])], lengths=[[2], [2]]).numpy().tolist() == [[[1]], [[2]]]
 
 
 DAYS = pd.Series(pd.to_datetime(["2024-03-01", "2024-03-02", "2024-03-09"]))

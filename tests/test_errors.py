@@ -141,3 +141,9 @@ def test_a_column_that_only_the_run_reveals_is_named(name):
     traced = function.get_concrete_function(tf.TensorSpec(None), tf.TensorSpec(None, column.dtype))
     with pytest.raises(tf.errors.InvalidArgumentError, match=f"If {name} is a column, squeeze"):
         traced(X, column)
+
+
+@pytest.mark.parametrize("name", ["ids", "lengths", "splits"])
+def test_a_column_for_a_vector_names_the_batch_rule(name):
+    with pytest.raises(ValueError, match=r"not an axis.*are batch dimensions.*squeeze"):
+        tps.pool(tf.ones([4]), **{name: np.zeros((4, 1), int)})

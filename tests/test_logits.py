@@ -61,3 +61,12 @@ def test_the_softmax_layer_rounds_the_shares_and_not_the_logits():
     shares = tps.layers.GroupSoftmax()(SMALL[:2] + 1.7e9, lengths=[2])
     assert shares.dtype == tf.float32
     np.testing.assert_allclose(shares, [1 - SHARE, SHARE], 1e-6)
+
+
+@pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16", "bfloat16"])
+def test_a_16_bit_softmax_layer_does_not_narrow_the_logits(policy):
+    layer, logits = tps.layers.GroupSoftmax(dtype=policy), [3000.25, 3005.25]
+    dense = layer(tf.constant(logits), lengths=[2])
+    for shares in (dense, layer(tf.ragged.constant([logits])).values):
+        assert shares.dtype == layer.compute_dtype
+        np.testing.assert_allclose(tf.cast(shares, tf.float32), [1 - SHARE, SHARE], 1e-2)

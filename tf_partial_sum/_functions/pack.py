@@ -8,7 +8,14 @@ import numpy as np
 import tensorflow as tf
 
 from tf_partial_sum._operands import frames
-from tf_partial_sum._operands.arrays import filled, joined, read, refuse_dates
+from tf_partial_sum._operands.arrays import (
+    MISSING_LIST,
+    filled,
+    joined,
+    read,
+    refuse_dates,
+    refuse_missing,
+)
 from tf_partial_sum._operands.foreign import refuse_foreign
 from tf_partial_sum._operands.inputs import as_positive
 
@@ -72,7 +79,7 @@ def _as_array(name: str, value: Any) -> np.ndarray:
     """Its missing entries are still masked."""
     refuse_foreign(name, value)
     if frames.is_missing(value):
-        raise ValueError(f"{name} is missing. Drop it, or fill it in with an empty list.")
+        raise ValueError(f"{name} {MISSING_LIST}")
     array = read(name, value)
     refuse_dates(name, array)
     if array.ndim == 0:
@@ -94,7 +101,11 @@ def _as_ragged(sequences: Any) -> tf.RaggedTensor:
     refuse_foreign("sequences", sequences)
     if frames.columns_of(sequences) is not None:
         raise TypeError("sequences must be one column of lists, or a list of tables, not a table")
-    sequences = frames.lists_of(frames.storage_of(sequences)) or sequences
+    lists = frames.lists_of(frames.storage_of(sequences))
+    if lists is not None and len(lists.lengths):
+        refuse_missing("sequences", lists)
+        values = filled("sequences", _as_array("sequences", lists.values))
+        return tf.RaggedTensor.from_row_lengths(values, lists.lengths)
     arrays = [_as_array(f"sequences[{at}]", rows) for at, rows in enumerate(sequences)]
     if not arrays:
         raise ValueError("there are no sequences to pack")

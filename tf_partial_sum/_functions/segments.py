@@ -5,11 +5,21 @@ from typing import Any
 import tensorflow as tf
 
 from tf_partial_sum._functions.pool import pool
-from tf_partial_sum._operands.inputs import as_count, as_data, as_index, without_unused_mask
+from tf_partial_sum._operands.grouping import Grouping
+from tf_partial_sum._operands.inputs import as_count, as_data, as_index
+from tf_partial_sum._operands.masked import refuse_used, unmask
 
 
 def _data(data: Any, segment_ids: Any) -> tf.Tensor:
-    return as_data(without_unused_mask(data, None, segment_ids))
+    [data], hidden = unmask(x=data)
+    data = as_data(data)
+    if hidden:
+        ids = as_index("ids", segment_ids)
+        rank = ids.shape.rank
+        if ids.shape.is_compatible_with(data.shape[:rank]):  # or else the ids are refused later
+            axis = None if rank is None else rank - 1
+            refuse_used(hidden, data, Grouping("ids", ids, axis=axis))
+    return data
 
 
 def _flatten(data: Any, segment_ids: Any) -> tuple[tf.Tensor, tf.Tensor]:
@@ -34,7 +44,12 @@ def _segment(
     data, ids = _flatten(data, segment_ids)
     if reduce == "prod" and data.dtype.is_complex:  # which is no product of pairs of reals
         count = tf.maximum(tf.reduce_max(ids), -1) + 1 if count is None else count
-        return tf.math.unsorted_segment_prod(data, ids, as_count("num_segments", count), name)
+        count = as_count("num_segments", count)
+        # The result depends on `pool`, so that its checks come first, under XLA too.
+        sizes = pool(tf.math.real(data), "count", ids=ids, num_groups=count)
+        with tf.control_dependencies([sizes]):
+            products = tf.math.unsorted_segment_prod(data, ids, count, name)
+        return tf.where(sizes > 0, products, tf.ones([], data.dtype))
     return pool(data, reduce, ids=ids, num_groups=count, empty=empty, name=name)
 
 

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.inputs import as_array, as_index, as_numbers
+from tf_partial_sum._operands.masked import refuse_used, unmask
 from tf_partial_sum._routes.choice import route
 
 _CLOSED = ("right", "left", "both", "neither")
@@ -71,6 +73,7 @@ def window_ranges(
     """
     if closed not in _CLOSED:
         raise ValueError(f"closed must be one of {', '.join(_CLOSED)}, not {closed!r}")
+    [times], hidden = unmask(times=times)
     is_duration = isinstance(window, datetime.timedelta | np.timedelta64)
     if (is_duration or hasattr(times, "__array__")) and not tf.is_tensor(times):
         times = as_array("times", times)
@@ -91,4 +94,6 @@ def window_ranges(
     known = tf.get_static_value(window)
     if known is not None and not known >= 0:
         raise ValueError(f"window = {known} is not 0 or more")
+    if hidden:
+        refuse_used(hidden, times, Grouping("lengths", lengths, axis=0))
     return route().window_ranges(times, window, lengths, closed, name)

@@ -15,18 +15,21 @@ from tf_partial_sum._operands import frames
 
 _TAKE_NAN = ("x", "weights", "times", "sequences", "targets")
 _NESTED = (list, tuple, np.ndarray)
+MISSING_LIST = "is missing. Drop it, or fill it in with an empty list."
 TO_NUMBER_IDS = "Number them first, with tf.unique(ids).idx or np.unique(ids, return_inverse=True)."
 
 
 def read(name: str, value: Any) -> np.ndarray:
     """Nothing is rounded, and missing entries are masked."""
+    if type(value) is np.ndarray and value.dtype != object:
+        return value
     if isinstance(value, np.ma.MaskedArray):
         return _from_masked(name, value)
     value = frames.storage_of(value)
     if (columns := frames.columns_of(value)) is not None:
         return _stacked(name, columns, 1)
-    if (rows := frames.lists_of(value)) is not None:
-        return _stacked(name, rows)
+    if (lists := frames.lists_of(value)) is not None:
+        return _from_lists(name, lists)
     if (parts := frames.present_and_missing(value)) is not None:
         array, codes = _scattered(*parts), frames.codes_of(value) if name == "ids" else None
         return array if codes is None else _category_ids(array, codes)
@@ -89,12 +92,27 @@ def refuse_dates(name: str, array: np.ndarray) -> None:
 
 def as_lists(name: str, value: Any) -> Any:
     """Nested lists of Python numbers, which may differ in length."""
-    rows = frames.lists_of(frames.storage_of(value))
-    if rows is None and isinstance(value, list | tuple) and any(map(_is_nested, value)):
-        rows = list(value)
-    if rows is None:
-        return filled(name, read(name, value)).tolist()
-    return [as_lists(name, row) for row in rows]
+    if (lists := frames.lists_of(frames.storage_of(value))) is not None:
+        refuse_missing(name, lists)
+        flat, ends = as_lists(name, lists.values), np.cumsum(lists.lengths)
+        return [flat[start:end] for start, end in zip(ends - lists.lengths, ends, strict=True)]
+    if isinstance(value, list | tuple) and any(map(_is_nested, value)):
+        return [as_lists(name, row) for row in value]
+    return filled(name, read(name, value)).tolist()
+
+
+def refuse_missing(name: str, lists: frames.Lists) -> None:
+    """Where lists differ in length, nothing can stand for a missing one."""
+    if lists.missing.any():
+        raise ValueError(f"{name}[{lists.missing.argmax()}] {MISSING_LIST}")
+
+
+def masked_message(name: str) -> str:
+    return (
+        f"{name} is a NumPy masked array, and the values under its mask would be used. Leave those "
+        "rows out, as mask=~np.ma.getmaskarray(array) does for a vector, or choose their values "
+        "with array.filled(...)."
+    )
 
 
 def _from_masked(name: str, array: np.ma.MaskedArray) -> np.ndarray:
@@ -102,11 +120,15 @@ def _from_masked(name: str, array: np.ma.MaskedArray) -> np.ndarray:
         return read(name, array.data)
     if name == "ids":
         return array
-    raise ValueError(
-        f"{name} is a NumPy masked array, and the values under its mask would be used. Leave those "
-        "rows out with mask=, as in mask=~np.ma.getmaskarray(array) for a vector, or choose their "
-        "values with array.filled(...)."
-    )
+    raise ValueError(masked_message(name))
+
+
+def _from_lists(name: str, lists: frames.Lists) -> np.ndarray:
+    """A missing list is a row of missing entries."""
+    values, lengths = read(name, lists.values), lists.lengths[~lists.missing]
+    sizes = np.unique(lengths).tolist() or [lists.size or 0]
+    _require_one_shape(name, {(size, *values.shape[1:]) for size in sizes})
+    return _scattered(values.reshape(len(lengths), sizes[0], *values.shape[1:]), lists.missing)
 
 
 def _category_ids(labels: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -126,11 +148,10 @@ def _scattered(present: np.ndarray, missing: np.ndarray) -> np.ndarray:
     if not missing.any():
         return present
     # With nothing present, a library may name no dtype.
-    values = np.zeros(
-        missing.shape, present.dtype if present.size or present.dtype != object else int
-    )
+    dtype = present.dtype if present.size or present.dtype != object else int
+    values = np.ma.array(np.zeros(missing.shape + present.shape[1:], dtype), mask=True)
     values[~missing] = present
-    return np.ma.array(values, mask=missing)
+    return values
 
 
 def _is_nested(entry: Any) -> bool:
@@ -166,15 +187,19 @@ def of_scalars(name: str, value: Any, kinds: set[type]) -> np.ndarray:
     return array
 
 
-def _stacked(name: str, parts: Sequence[Any], axis: int = 0) -> np.ndarray:
-    arrays = [read(name, part) for part in parts]
-    if not arrays:
-        return np.zeros(0, np.int64)
-    if len(shapes := {array.shape for array in arrays}) > 1:
+def _require_one_shape(name: str, shapes: set[tuple[int, ...]]) -> None:
+    if len(shapes) > 1:
         raise ValueError(
             f"{name} must be rectangular, but has parts of shapes "
             + " and ".join(str(list(shape)) for shape in sorted(shapes)[:2])
         )
+
+
+def _stacked(name: str, parts: Sequence[Any], axis: int = 0) -> np.ndarray:
+    arrays = [read(name, part) for part in parts]
+    if not arrays:
+        return np.zeros(0, np.int64)
+    _require_one_shape(name, {array.shape for array in arrays})
     if len({array.dtype.kind in "Mm" for array in arrays}) > 1:
         for array in arrays:
             refuse_dates(name, array)

@@ -16,8 +16,8 @@ from tf_partial_sum._operands.inputs import (
     as_mask,
     as_table,
     as_weights,
-    without_unused_mask,
 )
+from tf_partial_sum._operands.masked import Hidden, unmask
 from tf_partial_sum._operands.ragged import Nesting
 
 
@@ -31,6 +31,7 @@ class Call(NamedTuple):
     nesting: Nesting | None
     logits: tf.Tensor | None = None  # the weights as they came, if `weights` has rounded them
     is_mask_sound: tf.Tensor | None = None  # for an integer mask that only a run can check
+    hidden: Hidden | None = None  # checked last, as a layer may yet leave more rows out
 
 
 @functools.lru_cache(maxsize=1024)
@@ -51,6 +52,7 @@ def read_call(
 ) -> Call:
     """Raises ValueError if the shapes do not fit."""
     nesting, axis = None, as_axis(axis)
+    (x, mask, weights, gather), hidden = unmask(x=x, mask=mask, weights=weights, gather=gather)
     if isinstance(x, tf.RaggedTensor) or isinstance(gather, tf.RaggedTensor):
         nesting = Nesting(x, gather, grouping, axis)
         mask, weights = nesting.flat("mask", mask), nesting.flat("weights", weights)
@@ -60,13 +62,12 @@ def read_call(
     logits = is_mask_sound = None
     if mask is not None:
         mask, is_mask_sound = as_mask(mask)
-    ids = index if kind == "ids" and axis is None else None
     if gather is not None:
-        x, gather = as_table(x), as_index("gather", without_unused_mask(gather, mask, ids))
-    elif not isinstance(x, tf.Tensor):
-        x = as_data(without_unused_mask(x, mask, ids))
+        x, gather = as_table(x), as_index("gather", gather)
+    else:
+        x = as_data(x)
     if weights is not None:
-        weights, logits = as_weights(without_unused_mask(weights, mask, ids), x.dtype)
+        weights, logits = as_weights(weights, x.dtype)
     operands = Grouping(kind, index, num_groups, mask, gather).named(weights)
     shapes = [(name, shape_of(operand)) for name, operand in operands]
     geometry, warning = _geometry(kind, axis, ("x", shape_of(x)), *shapes)
@@ -74,4 +75,4 @@ def read_call(
         warnings.warn(warning, stacklevel=3)
     axis = axis if geometry is None else geometry.axis
     grouping = Grouping(kind, index, num_groups, mask, gather, axis)
-    return Call(x, grouping, weights, geometry, nesting, logits, is_mask_sound)
+    return Call(x, grouping, weights, geometry, nesting, logits, is_mask_sound, hidden)

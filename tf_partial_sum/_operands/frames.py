@@ -4,7 +4,7 @@ None of them is imported here: a value can only belong to a library that its own
 """
 
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,13 +46,31 @@ def columns_of(frame: Any) -> list[Any] | None:
     return list(frame.columns) if belongs_to(frame, "pyarrow", "Table", "RecordBatch") else None
 
 
-def lists_of(column: Any) -> list[Any] | None:
-    """The entries of a column of lists, each a column itself or None. None for other values."""
+class Lists(NamedTuple):
+    """A column of lists."""
+
+    values: Any  # the entries of all the lists, as one column
+    lengths: np.ndarray  # 0 for a missing list
+    missing: np.ndarray
+    size: int | None  # of every list, if the column's type says so
+
+
+def lists_of(column: Any) -> Lists | None:
+    """None for other values."""
     if _is_polars(column) and belongs_to(column.dtype, "polars", "List", "Array"):
-        return list(column)
-    if _is_arrow(column) and hasattr(column.type, "value_field"):
-        return [entry.values for entry in column]
-    return None
+        size = getattr(column.dtype, "size", None)
+        lengths = (column.list if size is None else column.arr).len().fill_null(0)
+        values = column.filter(lengths > 0).explode()  # which may give a null for an empty list
+    elif _is_arrow(column) and hasattr(column.type, "value_field"):
+        size, whole = getattr(column.type, "list_size", None), _whole(column)
+        values, lengths = whole.flatten(), whole.value_lengths().fill_null(0)
+    else:
+        return None
+    return Lists(values, np.asarray(lengths, np.int64), np.asarray(column.is_null()), size)
+
+
+def _whole(arrow: Any) -> Any:
+    return arrow.combine_chunks() if hasattr(arrow, "chunks") else arrow
 
 
 def codes_of(column: Any) -> np.ndarray | None:
@@ -63,8 +81,7 @@ def codes_of(column: Any) -> np.ndarray | None:
         return np.asarray(column.to_physical().fill_null(0), np.int64)
     if _is_arrow(column) and belongs_to(column.type, "pyarrow", "DictionaryType"):
         # Each chunk may have its own dictionary, and joining them makes one.
-        whole = column.combine_chunks() if hasattr(column, "chunks") else column
-        return np.asarray(whole.indices.fill_null(0), np.int64)
+        return np.asarray(_whole(column).indices.fill_null(0), np.int64)
     return None
 
 

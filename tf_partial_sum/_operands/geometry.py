@@ -105,7 +105,8 @@ def geometry_of(
     named = front if axis is None else axis
     require(
         sizes.both(batch_rank <= front, front < rank(data)),
-        "axis {axis} is not an axis of x, of shape {shape}, after its {batch} batch dimensions",
+        "axis {axis} is not an axis of x, of shape {shape}, after its {batch} batch dimensions"
+        + _batch_hint(kind, index),
         axis=named,
         shape=data,
         batch=batch_rank,

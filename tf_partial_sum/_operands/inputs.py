@@ -25,13 +25,17 @@ def _unwrapped(value: Any) -> Any:
     return value.value if isinstance(value, keras.Variable) else value
 
 
-def _stack(name: str, parts: Any) -> tf.Tensor:
-    """A list that holds tensors. NumPy would cut them off from their gradients."""
-    tensors = [_tensor(name, part, tf.int64) for part in parts]
-    if len({tensor.dtype for tensor in tensors}) > 1:
-        dtype = tf.float64 if any(tensor.dtype.is_floating for tensor in tensors) else tf.int64
-        tensors = [tf.cast(tensor, dtype) for tensor in tensors]
-    return tf.stack(tensors)
+def holds_tensors(value: Any) -> bool:
+    """NumPy would cut them off from their gradients."""
+    kinds = set(map(type, tf.nest.flatten(value)))
+    return any(issubclass(kind, (*_TENSORS, tf.RaggedTensor)) for kind in kinds)
+
+
+def _alike(tensors: list[Any]) -> list[Any]:
+    if len({tensor.dtype for tensor in tensors}) == 1:
+        return tensors
+    dtype = tf.float64 if any(tensor.dtype.is_floating for tensor in tensors) else tf.int64
+    return [tf.cast(tensor, dtype) for tensor in tensors]
 
 
 def _is_plain(value: Any) -> bool:
@@ -48,12 +52,12 @@ def _read_plain(name: str, value: Any) -> Any:
         kinds = set(map(type, parts))
         if kinds <= ({int} if name == "ids" else {int, float, bool}):
             return value
+        if any(issubclass(kind, _TENSORS) for kind in kinds):
+            return [as_plain(name, _unwrapped(part)) for part in value]
         if all(map(_is_plain, parts)) and not (name == "ids" and float in kinds):
             return value
         for part in parts:
             refuse_foreign(name, part)
-        if any(issubclass(kind, _TENSORS) for kind in kinds):
-            return [as_plain(name, part) for part in value]
     else:
         refuse_foreign(name, value)
         if tf.is_tensor(value) or not (hasattr(value, "__array__") or value is None):
@@ -73,28 +77,32 @@ def as_array(name: str, value: Any) -> np.ndarray:
     return arrays.filled(name, arrays.read(name, value))
 
 
+@tf.autograph.experimental.do_not_convert
 def as_ragged_lists(name: str, value: Any) -> Any:
     """The same for a mask or weights whose rows differ in length."""
-    is_nested = isinstance(value, list | tuple) or frames.lists_of(frames.storage_of(value))
-    return _as_lists(name, value) if is_nested else value
+    is_list = isinstance(value, list | tuple)
+    if is_list and holds_tensors(value):
+        return [as_ragged_lists(name, _unwrapped(part)) for part in value]
+    is_nested = is_list or frames.lists_of(frames.storage_of(value))
+    return arrays.as_lists(name, value) if is_nested else value
 
 
-_as_lists = tf.autograph.experimental.do_not_convert(arrays.as_lists)
-
-
-def without_unused_mask(value: Any, mask: Any, ids: Any) -> Any:
-    """The data of a masked array, if `mask` or `ids` leave out every row that it masks."""
-    if not isinstance(value, np.ma.MaskedArray):
-        return value
-    hidden = np.ma.getmaskarray(value)
-    for name, given in (("mask", mask), ("ids", ids)):
-        if given is None or isinstance(given, keras.KerasTensor):
-            continue
-        known = tf.get_static_value(_tensor(name, given, tf.int64))
-        if np.shape(known) == hidden.shape[: np.ndim(known)] and known is not None:
-            used = known != 0 if name == "mask" else known >= 0
-            hidden = (hidden.T & used.T).T
-    return value if hidden.any() else value.data
+@tf.autograph.experimental.do_not_convert
+def as_ragged(name: str, value: Any, depth: int) -> Any:
+    """What `as_ragged_lists` gave, with `depth` ragged dimensions. With none it is one row."""
+    if isinstance(value, list) and depth and not holds_tensors(value):
+        value = tf.ragged.constant(value, tf.float64 if name == "weights" else None, depth)
+    elif isinstance(value, list) and depth:
+        rows = _alike([as_ragged(name, row, depth - 1) for row in value])
+        if depth > 1:
+            rows = [row.with_row_splits_dtype(tf.int64) for row in rows]
+        lengths = [row.nrows() if depth > 1 else tf.size(row, tf.int64) for row in rows]
+        value = tf.RaggedTensor.from_row_lengths(tf.concat(rows, 0), lengths, validate=False)
+    elif not depth:
+        value = _tensor(name, value, tf.bool if name == "mask" else tf.float32)
+    if getattr(value, "ragged_rank", 0) != depth or value.shape.rank == 0:
+        raise ValueError(f"{name} must be ragged too, with one entry per row")
+    return value
 
 
 def _only_numbers(name: str, array: np.ndarray) -> np.ndarray:
@@ -114,7 +122,7 @@ def _tensor(name: str, value: Any, dtype_if_empty: tf.DType) -> tf.Tensor:
         if not tf.is_tensor(value):
             kinds = set(map(type, tf.nest.flatten(value)))
             if any(issubclass(kind, _TENSORS) for kind in kinds):
-                value = _stack(name, value)
+                value = tf.stack(_alike([_tensor(name, part, tf.int64) for part in value]))
             else:
                 value = _only_numbers(name, arrays.of_scalars(name, value, kinds))
         value = tf.convert_to_tensor(value)

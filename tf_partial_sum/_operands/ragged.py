@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_partial_sum._operands.grouping import Grouping
-from tf_partial_sum._operands.inputs import as_ragged_lists, as_table
+from tf_partial_sum._operands.inputs import as_ragged, as_ragged_lists, as_table
 
 
 def _without_uniform_tail(ragged: tf.RaggedTensor) -> tf.RaggedTensor:
@@ -38,13 +38,7 @@ class Nesting:
         """The flat values of a mask or of weights, whose rows must match."""
         if per_row is None:
             return None
-        depth = self._ragged.ragged_rank
-        per_row = as_ragged_lists(name, per_row)
-        if isinstance(per_row, list):
-            dtype = tf.float64 if name == "weights" else None
-            per_row = tf.ragged.constant(per_row, dtype, ragged_rank=depth)
-        if not isinstance(per_row, tf.RaggedTensor) or per_row.ragged_rank != depth:
-            raise ValueError(f"{name} must be ragged too, with one entry per row")
+        per_row = as_ragged(name, as_ragged_lists(name, per_row), self._ragged.ragged_rank)
         pairs = zip(per_row.nested_row_splits, self._ragged.nested_row_splits, strict=True)
         message = f"{name} must have the same row lengths as the ragged tensor that is pooled"
         checks = [

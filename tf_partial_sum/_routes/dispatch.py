@@ -8,6 +8,7 @@ import tensorflow as tf
 from tf_partial_sum._operands.call import Call, read_call
 from tf_partial_sum._operands.dtypes import KINDS
 from tf_partial_sum._operands.grouping import Grouping
+from tf_partial_sum._operands.masked import refuse_used
 from tf_partial_sum._operands.plan import plan_for
 from tf_partial_sum._operands.reductions import FLOAT, PLACE, REDUCTIONS
 from tf_partial_sum._routes.choice import route
@@ -19,6 +20,7 @@ def pool(
     call: Call, names: tuple[str, ...], empties: tuple[Any, ...], name: str | None = None
 ) -> list[Any]:
     """Takes an empty value, or None, for each reduction."""
+    _check_masked(call)
     if call.nesting is None:
         return _pool_dense(call, names, empties, name)
     plan = plan_for(names, empties, call.x.dtype, call.weights is not None)
@@ -29,6 +31,12 @@ def pool(
         call.nesting.per_group(call.nesting.within_row(result, empty) if place else result)
         for result, place, empty in zip(results, is_place, plan.empties, strict=True)
     ]
+
+
+def _check_masked(call: Call) -> None:
+    if call.hidden:
+        axis = None if call.geometry is None else call.geometry.axis
+        refuse_used(call.hidden, call.x, call.grouping._replace(axis=axis), call.weights)
 
 
 def _pool_dense(
@@ -65,6 +73,7 @@ def _nan_for_a_bad_mask(call: Call, result: tf.Tensor) -> tf.Tensor:
 def softmax(call: Call, name: str | None = None) -> Any:
     if KINDS.get(call.x.dtype) != FLOAT:
         raise TypeError(f"softmax needs float data, but x is {call.x.dtype.name}; cast it first")
+    _check_masked(call)
     shares = _nan_for_a_bad_mask(call, route().softmax(call, name))
     return shares if call.nesting is None else call.nesting.per_row(shares)
 

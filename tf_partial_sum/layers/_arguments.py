@@ -1,14 +1,22 @@
 """A layer's arguments, read before Keras turns them into tensors and loses what is missing."""
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from tf_partial_sum._operands.inputs import as_plain, as_ragged_lists, without_unused_mask
+from tf_partial_sum._internals import keras_mask, with_keras_mask
+from tf_partial_sum._operands.inputs import as_data, as_plain, as_ragged_lists, holds_tensors
+from tf_partial_sum._operands.masked import Hidden, unmask
 
 _GROUPINGS = ("ranges", "splits", "lengths", "ids")
 _OPERANDS = (*_GROUPINGS, "num_groups", "mask", "weights")
+# The masked entries of the running layer's arguments, which Keras cannot hand to `call`.
+hidden_entries = contextvars.ContextVar[Hidden | None]("hidden_entries", default=None)
 
 
 def _is_symbolic(value: Any) -> bool:
@@ -31,20 +39,44 @@ def check_one_input(
         )
 
 
+def _as_tensor(part: Any) -> Any:
+    return part if tf.is_tensor(part) else tf.constant(np.asarray(part))
+
+
+def _stacked(parts: Any) -> tf.Tensor:
+    """Keras would take a list for several inputs, and pass a list of their masks."""
+    masks = [keras_mask(part) for part in parts]
+    some = next((mask for mask in masks if mask is not None), None)
+    if some is None:
+        return as_data(parts)
+    masks = [tf.ones_like(some) if mask is None else mask for mask in masks]
+    return with_keras_mask(as_data(parts), tf.stack(masks))
+
+
+@contextlib.contextmanager
 def read_arguments(
-    name: str, inputs: Any, keywords: dict[str, Any], axis: int | None
-) -> tuple[Any, dict[str, Any]]:
+    name: str, inputs: Any, keywords: dict[str, Any]
+) -> Iterator[tuple[Any, dict[str, Any]]]:
     """`name` is that of the input. Tensors stay the same objects, and so keep their Keras masks."""
-    mask, ids = keywords.get("mask"), keywords.get("ids") if axis is None else None
 
     def read(name: str, value: Any) -> Any:
         if value is None or isinstance(value, tf.Tensor) or _is_symbolic(value):
             return value
-        if name in ("mask", "weights") and isinstance(inputs, tf.RaggedTensor):
-            return as_ragged_lists(name, value)
-        if name in ("x", "tokens", "weights"):
-            value = without_unused_mask(value, mask, ids)
-        return as_plain(name, value)
+        is_ragged = name in ("mask", "weights") and isinstance(inputs, tf.RaggedTensor)
+        value = as_ragged_lists(name, value) if is_ragged else as_plain(name, value)
+        if not isinstance(value, list | tuple):
+            return value
+        if name == "x" and any(hasattr(part, "shape") for part in tf.nest.flatten(value)):
+            return _stacked(value)
+        # Keras refuses a list that mixes tensors with numbers.
+        return tf.nest.map_structure(_as_tensor, value) if holds_tensors(value) else value
 
+    per_row = {key: keywords[key] for key in ("mask", "weights") if key in keywords}
+    [inputs, *unmasked], hidden = unmask(**{name: inputs}, **per_row)
+    keywords = keywords | dict(zip(per_row, unmasked, strict=True))
     operands = {key: read(key, keywords[key]) for key in _OPERANDS if key in keywords}
-    return read(name, inputs), keywords | operands
+    token = hidden_entries.set(hidden)
+    try:
+        yield read(name, inputs), keywords | operands
+    finally:
+        hidden_entries.reset(token)

@@ -40,9 +40,8 @@ class GroupLayer(keras.layers.Layer):
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: Any, *others: Any, **keywords: Any) -> Any:
         check_one_input(type(self).__name__, self._input_name(), inputs, others, keywords)
-        axis = getattr(self, "axis", None)
-        inputs, keywords = read_arguments(self._input_name(), inputs, keywords, axis)
-        return super().__call__(inputs, **keywords)
+        with read_arguments(self._input_name(), inputs, keywords) as (inputs, keywords):
+            return super().__call__(inputs, **keywords)
 
     def _autocast(self, x: Any, dtype: Any = None) -> Any:
         if isinstance(x, tf.RaggedTensor):

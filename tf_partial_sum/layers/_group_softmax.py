@@ -50,8 +50,9 @@ class GroupSoftmax(GroupLayer):
     ) -> Any:
         grouping = read_grouping(None, splits, lengths, ids, num_groups)
         # Rounding large logits would lose their differences, so the shares are rounded instead.
-        is_precise = getattr(inputs, "dtype", None) == tf.float64
-        logits = self._autocast(inputs, "float64" if is_precise else None)
+        given = getattr(inputs, "dtype", None)
+        wide = "float64" if tf.float64 in (given, self.compute_dtype) else "float32"
+        logits = self._autocast(inputs, None if given == self.compute_dtype else wide)
         call = LayerCall(logits, grouping, mask, keras_mask(inputs), axis=self.axis)
         return with_keras_mask(tf.cast(call.softmax(), self.compute_dtype), call.mask_of_rows())
 

@@ -10,6 +10,7 @@ from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.inputs import as_mask
 from tf_partial_sum._operands.reductions import REDUCTIONS
 from tf_partial_sum._routes import dispatch
+from tf_partial_sum.layers._arguments import hidden_entries
 from tf_partial_sum.layers._cut_batches import guard_packed
 
 
@@ -28,7 +29,8 @@ class LayerCall:
     ) -> None:
         """`carried` is the input's Keras mask, which Keras may have passed as `mask` too."""
         mask = None if mask is carried else mask
-        self._call = call = read_call(x, grouping, mask, weights, gather, axis)
+        call = read_call(x, grouping, mask, weights, gather, axis)
+        self._call = call._replace(hidden=call.hidden or hidden_entries.get())
         if call.geometry is None:
             raise ValueError("a layer needs to know the ranks of its input and its grouping")
         self.x, self.grouping, self._nesting = call.x, call.grouping, call.nesting
