@@ -361,6 +361,11 @@ def test_gradients_reach_the_tensors_in_a_list(function, make, run):
     np.testing.assert_array_equal(found, [[2, 2], [2, 2], [6, 7], [3, 2], [6, 7]])
 
 
+@each("make", LIST_COLUMNS)
+def test_an_empty_list_column_has_no_rows(make):
+    assert tps.pool(make([]), lengths=[]).shape[0] == 0
+
+
 def test_a_list_of_tensors_that_is_not_ragged_is_refused():
     with pytest.raises(ValueError, match="must be ragged too"):
         tps.pool(tf.ragged.constant([[1.0], [2.0]]), weights=[tf.constant(1.0)] * 2)

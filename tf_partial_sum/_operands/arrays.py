@@ -126,6 +126,8 @@ def _from_masked(name: str, array: np.ma.MaskedArray) -> np.ndarray:
 def _from_lists(name: str, lists: frames.Lists) -> np.ndarray:
     """A missing list is a row of missing entries."""
     values, lengths = read(name, lists.values), lists.lengths[~lists.missing]
+    if not len(lists.lengths) and lists.size is None:
+        return values  # as for `[]`, nothing tells a second dimension
     sizes = np.unique(lengths).tolist() or [lists.size or 0]
     _require_one_shape(name, {(size, *values.shape[1:]) for size in sizes})
     return _scattered(values.reshape(len(lengths), sizes[0], *values.shape[1:]), lists.missing)
