@@ -110,25 +110,25 @@ def test_a_bad_index_turns_its_group_nan(convert):
     np.testing.assert_array_equal(results, [[3, 1.5, 2], [np.nan] * 3])
 
 
+OTHERS = [name for name in problems.FOR_FLOATS if name not in ("sum", "mean", "max")]
+
+
+# In parts, because the time of a conversion grows with the square of the graph.
+@pytest.mark.parametrize(
+    "names", [OTHERS[::3], OTHERS[1::3], OTHERS[2::3], ["mean", "attention"]], ids="-".join
+)
 @pytest.mark.parametrize("grouping", ["splits", "ranges"])
-def test_the_other_reductions(grouping, convert, random):
-    names = [name for name in problems.FOR_FLOATS if name not in ("sum", "mean", "max")]
+def test_the_other_reductions(grouping, names, convert, random):
     given = draw(random, grouping, (), 15)
     given["x"][2], given["mask"][2] = [np.nan, np.inf, -np.inf], True
     weights = np.float32(random.uniform(0.5, 2, 15))
+    options = {"weights": weights} if "attention" in names else {"empty": 7}
 
     def pool(tensors):
-        results = [
-            *tps.pool(**tensors, reduce=names, empty=7),
-            *tps.pool(**tensors, reduce=["mean", "attention"], weights=weights),
-        ]
+        results = tps.pool(**tensors, reduce=names, **options)
         return tf.concat([tf.cast(result, tf.float32) for result in results], -1)
 
-    wanted = [
-        expected(names, **given, empty=7),
-        expected(["mean", "attention"], **given, weights=weights),
-    ]
-    wanted = np.concatenate(wanted, -1)
+    wanted = expected(names, **given, **options)
     layer = keras.layers.Lambda(pool, lambda _: wanted.shape)
     converted = convert(lambda **inputs: layer(inputs), given, is_static=True)
     np.testing.assert_allclose(converted(given), wanted, 1e-5, 1e-5)

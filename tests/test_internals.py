@@ -25,10 +25,16 @@ def test_each_function_has_its_test():
     functions = [
         name
         for name, function in inspect.getmembers(internals, callable)
-        if function.__module__ == internals.__name__ and not name.startswith("_")
+        if inspect.getmodule(function) is internals and not name.startswith("_")
     ]
     assert functions
     assert [name for name in functions if f"test_{name}" not in globals()] == []
+
+
+def test_keras_variable():
+    weight = keras.layers.Layer().add_weight(shape=(1,))
+    assert isinstance(weight, internals.KERAS_VARIABLE)
+    assert isinstance(keras.Variable([1.0]), internals.KERAS_VARIABLE)
 
 
 def test_shape_of():

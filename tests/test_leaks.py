@@ -35,8 +35,10 @@ def bytes_kept_per_call(call, calls, warm_up=40):
         gc.collect()
         return read().in_use
 
-    before = in_use_after(range(warm_up))
-    return (in_use_after(range(warm_up, warm_up + calls)) - before) / calls
+    # A leak shows in both halves. A hash table of the process that happens to grow shows in one.
+    half = calls // 2
+    parts = range(warm_up), range(warm_up, warm_up + half), range(warm_up + half, warm_up + calls)
+    return min(np.diff([in_use_after(numbers) for numbers in parts])) / half
 
 
 CHANGES = {

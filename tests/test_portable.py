@@ -178,9 +178,15 @@ def test_a_gather_converts_only_the_rows_that_it_needs(dtype, run, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16])
-def test_a_graph_gathers_every_16_bit_float(dtype):
+def test_a_saved_model_gathers_every_16_bit_float(dtype, tmp_path):
     table = np.arange(2**16, dtype=np.uint16).view(dtype.as_numpy_dtype)
-    found = traced()(lambda x: tps.pool(x, "first", gather=np.arange(2**16)[:, None]), table)
+    module = tf.Module()
+    module.first = tf.function(
+        lambda x: tps.pool(x, "first", gather=np.arange(2**16)[:, None]),
+        input_signature=[tf.TensorSpec(table.shape, dtype)],
+    )
+    tps.export(module, tmp_path, portable=True)
+    found = tf.saved_model.load(tmp_path).first(table).numpy()
     with np.errstate(invalid="ignore"):  # subnormal numbers may count as 0
         np.testing.assert_allclose(np.float32(found), np.float32(table), 0, 2e-38)
 

@@ -13,12 +13,16 @@ from typing import Any
 import keras
 import tensorflow as tf
 from google.protobuf.message import DecodeError
+from keras.src import backend
 from keras.src.backend.common import global_state
 from tensorflow.core.protobuf import saved_model_pb2, tensor_bundle_pb2
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.framework import kernels
 from tensorflow.python.ops.parallel_for import pfor
 from tensorflow.python.saved_model import save_context
+
+# In Keras 3.5 the public keras.Variable is a subclass, which a layer's weights are not.
+KERAS_VARIABLE = backend.Variable
 
 
 def shape_of(tensor: tf.Tensor | tf.Variable) -> tuple[int | None, ...] | None:

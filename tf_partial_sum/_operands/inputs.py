@@ -4,17 +4,16 @@ import numbers
 import operator
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_partial_sum._internals import is_guessing_dtypes, tracing_for_xla
+from tf_partial_sum._internals import KERAS_VARIABLE, is_guessing_dtypes, tracing_for_xla
 from tf_partial_sum._operands import arrays, frames
 from tf_partial_sum._operands.dtypes import KINDS, accumulator
 from tf_partial_sum._operands.foreign import refuse_foreign
 from tf_partial_sum._operands.reductions import FLOAT, INTEGER
 
-_TENSORS = (tf.Tensor, tf.Variable, keras.Variable)
+_TENSORS = (tf.Tensor, tf.Variable, KERAS_VARIABLE)
 _SCALARS = (int, float, complex, str, bytes, range, np.inexact, np.bool_)
 _NOT_NUMBERS = "OSUTMm"
 # An error in a logit is the relative error of its share.
@@ -22,7 +21,7 @@ _LOGIT_ERROR = 1e-6
 
 
 def _unwrapped(value: Any) -> Any:
-    return value.value if isinstance(value, keras.Variable) else value
+    return value.value if isinstance(value, KERAS_VARIABLE) else value
 
 
 def holds_tensors(value: Any) -> bool:

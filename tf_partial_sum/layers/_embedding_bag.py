@@ -117,8 +117,7 @@ class EmbeddingBag(GroupLayer):
         self._check_is_not_rounded()
         tokens = inputs if isinstance(inputs, tf.RaggedTensor) else as_index("tokens", inputs)
         grouping = read_grouping(ranges, splits, lengths, ids, num_groups)
-        table = self.embeddings.value  # in Keras 3.5 a weight is no keras.Variable
-        call = LayerCall(table, grouping, mask, keras_mask(inputs), weights, tokens)
+        call = LayerCall(self.embeddings, grouping, mask, keras_mask(inputs), weights, tokens)
         if call.grouping.index is not None and call.batch_rank == 0 and call.axis > 0:
             raise ValueError(
                 f"tokens of shape {tokens.shape.as_list()} need {call.grouping.kind} with their "

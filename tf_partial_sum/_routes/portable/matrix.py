@@ -1,13 +1,12 @@
 """A call's data as one matrix, with the means to combine the rows of each group."""
 
 import functools
-import traceback
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tf_partial_sum._internals import read_without_copy, tracing_for_xla
+from tf_partial_sum._internals import read_without_copy, tracing_for_a_saved_model, tracing_for_xla
 from tf_partial_sum._operands.call import Call
 from tf_partial_sum._operands.dtypes import accumulator
 from tf_partial_sum._routes.portable.checks import entry, require
@@ -114,19 +113,14 @@ def _rows(table: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
     dtype = table.dtype
     if dtype not in (tf.float16, tf.bfloat16):
         return tf.gather(table, indices)
-    if tf.executing_eagerly() or tracing_for_xla() or _tracing_for_onnx():
+    if tracing_for_xla() or not tracing_for_a_saved_model():
         return _widen(tf.gather(table, indices))
-    # This graph may be converted, and LiteRT gathers only their bits. tf2onnx has no bitcast, but
+    # A SavedModel may be converted, and LiteRT gathers only their bits. tf2onnx has no bitcast, but
     # folds that of saved weights, so the way back is a lookup.
     bits = tf.gather(tf.bitcast(table, tf.int16), indices)
     with np.errstate(invalid="ignore"):
         floats = np.arange(-(2**15), 2**15, dtype=np.int16).view(dtype.as_numpy_dtype).astype("f")
     return tf.gather(floats, tf.cast(bits, tf.int32) + 2**15)
-
-
-def _tracing_for_onnx() -> bool:
-    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-    return any(name.startswith(("tf2onnx.", "keras.")) and "onnx" in name for name in callers)
 
 
 def _widen(x: tf.Tensor) -> tf.Tensor:
