@@ -244,6 +244,13 @@ def test_a_masked_entry_is_refused_only_in_a_group(axis, without, using, run):
                 compute(masked, using)
 
 
+def test_a_masked_array_with_one_id_for_all_of_it():
+    data = np.ma.array([1.0, 2, 3], mask=[0, 1, 0])
+    assert tps.unsorted_segment_sum(data, -1, 1).numpy().tolist() == [[0, 0, 0]]
+    with pytest.raises(ValueError, match="masked"):
+        tps.unsorted_segment_sum(data, 0, 1)
+
+
 def test_unused_masked_entries_of_every_operand():
     x, tokens = np.ma.masked_equal([1.0, -999, 4], -999), np.ma.masked_equal([2, 0, 2], 0)
     assert tps.pool(x, "sum", gather=[2, 0, 1], lengths=[2]) == 5

@@ -616,3 +616,13 @@ def test_two_processes_export_while_a_reader_shares_the_lock(folder):
     tps.export(model(3), folder)
     assert served(folder) == 3
     assert not list(folder.rglob(".*"))
+
+
+def test_a_link_to_an_asset_that_would_go_is_refused(tmp_path):
+    folder = tmp_path / "model"
+    tps.export(model(1, write(tmp_path / "first.txt", 1)), folder)
+    (tmp_path / "first.txt").unlink()
+    (folder / "assets/words.txt").symlink_to("first.txt")
+    with pytest.raises(FileExistsError, match="a link"):
+        tps.export(model(1, folder / "assets/words.txt"), folder)
+    assert served(folder) == 1

@@ -244,10 +244,11 @@ def test_floats_fed_to_integer_models(wrapping):
     if wrapping == "functional":
         tokens = keras.Input((1,), dtype="int32")
         inner = keras.Model(tokens, bag(tokens))
-    with pytest.raises(TypeError, match=r"casts the tokens to float32.*keras.Input"):
+    with pytest.warns(UserWarning, match=r"casts the tokens to float32.*keras.Input"):
         keras.Sequential([inner, keras.layers.Identity()])(np.array([[token]]))
 
 
+@pytest.mark.filterwarnings("error:an outer Sequential")
 def test_a_nested_sequential_with_integer_input_or_few_tokens_keeps_them():
     token = 2**24 + 1
     for size, front in ((token + 1, [keras.Input((1,), dtype="int32")]), (token, [])):
@@ -258,14 +259,12 @@ def test_a_nested_sequential_with_integer_input_or_few_tokens_keeps_them():
         assert model(np.array([[size - 1], [size - 2]])).numpy().tolist() == [[1], [0]]
 
 
-def test_is_loading():
-    """A model that rounds its tokens opens, but does not run."""
+def test_a_saved_model_that_may_round_its_tokens_opens_and_warns():
     model = nested(EmbeddingBag(300, 1), keras.Input((1,), dtype="int32"))
     config = keras.saving.serialize_keras_object(model)
     config["config"]["layers"][0]["config"]["dtype"] = "bfloat16"
     loaded = keras.saving.deserialize_keras_object(config)
-    assert not internals.is_loading()
-    with pytest.raises(TypeError, match="bfloat16, which rounds those above 256"):
+    with pytest.warns(UserWarning, match="bfloat16, which rounds those above 256"):
         loaded(np.array([[257]]))
 
 

@@ -203,6 +203,27 @@ def test_a_gather_from_no_rows(run):
     assert (total.tolist(), gradient.shape) == ([0, 0], (0, 2))
 
 
+@pytest.mark.parametrize(
+    ("reduce", "keywords", "expected"),
+    [
+        ("sum", {"ranges": [[0, 2], [1, 3]]}, [1, 2, 1]),
+        ("sum", {"gather": [[2, 2], [0, 2]]}, [1, 0, 3]),
+        ("last", {"lengths": [2, 1]}, [0, 1, 1]),
+    ],
+)
+def test_a_saved_branch_has_a_gradient(reduce, keywords, expected, tmp_path):
+    module = tf.Module()
+    module.pool = tf.function(
+        lambda x: tf.cond(x[0] > 0, lambda: tps.pool(x, reduce, **keywords), lambda: x[:2]),
+        input_signature=[tf.TensorSpec([3])],
+    )
+    tps.export(module, tmp_path, portable=True)
+    loaded, x = tf.saved_model.load(tmp_path), tf.Variable([1.0, 2, 4])
+    with tf.GradientTape() as tape:
+        results = loaded.pool(x)
+    assert tf.convert_to_tensor(tape.gradient(results, x)).numpy().tolist() == expected
+
+
 def test_a_saved_16_bit_table_can_be_trained(tmp_path):
     module = tf.Module()
     module.table = tf.Variable(np.float16([[1], [2], [4]]))

@@ -146,7 +146,7 @@ def _arguments_of_running(*methods: Callable[..., Any]) -> dict[str, Any] | None
     return None
 
 
-def is_loading() -> bool:
+def _is_loading() -> bool:
     return _arguments_of_running(keras.saving.deserialize_keras_object) is not None
 
 
@@ -169,7 +169,7 @@ def is_guessing_dtypes() -> bool:
         return True
     # Loading also runs the user's `from_config`, whose floats are no guess.
     frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    return is_loading() and any(map(_runs_an_override_of_build_from_config, frames))
+    return _is_loading() and any(map(_runs_an_override_of_build_from_config, frames))
 
 
 def running_predict() -> tuple[Any, int] | None:

@@ -49,6 +49,10 @@ def changes(folder: Path, staged: Path) -> Changes:
 
     wanted = _files(staged, "**/*")
     present = {name for name in wanted - links - {GRAPH} if _are_equal(folder, staged, name)}
+    # A link is of no use if what it leads to is about to go.
+    going = (removable | (inherited & wanted)) - links - present
+    targets = {(folder / name).resolve() for name in going}
+    present = {name for name in present if (folder / name).resolve() not in targets}
     incoming = (wanted - present) | {_RECORD}
     for name in sorted(incoming - removable - inherited - links):
         _check_is_free(folder / name, is_edited=name in recorded)

@@ -17,8 +17,9 @@ def _data(data: Any, segment_ids: Any) -> tf.Tensor:
         ids = as_index("ids", segment_ids)
         rank = ids.shape.rank
         if ids.shape.is_compatible_with(data.shape[:rank]):  # or else the ids are refused later
-            axis = None if rank is None else rank - 1
-            refuse_used(hidden, data, Grouping("ids", ids, axis=axis))
+            rows, ids = (data[None], ids[None]) if rank == 0 else (data, ids)
+            axis = None if rank is None else ids.shape.rank - 1
+            refuse_used(hidden, rows, Grouping("ids", ids, axis=axis))
     return data
 
 

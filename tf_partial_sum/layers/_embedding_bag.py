@@ -1,5 +1,6 @@
 """EmbeddingBag: an embedding and its pooling in one step."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,6 @@ import tensorflow as tf
 from tf_partial_sum._internals import (
     floats_fed_to_integer_models,
     is_guessing_dtypes,
-    is_loading,
     keras_mask,
     starts_a_sequential_without_input,
     with_keras_mask,
@@ -88,13 +88,14 @@ class EmbeddingBag(GroupLayer):
             name="embeddings",
         )
 
-    def _check_is_not_rounded(self) -> None:
+    def _warn_if_rounded(self) -> None:
         for dtype in floats_fed_to_integer_models():
-            # A saved model must still open, so that its weights can be taken out.
-            if self.input_dim - 1 > _EXACT_UP_TO[dtype] and not is_loading():
-                raise TypeError(
+            # No error, as the tokens may all be small, or be made after the cast.
+            if self.input_dim - 1 > _EXACT_UP_TO[dtype]:
+                warnings.warn(
                     f"an outer Sequential casts the tokens to {dtype}, which rounds those above "
-                    f'{_EXACT_UP_TO[dtype]}. Start it with keras.Input(..., dtype="int32").'
+                    f'{_EXACT_UP_TO[dtype]}. Start it with keras.Input(..., dtype="int32").',
+                    stacklevel=1,
                 )
 
     def call(
@@ -114,7 +115,7 @@ class EmbeddingBag(GroupLayer):
                 f"tokens must be integers, not {inputs.dtype.name}: floats may already have been "
                 'rounded. Start the model with keras.Input(..., dtype="int32").'
             )
-        self._check_is_not_rounded()
+        self._warn_if_rounded()
         tokens = inputs if isinstance(inputs, tf.RaggedTensor) else as_index("tokens", inputs)
         grouping = read_grouping(ranges, splits, lengths, ids, num_groups)
         call = LayerCall(self.embeddings, grouping, mask, keras_mask(inputs), weights, tokens)

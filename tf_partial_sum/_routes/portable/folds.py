@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 
-from tf_partial_sum._internals import tracing_for_xla
+from tf_partial_sum._internals import tracing_for_a_saved_model, tracing_for_xla
 from tf_partial_sum._routes.portable.layout import length
 from tf_partial_sum._routes.scalars import scalar
 from tf_partial_sum._routes.sizes import Size
@@ -50,6 +50,9 @@ def gather_repeatedly(values: tf.Tensor, picks: tf.Tensor, gather: Gather = tf.g
     """Sums the gradient in float64, since any number of picks may share a row."""
     if not (values.dtype.is_floating or values.dtype.is_complex):
         return gather(values, picks)
+    # Once loaded, a custom gradient fails inside control flow. Only 16 bits cannot do without one.
+    if tracing_for_a_saved_model() and values.dtype.size > 2:
+        return gather_densely(values, picks)
     dtype, height = values.dtype, length(values)
     wide = tf.complex128 if dtype.is_complex else tf.float64
 
