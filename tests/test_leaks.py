@@ -62,6 +62,18 @@ def test_an_argument_that_keeps_changing_on_the_portable_route(argument):
         assert bytes_kept_per_call(CHANGES[argument], 300) < 1000
 
 
+def test_100_000_calls_do_not_grow_memory():
+    x, sound, bad = tf.ones([40, 8]), tf.constant([[0, 30], [5, 40]]), tf.constant([[0, 41]])
+
+    def hundred_calls(_):
+        for _ in range(99):
+            tps.pool(x, "max", ranges=sound)
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            tps.pool(x, "max", ranges=bad)
+
+    assert bytes_kept_per_call(hundred_calls, 1000) < 2000
+
+
 def test_a_caught_error_keeps_no_more_than_one_from_a_stock_op():
     x, bad = tf.constant(X), tf.constant([[0, 9]])
 

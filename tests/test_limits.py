@@ -1,11 +1,9 @@
 """Great sizes, many calls and many threads."""
 
 import contextlib
-import resource
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -139,18 +137,3 @@ def test_threads_and_a_parallel_map_give_the_same_bits(random):
         results = list(threads.map(pool, range(40)))
     results += list(tf.data.Dataset.range(40).map(pool, num_parallel_calls=8))
     assert {result.numpy().tobytes() for result in results} == {pool(0).numpy().tobytes()}
-
-
-def test_100_000_calls_do_not_grow_memory():
-    x, sound, bad = tf.ones([40, 8]), tf.constant([[0, 30], [5, 40]]), tf.constant([[0, 41]])
-
-    def resident_after(calls):
-        for _ in range(calls // 100):
-            for _ in range(99):
-                tps.pool(x, "max", ranges=sound)
-            with pytest.raises(tf.errors.InvalidArgumentError):
-                tps.pool(x, "max", ranges=bad)
-        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
-
-    before = resident_after(5000)
-    assert resident_after(100_000) - before < 2 << 20

@@ -33,9 +33,16 @@ int64_t Allowance::FindLimit() const {
   if (rlimit cap; getrlimit(RLIMIT_AS, &cap) == 0 && cap.rlim_cur < rlim_t{1} << 62) {
     int64_t pages = 0;
     std::ifstream("/proc/self/statm") >> pages;
-    memory = std::min<int64_t>(memory, cap.rlim_cur - pages * page + IdleBytes() + reserved_);
+    memory = std::min<int64_t>(
+        memory, cap.rlim_cur - pages * page + IdleBytes() + reserved_ - kBytesHeldBack);
   }
   return memory;
+}
+
+Allowance::Mapping Allowance::HoldBack() const {
+  void* data = limit_ ? mmap(nullptr, kBytesHeldBack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                      : MAP_FAILED;
+  return {data == MAP_FAILED ? nullptr : data, [](void* held) { munmap(held, kBytesHeldBack); }};
 }
 
 void Allowance::Reserve(int64_t bytes) {

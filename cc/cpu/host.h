@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 
 #include "cc/core/shapes.h"
@@ -22,7 +23,19 @@ class Allowance {
   // The system grants any array that alone would fit, and kills the process when it uses them all.
   void Reserve(int64_t bytes);
 
+  // The same, and then returns allocate(). Under a cap on addresses an allocator may take all that
+  // is left, and the process would end at its next mapping. So some are held back meanwhile.
+  template <class Allocation>
+  auto Reserve(int64_t bytes, Allocation allocate) {
+    Reserve(bytes);
+    const Mapping held_back = HoldBack();
+    return allocate();
+  }
+
  private:
+  using Mapping = std::unique_ptr<void, void (*)(void*)>;
+
+  Mapping HoldBack() const;
   // What the allocator has taken from the system and is not using.
   virtual int64_t IdleBytes() const { return 0; }
   int64_t FindLimit() const;

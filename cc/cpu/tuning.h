@@ -88,6 +88,8 @@ inline constexpr int64_t kKeysPerItem = 2;
 inline constexpr int kFewestFusedParts = 3;
 // From this much memory on, an op asks how much there is.
 inline constexpr int64_t kBytesWorthAsking = 256 << 20;
+// It then leaves so many addresses to the rest of the process.
+inline constexpr int64_t kBytesHeldBack = 64 << 20;
 
 }  // namespace tps::cpu
 

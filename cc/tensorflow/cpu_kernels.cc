@@ -20,8 +20,8 @@ class CpuDevice : public cpu::Host {
   void Schedule(std::function<void()> task) override { pool_->workers->Schedule(std::move(task)); }
 
   void* Allocate(int64_t bytes) override {
-    Reserve(bytes);
-    scratch_.push_back(NewTensor(*context_, tensorflow::DT_INT8, {bytes}, {}));
+    scratch_.push_back(
+        Reserve(bytes, [&] { return NewTensor(*context_, tensorflow::DT_INT8, {bytes}, {}); }));
     return scratch_.back().data();
   }
 

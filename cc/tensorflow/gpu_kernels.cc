@@ -32,6 +32,12 @@ class GpuDevice : public cuda::Device {
   bool can_raise() const override { return true; }
 
   // The allocator retries for seconds before it refuses, even what could never fit.
+  template <class Allocation>
+  auto Reserve(int64_t bytes, Allocation allocate) {
+    Reserve(bytes);
+    return allocate();
+  }
+
   void Reserve(int64_t bytes) {
     constexpr int64_t kWorthAsking = int64_t{1} << 30;
     if ((reserved_ += bytes) < kWorthAsking) return;

@@ -1,8 +1,8 @@
 // The OpKernels, for any backend.
 //
-// A Device is made from the OpKernelContext, and lives for one call. Its Reserve(bytes) is told of
-// each output, and may throw ResourceExhausted. `x_shape`, `num_groups` and `window` are read on
-// the host.
+// A Device is made from the OpKernelContext, and lives for one call. Its Reserve(bytes, allocate)
+// makes each output, and may throw ResourceExhausted. `x_shape`, `num_groups` and `window` are read
+// on the host.
 
 #ifndef TPS_TENSORFLOW_KERNELS_H_
 #define TPS_TENSORFLOW_KERNELS_H_
@@ -48,8 +48,8 @@ class Kernel : public tensorflow::OpKernel {
     OP_REQUIRES_OK(context, ToStatus([&] {
                      Device device(context);
                      const auto output = [&](int at, const Array& form) {
-                       device.Reserve(form.bytes());
-                       return Output(*context, at, form.shape);
+                       return device.Reserve(form.bytes(),
+                                             [&] { return Output(*context, at, form.shape); });
                      };
                      RunOn(*context, output, device);
                    }));
