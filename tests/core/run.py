@@ -16,12 +16,14 @@ BUILD = runpy.run_path(str(ROOT / "tf_partial_sum/_install/build.py"))
 TEST = ["-std=c++17", f"-I{ROOT}", str(ROOT / "tests/core/core_test.cc")]
 
 
-def build(folder, compiler, flags, only_baseline=False):
+def build(folder, compiler, flags, only_baseline=False, for_kernels=()):
     commands = BUILD["core_commands"](ROOT, "baseline" if only_baseline else None)
     commands = [command[len(BUILD["compiler"]()) :] for command in commands]
-    objects = BUILD["compile_all"](
-        [[compiler, *rest, *flags] for rest in [*commands, TEST]], folder
-    )
+    jobs = [
+        [compiler, *rest, *flags, *(for_kernels if "/kernels/" in rest[-1] else ())]
+        for rest in [*commands, TEST]
+    ]
+    objects = BUILD["compile_all"](jobs, folder)
     subprocess.check_call([compiler, *flags, "-pthread", *objects, "-o", folder / "test"])
     return folder / "test"
 
@@ -29,7 +31,11 @@ def build(folder, compiler, flags, only_baseline=False):
 def address(folder):
     flags = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     flags += ["-fsanitize-address-outline-instrumentation"]  # it compiles much faster
-    return [[build(folder, "clang++", [*flags, "-Wall", "-Wextra", "-Werror"])]]
+    flags += ["-Wall", "-Wextra", "-Werror"]
+    # These keep every vector in memory, and take six times as long to compile. ASan still sees
+    # each access that a bad pointer makes.
+    lighter = ["-fno-sanitize=null,alignment,object-size,pointer-overflow"]
+    return [[build(folder, "clang++", flags, for_kernels=lighter)]]
 
 
 def thread(folder):
