@@ -11,13 +11,15 @@ import runpy
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = ROOT / "build/check"
+# The core's own test covers these, and needs no TensorFlow.
+CORE = ("cc/cpu/", "cc/core/", "tests/core/")
 # For each prefix of a path, the tests that a change there is most likely to break.
 RELEVANT = {
-    "cc/cpu/": ["kernels", "strategies"],
     "cc/core/": ["kernels", "reductions", "errors", "windows"],
     "cc/tensorflow/": ["raw_ops", "errors", "xla"],
     "cc/xla/": ["xla", "xla_in_jax"],
@@ -41,7 +43,6 @@ def best_target():
 
 
 def rebuild(target):
-    os.environ.setdefault("CXX", "ccache c++")
     package = FOLDER / "tf_partial_sum"
     shutil.rmtree(package, ignore_errors=True)
     shutil.copytree(ROOT / "tf_partial_sum", package)
@@ -49,16 +50,35 @@ def rebuild(target):
     build["build_all"](ROOT, package / "native", only_target=target)
 
 
-def relevant_tests():
+def check_core(target):
+    build = runpy.run_path(str(ROOT / "tf_partial_sum/_install/build.py"))
+    test = [
+        *build["compiler"](),
+        "-std=c++17",
+        "-O1",
+        f"-I{ROOT}",
+        ROOT / "tests/core/core_test.cc",
+    ]
+    with tempfile.TemporaryDirectory() as name:
+        objects = build["compile_all"]([*build["core_commands"](ROOT, target), test], Path(name))
+        subprocess.check_call([*build["compiler"](), *objects, "-pthread", "-o", f"{name}/test"])
+        subprocess.check_call([f"{name}/test", "10000"])
+
+
+def changed_paths():
     listings = ["diff", "--name-only", "HEAD"], ["ls-files", "--others", "--exclude-standard"]
     changed = b" ".join(subprocess.check_output(["git", *each], cwd=ROOT) for each in listings)
+    return changed.decode().split()
+
+
+def relevant_tests(changed):
     tests = set()
-    for path in changed.decode().split():
+    for path in changed:
         if path.startswith("tests/test_") and (ROOT / path).exists():
             tests.add(path)
         for prefix, names in RELEVANT.items():
             tests |= {f"tests/test_{name}.py" for name in names if path.startswith(prefix)}
-    return sorted(tests) or sys.exit("no change has tests here; name some")
+    return sorted(tests)
 
 
 if __name__ == "__main__":
@@ -66,12 +86,18 @@ if __name__ == "__main__":
     parser.add_argument("--target", default=best_target(), help="the instruction set")
     parser.add_argument("--build-only", action="store_true")
     options, for_pytest = parser.parse_known_args()
-    rebuild(options.target)
-    if not options.build_only:
-        pytest = [sys.executable, "-m", "pytest", "-q", "-x"]
+    os.environ.setdefault("CXX", "ccache c++")
+    changed = [] if for_pytest or options.build_only else changed_paths()
+    tests = for_pytest or relevant_tests(changed)
+    if any(path.startswith(CORE) for path in changed):
+        check_core(options.target)
+    elif not tests and not options.build_only:
+        sys.exit("no change has tests here; name some")
+    if tests or options.build_only:
+        rebuild(options.target)
+    if tests:
         tests = [
-            str(ROOT / test) if (ROOT / test.split("::")[0]).exists() else test
-            for test in for_pytest or relevant_tests()
+            str(ROOT / test) if (ROOT / test.split("::")[0]).exists() else test for test in tests
         ]
-        settings = os.environ | {"PYTHONPATH": str(FOLDER)}
-        sys.exit(subprocess.call([*pytest, "-n", "2", *tests], cwd=FOLDER, env=settings))
+        pytest = [sys.executable, "-m", "pytest", "-q", "-x", "-n", "2", *tests]
+        sys.exit(subprocess.call(pytest, cwd=FOLDER, env=os.environ | {"PYTHONPATH": str(FOLDER)}))
