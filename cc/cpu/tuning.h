@@ -76,7 +76,7 @@ inline constexpr int64_t kWidestScalars = 4;
 inline constexpr int64_t kMostShards = 16, kRowsPerShardedState = 20;
 // A float32 counts ties up to this many.
 inline constexpr int64_t kMostRowsPerShard = 1 << 24;
-inline constexpr int64_t kIdsPerBundle = 512;
+inline constexpr int64_t kIdsPerBundle = 256;
 // So many ids tell whether they are worth trying as sorted.
 inline constexpr int64_t kIdSamples = 64;
 // The write cursors of one pass of a radix sort stay in L1. One pass with more, in L2, beats two.

@@ -147,13 +147,13 @@ class WideFold {
   // Fetches these columns of a later row.
   TPS_INLINE void PrefetchAhead(const T* row, int64_t entry, int64_t column, int64_t end) const {
     if (!lookup_) {
-      int64_t at = column;
-      do {
-        PrefetchTrail(row + at);
-      } while ((at += kTrail) < end);
       // With more arithmetic, too few loads are in flight for the hardware to run ahead.
-      for (at = column; Monoid::kFields > 1 && at < end; at += kLine)
-        Prefetch(row + at, kBytesAhead);
+      constexpr bool kIsBusy = Monoid::kFields > 1;
+      int64_t at = column;
+#pragma GCC unroll 4
+      for (; at < end; at += kIsBusy ? 2 * kTrail : kTrail) PrefetchTrail(row + at);
+#pragma GCC unroll 4
+      for (at = column; kIsBusy && at < end; at += kLine) Prefetch(row + at, kBytesAhead);
       return;
     }
     const T* later = data_ + lookup_[Least(entry + rows_ahead_, last_entry_)] * width_;

@@ -121,7 +121,7 @@ TPS_INLINE bool ReadIds(const Index* ids, int64_t count, int64_t groups, int64_t
   using Unsigned = Vector<uint64_t>;  // a bad id may wrap
   Longs greatest = Longs{} - 1;
   for (int64_t at = 0; at < count; at += kLanes<Longs>) {
-    Prefetch(ids + at, 4096);
+    PrefetchTrail(ids + at);
     const Longs id = LoadAtMost<Longs>(ids + at, count - at);
     greatest = id > greatest ? id : greatest;
     const auto is_group = BitCast<Unsigned>(id) < static_cast<uint64_t>(groups);
@@ -145,13 +145,21 @@ TPS_INLINE void CopyRows(const char* rows, const char* none, Owners owners, int6
   if constexpr (kBytes > 1) {
     if (bytes < kBytes) return CopyRows<kBytes / 2>(rows, none, owners, bytes, out, streams);
   }
+  const auto row_of = [=](int64_t at, int64_t size) __attribute__((always_inline)) {
+    const int64_t group = owners.groups[at];
+    return (group < 0 ? none : rows) + Greatest<int64_t>(group, 0) * size;
+  };
+  // With a size that the compiler knows, the loads of many rows are in flight at once.
+  const auto copy_known = [=](int64_t size) __attribute__((always_inline)) {
+#pragma GCC unroll 4
+    for (int64_t at = 0; at < owners.count; ++at)
+      std::memcpy(out + at * size, row_of(at, size), size);
+  };
+  if (kBytes < kVectorBytes && bytes == kBytes) return copy_known(kBytes);
+  if (kBytes < kVectorBytes && bytes == kBytes * 3 / 2) return copy_known(kBytes * 3 / 2);
   constexpr int64_t kRowsAhead = 16;
   for (int64_t at = 0; at < owners.count; ++at, out += bytes) {
-    // Without a branch, because a mask may make any row one of no group.
-    const uintptr_t is_none = owners.groups[at] >> 63;
-    const uintptr_t own = reinterpret_cast<uintptr_t>(rows) + owners.groups[at] * bytes;
-    const char* from = reinterpret_cast<const char*>((own & ~is_none) |
-                                                     (reinterpret_cast<uintptr_t>(none) & is_none));
+    const char* from = row_of(at, bytes);
     if constexpr (kBytes == kVectorBytes) {
       const int64_t later = owners.groups[Least(at + kRowsAhead, owners.count - 1)] * bytes;
       for (int64_t column = 0; column + kBytes <= bytes; column += kBytes) {
@@ -162,7 +170,6 @@ TPS_INLINE void CopyRows(const char* rows, const char* none, Owners owners, int6
       if (bytes % kBytes == 0) continue;
     } else {
       std::memcpy(out, from, kBytes);
-      if (bytes == kBytes) continue;
     }
     std::memcpy(out + bytes - kBytes, from + bytes - kBytes, kBytes);
   }
