@@ -161,7 +161,10 @@ Tiling ChooseTiling(const Job& job, const Census& census, Strategy strategy) {
   };
   // Each inbox also has spares, for up to half of the ranges.
   const int64_t spares = census.groups / 2 * Greatest<int64_t>(StateBytes(job), 1);
-  const int64_t inbox = step_for(tuning.tile_bytes);
+  // A range sends to every inbox that it touches, so long ones get larger inboxes.
+  const int64_t length = static_cast<int64_t>(census.total / Greatest<int64_t>(census.groups, 1));
+  const int64_t largest = Least(CeilDivide(entries, kFewestTiles), step_for(scratch));
+  const int64_t inbox = Greatest(step_for(tuning.tile_bytes), Least(length, largest));
   return {step_for(scratch), census.groups, inbox,
           workers_for(inbox * PyramidBytesPerEntry(job) + spares)};
 }
