@@ -7,8 +7,6 @@
 
 namespace tps::cpu {
 
-inline constexpr int64_t kWordBits = 64;
-
 inline int64_t WordsFor(int64_t positions) { return positions / kWordBits + 1; }
 
 inline uint64_t BitsBelow(int64_t position) { return (uint64_t{1} << (position & 63)) - 1; }
@@ -46,6 +44,16 @@ class Ranks {
       }
     });
     return members;
+  }
+
+  // A copy of the rows of the members, each of up to 16 bytes.
+  const void* RowsOfMembers(Host& host, const void* rows, int64_t row_bytes) const {
+    char* copy = host.New<char>(size() * row_bytes);
+    ParallelFor(host, words_, kWordBits, [=](int64_t word, int64_t end) {
+      FindIndexKernels().pack_rows(Advance(rows, word * kWordBits * row_bytes), bits_ + word,
+                                   end - word, row_bytes, copy + before_[word] * row_bytes);
+    });
+    return copy;
   }
 
   // The groups from each member to the next, with their splits as given.

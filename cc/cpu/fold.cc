@@ -32,6 +32,13 @@ Store::Store(Host& host, const MonoidKernels& monoid, int64_t count, int64_t wid
       plane_(CeilDivide(CheckedProduct(count + 1, width) + kSlack, kSlack) * kSlack),
       data_(host.New<char>(fields_ * plane_ * element_bytes_)) {}
 
+Store::Store(const MonoidKernels& monoid, void* data, int64_t width)
+    : fields_(1),
+      element_bytes_(monoid.element_bytes),
+      width_(width),
+      plane_(0),
+      data_(static_cast<char*>(data)) {}
+
 void Store::Write(int64_t state, States from, int64_t first, int64_t count) const {
   for (int field = 0; field < fields_; ++field) {
     std::memcpy(data_ + (field * plane_ + state * width_) * element_bytes_,
@@ -53,11 +60,13 @@ int Monoids::Add(const MonoidKernels& monoid) {
   return size() - 1;
 }
 
-Bundling::Bundling(const Host& host, int64_t count, double entries, int64_t row_width)
+Bundling::Bundling(const Host& host, int64_t count, double entries, int64_t row_width,
+                   Passes passes)
     : groups(count), width(row_width) {
   const double elements = (entries + groups) * width;
+  const int64_t aim = tuning.bundle_elements * (passes == Passes::kOne ? kBundlesInOnePass : 1);
   size = static_cast<int64_t>(
-      std::clamp<double>(1.0 * tuning.bundle_elements * groups / (elements + 1), 1,
+      std::clamp<double>(1.0 * aim * groups / (elements + 1), 1,
                          std::clamp<int64_t>(groups, 1, kMostGroupsPerBundle)));
   size = Least(size, CeilDivide(tuning.bundle_results, width));
   // Narrow kernels fill a vector with groups.
@@ -66,8 +75,7 @@ Bundling::Bundling(const Host& host, int64_t count, double entries, int64_t row_
       CeilDivide(groups, size), 1, WorkersFor(host, elements + 4 * entries + kGroupCost * groups)));
 }
 
-void Bundling::Run(Host& host, const Groups& all,
-                   const std::function<void(int64_t, Bounds, int)>& body) const {
+void Bundling::Run(Host& host, const Groups& all, const Consumer& consume) const {
   const int64_t at_once = kMostGroupsPerBundle / size * size;
   Share(host, workers, CeilDivide(groups, size), [&](int64_t bundle, int64_t end, int worker) {
     Groups::Room room;
@@ -75,17 +83,11 @@ void Bundling::Run(Host& host, const Groups& all,
     for (int64_t first = bundle * size; first < stop; first += at_once) {
       const Bounds bounds = all.Slice(first, Least(at_once, stop - first), room);
       for (int64_t at = 0; at < bounds.count; at += size) {
-        body(first + at, bounds.Part(at, Least(size, bounds.count - at)), worker);
+        const int64_t count = Least(size, bounds.count - at);
+        consume({first + at, bounds.Part(at, count), nullptr, worker, stop - first - at - count});
       }
     }
   });
-}
-
-std::vector<Store> Bundling::Workspace(Host& host, const MonoidKernels& monoid,
-                                       int64_t states) const {
-  std::vector<Store> stores;
-  for (int worker = 0; worker < workers; ++worker) stores.emplace_back(host, monoid, states, width);
-  return stores;
 }
 
 Pieces::Pieces(Host& host, const Groups& groups, int64_t longest) {
@@ -130,7 +132,7 @@ FoldKernel KernelFor(const Source& source, const MonoidKernels& monoid, const Gr
 }
 
 void Fold(Host& host, const Source& source, const Groups& groups, const Monoids& monoids,
-          const Bundling& bundling, const Consumer& consume) {
+          const Bundling& bundling, const Consumer& consume, void* results) {
   const int64_t longest =
       monoids.size() == 0 ? groups.lengths.longest : LongestPiece(source, monoids.all());
   const Pieces pieces(host, groups, longest);
@@ -144,22 +146,32 @@ void Fold(Host& host, const Source& source, const Groups& groups, const Monoids&
   std::vector<FoldKernel> kernels;
   for (const MonoidKernels& monoid : monoids.all())
     kernels.push_back(KernelFor(source, monoid, groups));
-  bundling.Run(host, groups, [&](int64_t first, Bounds bounds, int worker) {
-    const size_t own = worker * monoids.size();
+  const auto fold = [&](const Bundle& bundle, const Store* into, const States* own) {
     for (size_t turn = 0; turn < monoids.size(); ++turn) {
       const size_t at = monoids.InTurn(turn);
-      kernels[at](source, bounds, longest, states[own + at]);
-      pieces.ForEachLongGroup(first, bounds.count, [&](int64_t long_group, int64_t group) {
-        stores[own + at].Write(group, long_states[at].From(0), long_group, 1);
+      kernels[at](source, bundle.bounds, longest, own[at]);
+      pieces.ForEachLongGroup(bundle.first, bundle.bounds.count, [&](auto long_group, auto group) {
+        into[at].Write(group, long_states[at].From(0), long_group, 1);
       });
     }
-    consume({first, bounds, states.data() + own, worker});
+    consume({bundle.first, bundle.bounds, own, bundle.worker});
+  };
+  bundling.Run(host, groups, [&](const Bundle& bundle) {
+    // A kernel writes a state and a vector too many, onto groups that this worker has yet to do.
+    if (results && (bundle.following - 1) * source.width >= kSlack) {
+      const States own = Store(monoids[0], results, source.width).From(bundle.first);
+      const Store in_place(monoids[0], own.data, source.width);
+      return fold(bundle, &in_place, &own);
+    }
+    const size_t own = bundle.worker * monoids.size();
+    fold(bundle, stores.data() + own, states.data() + own);
   });
 }
 
 void FoldInto(Host& host, const Source& source, const Groups& groups, const Monoids& monoids,
               const std::vector<Store>& stores, int64_t first) {
-  Fold(host, source, groups, monoids, Bundling(host, groups, source.width),
+  const Passes passes = monoids.size() > 1 ? Passes::kSeveral : Passes::kOne;
+  Fold(host, source, groups, monoids, Bundling(host, groups, source.width, passes),
        [&](const Bundle& bundle) {
          for (size_t at = 0; at < stores.size(); ++at) {
            stores[at].Write(first + bundle.first, bundle.states[at], 0, bundle.bounds.count);

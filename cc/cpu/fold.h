@@ -16,6 +16,8 @@ namespace tps::cpu {
 class Store {
  public:
   Store(Host& host, const MonoidKernels& monoid, int64_t count, int64_t width);
+  // In the caller's array, for a monoid of one field.
+  Store(const MonoidKernels& monoid, void* data, int64_t width);
 
   States From(int64_t state) const { return {data_ + state * width_ * element_bytes_, plane_}; }
   Source AsSource() const { return {data_, plane_, width_, true, {}, 0, nullptr}; }
@@ -50,31 +52,32 @@ class Monoids {
   size_t leader_ = 0;
 };
 
-// How groups are dealt out.
-struct Bundling {
-  Bundling(const Host& host, int64_t groups, double entries, int64_t width);
-  Bundling(const Host& host, const Groups& all, int64_t width)
-      : Bundling(host, all.count, static_cast<double>(all.lengths.total), width) {}
-
-  // Calls body(first group, their bounds, worker).
-  void Run(Host& host, const Groups& all,
-           const std::function<void(int64_t, Bounds, int)>& body) const;
-  // For each worker, room for so many states.
-  std::vector<Store> Workspace(Host& host, const MonoidKernels& monoid, int64_t states) const;
-
-  int64_t groups, width;
-  int64_t size;
-  int workers;
-};
-
 struct Bundle {
   int64_t first;
   Bounds bounds;
   const States* states;  // for each monoid
   int worker;
+  int64_t following = 0;  // groups after these that the same worker takes next
 };
 
 using Consumer = std::function<void(const Bundle&)>;
+
+// How often a bundle's rows are read.
+enum class Passes { kOne, kSeveral };
+
+// How groups are dealt out.
+struct Bundling {
+  Bundling(const Host& host, int64_t groups, double entries, int64_t width, Passes passes);
+  Bundling(const Host& host, const Groups& all, int64_t width, Passes passes)
+      : Bundling(host, all.count, static_cast<double>(all.lengths.total), width, passes) {}
+
+  // The bundles have no states yet.
+  void Run(Host& host, const Groups& all, const Consumer& consume) const;
+
+  int64_t groups, width;
+  int64_t size;
+  int workers;
+};
 
 // The groups of more than `longest` entries, cut at multiples of that from their starts. The cuts
 // do not depend on the number of threads, so neither do the bits of a result.
@@ -98,9 +101,10 @@ struct Pieces {
 
 FoldKernel KernelFor(const Source& source, const MonoidKernels& monoid, const Groups& groups);
 
-// Reads each group's entries, whatever it shares with the others.
+// Reads each group's entries, whatever it shares with the others. `results` is for one monoid of
+// one field: most bundles then have their states in that array, which spares copying them there.
 void Fold(Host& host, const Source& source, const Groups& groups, const Monoids& monoids,
-          const Bundling& bundling, const Consumer& consume);
+          const Bundling& bundling, const Consumer& consume, void* results = nullptr);
 
 // The same into one store for each monoid, from state `first` on.
 void FoldInto(Host& host, const Source& source, const Groups& groups, const Monoids& monoids,

@@ -76,7 +76,7 @@ void SumByRow(const Problem& problem, const Sequence& sequence, const Kernels& k
                      false,   is_sparse ? Indices{} : table.lookup,
                      nullptr, ShouldStream(out, count, row_bytes)};
   Fold(host, messages.AsSource(lists), lists.groups, {kernels.message},
-       Bundling(host, lists.groups, problem.width), [&](const Bundle& bundle) {
+       Bundling(host, lists.groups, problem.width, Passes::kOne), [&](const Bundle& bundle) {
          const Deliveries each = {
              {nullptr, nullptr, bundle.bounds.count}, bundle.first, nullptr, kAnyLength};
          kernels.deliver(table, each, bundle.states[0], sink);

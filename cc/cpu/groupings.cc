@@ -100,43 +100,20 @@ Groups ReadLengths(const Problem& problem, Host& host) {
 // Negative ids, which pad, sort last.
 uint64_t SortKey(int64_t id, int64_t groups) { return Least<uint64_t>(id, groups); }
 
-template <class Key>
-bool Ascend(const Key* keys, int64_t count) {
-  // At -O2 the compiler makes vector code only of a loop whose count it knows.
-  constexpr int64_t kAtOnce = 64;
-  int64_t at = 0;
-  for (; at + kAtOnce < count; at += kAtOnce) {
-    Key descents = 0;
-    for (int k = 0; k < kAtOnce; ++k) descents |= keys[at + k + 1] < keys[at + k];
-    if (descents) return false;
+// Sets ends[id] to the row after the last one with that id, for the rows [begin, end) of an
+// example. Returns false if the ids are not sorted and sound.
+bool MarkEnds(const Problem& problem, int64_t example, int64_t begin, int64_t end, int64_t* ends) {
+  const int64_t rows = problem.rows, origin = example * rows;
+  if (end == rows) {
+    const int64_t last = problem.index[origin + --end];
+    if (last >= problem.groups) return false;
+    if (last >= 0) __atomic_store_n(ends + last, rows, __ATOMIC_RELAXED);
   }
-  return std::is_sorted(keys + at, keys + count);
+  return FindIndexKernels().mark_ends(problem.index, origin + begin, end - begin, problem.groups,
+                                      origin, ends);
 }
 
-// Sets ends[id] to the row after the last one with that id, for the ids of the rows [begin, end).
-// Returns false if the ids are not sorted and sound. One store per row beats a branch that would be
-// mispredicted once per group.
-template <class Index>
-bool MarkEnds(const Index* ids, int64_t begin, int64_t end, int64_t rows, int64_t groups,
-              int64_t* ends) {
-  const auto* keys = reinterpret_cast<const std::make_unsigned_t<Index>*>(ids);
-  if (!Ascend(keys + begin, Least(end + 1, rows) - begin)) return false;
-  const auto first_from = [&](uint64_t key) {
-    const auto is_before = [=](int64_t id) { return SortKey(id, groups) < key; };
-    return std::partition_point(ids + begin, ids + end, is_before) - ids;
-  };
-  if (const int64_t padding = first_from(groups); padding < end && ids[padding] >= 0) return false;
-  // The thread that has the end of a group marks it.
-  const int64_t stop = first_from(end == rows ? groups : SortKey(ids[end], groups));
-  for (int64_t row = begin; row < stop; ++row) {
-    // Atomic only because threads may meet in ids that turn out to be unsorted.
-    __atomic_store_n(ends + ids[row], row + 1, __ATOMIC_RELAXED);
-  }
-  return true;
-}
-
-template <class Index>
-std::optional<Groups> ReadSortedIds(const Problem& problem, const Index* ids, Host& host) {
+std::optional<Groups> ReadSortedIds(const Problem& problem, Host& host) {
   if (LookUnsorted(problem)) return std::nullopt;
   const int64_t rows = problem.rows, groups = problem.groups;
   const int64_t size = CheckedProduct(problem.batch, groups + 1);
@@ -146,8 +123,8 @@ std::optional<Groups> ReadSortedIds(const Problem& problem, const Index* ids, Ho
   ParallelFor(host, problem.batch * rows, 4, [&](int64_t begin, int64_t end) {
     for (int64_t example = begin / rows; sorted && example * rows < end; ++example) {
       const int64_t first = example * rows;
-      if (!MarkEnds(ids + first, Greatest<int64_t>(begin - first, 0), Least(end - first, rows),
-                    rows, groups, splits + example * (groups + 1) + 1)) {
+      if (!MarkEnds(problem, example, Greatest<int64_t>(begin - first, 0), Least(end - first, rows),
+                    splits + example * (groups + 1) + 1)) {
         sorted = false;
       }
     }
@@ -155,11 +132,14 @@ std::optional<Groups> ReadSortedIds(const Problem& problem, const Index* ids, Ho
   if (!sorted) return std::nullopt;
   Lengths lengths;
   for (int64_t* own = splits; own < splits + size; own += groups + 1) {
-    int64_t split = 0;
+    int64_t split = 0, longest = 0, shortest = lengths.shortest;
     for (int64_t group = 1; group <= groups; ++group) {
-      lengths.Add(Greatest(own[group], split) - split);
-      own[group] = split = Greatest(own[group], split);
+      const int64_t end = own[group] = Greatest(own[group], split);
+      longest = Greatest(longest, end - split);
+      shortest = Least(shortest, end - split);
+      split = end;
     }
+    lengths.Add({split, longest, shortest});
   }
   if (problem.slices() == 1) return FromSplits(splits, groups, lengths);
   return Flatten(problem, host,
@@ -211,7 +191,7 @@ Sequence ReadGrouping(const Problem& problem, Host& host) {
       case Grouping::kLengths:
         return in_order(ReadLengths(problem, host));
       case Grouping::kIds: {
-        const std::optional<Groups> groups = ReadSortedIds(problem, index, host);
+        const std::optional<Groups> groups = ReadSortedIds(problem, host);
         return groups ? in_order(*groups) : SortIds(problem, host);
       }
       case Grouping::kWhole:

@@ -22,7 +22,7 @@ template <class Visitor>
 bool ForEachOwners(const Problem& problem, int64_t begin, int64_t end, Visitor visit) {
   const int64_t rows = problem.rows;
   const auto read_ids = FindIndexKernels().read_ids;
-  int64_t groups[kIdsPerBundle + kSlack];
+  int64_t groups[kIdsPerBundle + kOwnersAhead + kSlack];
   bool sound = true;
   for (int64_t first = begin; first < end;) {
     int64_t count = 0;
@@ -34,6 +34,7 @@ bool ForEachOwners(const Problem& problem, int64_t begin, int64_t end, Visitor v
                         groups + count);
       count += size;
     }
+    std::fill_n(groups + count, kOwnersAhead, 0);
     visit(first, Owners{groups, count});
     first += count;
   }

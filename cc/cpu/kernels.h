@@ -127,6 +127,7 @@ struct MonoidKernels {
   // has a state for each entry of two ranges, and one more.
   SlideKernel slide = nullptr;
   SlideKernel slide_narrow = nullptr;  // for rows of states up to kShortVectorBytes
+  SlideKernel slide_column = nullptr;  // for one column, whose entries count in 32 bits
 };
 
 // A pyramid of messages. Its spares follow its slots.
@@ -147,7 +148,9 @@ struct DescentKernels {
   void (*descend)(Inbox&) = nullptr;
 };
 
-// The group of each of some rows, or -1.
+inline constexpr int64_t kOwnersAhead = 16;
+
+// The group of each of some rows, or -1. kOwnersAhead more follow, to fetch states ahead by.
 struct Owners {
   const int64_t* groups;
   int64_t count;
@@ -182,6 +185,8 @@ struct Kernels {
   void (*finish)(States, Bounds, int64_t width, uint64_t empty, void* out, bool streams) = nullptr;
   void (*seed)(States summaries, Bounds, int64_t width, const void* upstream,
                States messages) = nullptr;
+  // Whether those two would only copy.
+  bool finish_copies = false, seed_copies = false;
   void (*deliver)(const Source&, const Deliveries&, States messages, const Sink&) = nullptr;
   // `checkpoints` has room for a vector, or a narrower row, for each kChunk entries of a group.
   void (*product_gradient)(const Source&, Bounds, const void* upstream, void* checkpoints,
@@ -192,6 +197,8 @@ struct Kernels {
 
 // Lengths are added up in blocks of so many, and the start of each block is kept.
 inline constexpr int64_t kCheckpoint = 256;
+
+inline constexpr int64_t kWordBits = 64;
 
 struct Extremes {
   int64_t least, greatest;  // the greatest is at least 0
@@ -231,6 +238,15 @@ struct IndexKernels {
   // whether all are below `groups`. `out` has room for kSlack more.
   bool (*read_ids)(Indices, int64_t first, int64_t count, int64_t groups, int64_t offset,
                    const bool* mask, int64_t* out) = nullptr;
+  // For each id that the next one differs from, sets ends[id] to the row after it. Returns whether
+  // the ids, and the one after them, ascend. Negative ids come last, and mark nothing.
+  bool (*mark_ends)(Indices, int64_t first, int64_t count, int64_t groups, int64_t origin,
+                    int64_t* ends) = nullptr;
+  // Writes a bit for each bool, in whole words.
+  void (*to_bits)(const bool*, int64_t count, uint64_t* words) = nullptr;
+  // Copies the rows whose bits are set. A row has up to 16 bytes.
+  void (*pack_rows)(const void* rows, const uint64_t* words, int64_t count, int64_t row_bytes,
+                    void* out) = nullptr;
   // Writes the row of each owner, and `none` for -1.
   void (*copy_rows)(const void* rows, const void* none, Owners, int64_t row_bytes, void* out,
                     bool streams) = nullptr;

@@ -90,7 +90,7 @@ void SendInOrder(Host& host, const Source& source, const Groups& groups,
                  const std::vector<Sender>& senders, Sink sink, EachMessage each_message) {
   const int64_t longest = LongestPiece(source, {});
   const Pieces pieces(host, groups, longest);
-  const int workers = Bundling(host, groups, source.width).workers;
+  const int workers = Bundling(host, groups, source.width, Passes::kSeveral).workers;
   const int for_pieces = WorkersFor(host, 1.0 * pieces.entries.count * longest * source.width);
   const Courier courier(host, source, senders, sink, longest, Greatest(workers, for_pieces));
   const bool has_long = !pieces.long_groups.empty();
@@ -132,10 +132,7 @@ void Send(Host& host, const Sequence& sequence, const Course& course,
   if (senders.empty()) return;
   if (sink.kept) {
     const Groups& groups = sequence.in_positions;
-    Source rows = source;
-    rows.lookup = {};
-    rows.entries = source.size / source.width;
-    SendInOrder(host, rows, groups, senders, sink, [&](const Consumer& consume) {
+    SendInOrder(host, sequence.all_rows, groups, senders, sink, [&](const Consumer& consume) {
       ForEachMessage(host, sequence, course, senders, [&](const Bundle& bundle) {
         consume({bundle.first, groups.Part(bundle.first, bundle.bounds.count), bundle.states,
                  bundle.worker});
@@ -148,10 +145,11 @@ void Send(Host& host, const Sequence& sequence, const Course& course,
   } else if (course.intervals) {
     const std::vector<Store> stores = DisjointMessages(host, sequence, course, senders);
     SendInOrder(host, source, *course.intervals, senders, sink, [&](const Consumer& consume) {
-      const auto pass_on = [&](int64_t first, Bounds bounds, int worker) {
-        consume({first, bounds, StatesFrom(stores, first).data(), worker});
-      };
-      Bundling(host, *course.intervals, source.width).Run(host, *course.intervals, pass_on);
+      const Bundling bundling(host, *course.intervals, source.width, Passes::kSeveral);
+      bundling.Run(host, *course.intervals, [&](const Bundle& bundle) {
+        consume(
+            {bundle.first, bundle.bounds, StatesFrom(stores, bundle.first).data(), bundle.worker});
+      });
     });
   } else {
     ForEachCombinedMessage(host, sequence, course, senders, [&](const Bundle& entries) {

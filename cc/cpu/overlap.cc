@@ -27,9 +27,9 @@ void Slide(Host& host, const Source& source, const Course& course, const Monoids
         const int64_t count = Least(bundling.size, end - first);
         const SlidingCut before = cut;
         for (size_t at = 0; at < monoids.size(); ++at) {
-          ChooseSlide(monoids[at], source.width)(source, ranges.Part(first, end - first), count,
-                                                 cut = before, scratch[own + at].From(0),
-                                                 states[own + at]);
+          ChooseSlide(monoids[at], source)(source, ranges.Part(first, end - first), count,
+                                           cut = before, scratch[own + at].From(0),
+                                           states[own + at]);
         }
         emit(first, count, &states[own], worker);
       }
@@ -76,15 +76,15 @@ void FoldStages(Host& host, const std::vector<Source>& sources, const Course& co
   for (int64_t start = 0; start == 0 || start < entries; start += step) {
     const int64_t end = Least(start + step, entries);
     pyramids.Build({start, end}, &host);
-    bundling.Run(host, course.ranges, [&](int64_t first, Bounds ranges, int worker) {
-      const States* states = pyramids.Answer(ranges, worker);
+    bundling.Run(host, course.ranges, [&](const Bundle& bundle) {
+      const int64_t first = bundle.first, count = bundle.bounds.count;
+      const States* states = pyramids.Answer(bundle.bounds, bundle.worker);
       const int64_t own = first + first / bundling.size * (bundling.width % kSlack ? kSlack : 0);
       for (size_t at = 0; at < totals.size(); ++at) {
-        if (start > 0)
-          monoids[at].merge(totals[at].From(own), ranges.count * bundling.width, states[at]);
-        if (end < entries) totals[at].Write(own, states[at], 0, ranges.count);
+        if (start > 0) monoids[at].merge(totals[at].From(own), count * bundling.width, states[at]);
+        if (end < entries) totals[at].Write(own, states[at], 0, count);
       }
-      if (end == entries) emit(first, ranges.count, states, worker);
+      if (end == entries) emit(first, count, states, bundle.worker);
     });
   }
 }
@@ -168,18 +168,18 @@ const States* Pyramids::Answer(Bounds ranges, int number) const {
   return reader.states.data();
 }
 
-Bundling BundlingFor(const Host& host, const Course& course, int64_t width) {
-  if (course.strategy == Strategy::kDirect) return Bundling(host, course.ranges, width);
+Bundling BundlingFor(const Host& host, const Course& course, int64_t width, Passes passes) {
+  if (course.strategy == Strategy::kDirect) return Bundling(host, course.ranges, width, passes);
   const int64_t ranges = course.ranges.count;
-  Bundling bundling(host, ranges, 2.0 * ranges, width);
+  Bundling bundling(host, ranges, 2.0 * ranges, width, Passes::kSeveral);
   bundling.workers = WorkersFor(host, 4.0 * (ranges + course.census.entries) * (width + 8));
   return bundling;
 }
 
 void FoldGroups(Host& host, const Sequence& sequence, const Course& course, const Monoids& monoids,
-                const Bundling& bundling, const Consumer& consume) {
+                const Bundling& bundling, const Consumer& consume, void* results) {
   if (course.strategy == Strategy::kDirect || monoids.size() == 0) {
-    return Fold(host, sequence.source, sequence.groups, monoids, bundling, consume);
+    return Fold(host, sequence.source, sequence.groups, monoids, bundling, consume, results);
   }
   const Emit emit = [&](int64_t first, int64_t count, const States* states, int worker) {
     consume({first, sequence.groups.Part(first, count), states, worker});

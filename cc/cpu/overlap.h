@@ -46,11 +46,11 @@ class Pyramids {
   std::optional<Pyramid> shape_;
 };
 
-Bundling BundlingFor(const Host& host, const Course& course, int64_t width);
+Bundling BundlingFor(const Host& host, const Course& course, int64_t width, Passes passes);
 
-// A bundle has the sequence's own bounds.
+// A bundle has the sequence's own bounds. See Fold for `results`.
 void FoldGroups(Host& host, const Sequence& sequence, const Course& course, const Monoids& monoids,
-                const Bundling& bundling, const Consumer& consume);
+                const Bundling& bundling, const Consumer& consume, void* results = nullptr);
 
 }  // namespace tps::cpu
 

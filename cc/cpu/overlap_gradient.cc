@@ -74,11 +74,11 @@ void ForEachCombinedMessage(Host& host, const Sequence& sequence, const Course& 
     most_ranges = Greatest(most_ranges, ranges.size());
     most_entries = Greatest(most_entries, course.envelope.EntriesOf(ranges).size());
   }
-  Bundling bundling = BundlingFor(host, course, width);
+  Bundling bundling = BundlingFor(host, course, width, Passes::kSeveral);
   bundling.workers = course.tiling.Workers(bundling.workers, tiles);
 
   // With small tiles, each works out the messages that it needs. Else they are all kept first.
-  const Seeder seeder(host, senders, bundling);
+  Seeder seeder(host, senders, bundling);
   const Monoids& summaries = seeder.summaries();
   const bool keeps = course.strategy != Strategy::kTiles;
   const std::vector<Store> kept = StoresFor(host, senders, keeps ? course.ranges.count : 0, width);

@@ -29,6 +29,11 @@ class Output {
 
   const Kernels& kernels() const { return kernels_; }
 
+  // Its array, if that can hold the monoid's states as they are.
+  void* RoomForStates() const {
+    return kernels_.finish_copies && !streams_ ? result_.data : nullptr;
+  }
+
   // Adds the monoid that this result needs, if it needs one.
   void Join(Monoids& monoids, bool fuses) {
     field_ = fuses ? Greatest(kernels_.fused_field, 0) : 0;
@@ -38,7 +43,7 @@ class Output {
 
   void Write(const Bundle& bundle) const {
     char* out = Advance(result_.data, bundle.first * row_bytes_);
-    if (kernels_.finish) {
+    if (kernels_.finish && bundle.states[monoid_].data != out) {
       States states = bundle.states[monoid_];
       states.data = Advance(states.data, field_ * states.plane * kernels_.forward.element_bytes);
       kernels_.finish(states, bundle.bounds, problem_.width, result_.empty, out, streams_);
@@ -124,16 +129,18 @@ void Pool(const Problem& problem, const std::vector<Result>& results, Host& host
   if (LookUnsorted(problem) && Take(ChooseStrategy(job, kUnsortedIds)) == Strategy::kScatter) {
     return PoolByScatter(problem, results[0], host);
   }
-  const Sequence sequence = Lower(problem, job.backward, host);
+  const Sequence sequence = Lower(job, host);
   const Course course(host, job, sequence);
   std::vector<Output> outputs;
   outputs.reserve(results.size());
   for (const Result& result : results) outputs.emplace_back(problem, sequence, result);
   const Monoids monoids = MonoidsOf(outputs, sequence.source, course.strategy);
-  const Bundling bundling = BundlingFor(host, course, problem.width);
-  FoldGroups(host, sequence, course, monoids, bundling, [&](const Bundle& bundle) {
+  const Passes passes = monoids.size() > 1 ? Passes::kSeveral : Passes::kOne;
+  const auto write = [&](const Bundle& bundle) {
     for (const Output& output : outputs) output.Write(bundle);
-  });
+  };
+  FoldGroups(host, sequence, course, monoids, BundlingFor(host, course, problem.width, passes),
+             write, outputs.size() == 1 ? outputs[0].RoomForStates() : nullptr);
 }
 
 }  // namespace tps::cpu

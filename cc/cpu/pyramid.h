@@ -32,48 +32,39 @@ class Pyramid {
     }
     blocks_ = CeilDivide(entries.size(), block_size());
     per_level_ = 2 * blocks_ + gap;
-    suffixes_ = OfBlock(levels_ + 1, 0, 0);
+    suffixes_ = OfBlock(levels_ + 1, 0, int64_t{0});
     prefixes_ = suffixes_ + (blocks_ << bits_) + gap;
   }
 
   TPS_INLINE Span entries() const { return entries_; }
   TPS_INLINE int levels() const { return levels_; }
   TPS_INLINE int64_t blocks() const { return blocks_; }
+  TPS_INLINE int block_bits() const { return bits_; }
   TPS_INLINE int64_t block_size() const { return int64_t{1} << bits_; }
   TPS_INLINE int64_t slots() const { return OfEntry(0); }
   TPS_INLINE int64_t slots_backward() const { return OfEntry(blocks_ << bits_); }
 
-  // Entries count from the pyramid's first in all that follows.
+  // Entries count from the pyramid's first in all that follows. They may be vectors.
   TPS_INLINE Span Clip(int64_t start, int64_t end) const {
     return {Greatest(start, entries_.start) - entries_.start,
             Least(end, entries_.end) - entries_.start};
   }
-  TPS_INLINE bool IsInOneBlock(Span range) const {
-    return range.start >> bits_ == (range.end - 1) >> bits_;
-  }
 
   // A block's suffixes lie in the order in which they are found, the shortest first.
-  TPS_INLINE int64_t OfSuffix(int64_t entry) const {
+  template <class Entry>
+  TPS_INLINE Entry OfSuffix(Entry entry) const {
     return suffixes_ + (entry ^ (block_size() - 1));
   }
-  TPS_INLINE int64_t OfPrefix(int64_t entry) const { return prefixes_ + entry; }
+  template <class Entry>
+  TPS_INLINE Entry OfPrefix(Entry entry) const {
+    return prefixes_ + entry;
+  }
   // Only backward.
   TPS_INLINE int64_t OfEntry(int64_t entry) const { return 2 * prefixes_ - suffixes_ + entry; }
   // On level 0 both sides are the whole block.
-  TPS_INLINE int64_t OfBlock(int level, int side, int64_t block) const {
+  template <class Level, class Block>
+  TPS_INLINE Block OfBlock(Level level, int side, Block block) const {
     return 1 + gap_ + level * per_level_ + 2 * block + side;
-  }
-
-  struct Parts {
-    int64_t head, left, right, tail;  // only the inner two may be kNoSlot
-  };
-
-  // Of a range that is not in one block.
-  TPS_INLINE Parts PartsOf(Span range) const {
-    const int64_t left = (range.start >> bits_) + 1, right = ((range.end - 1) >> bits_) - 1;
-    const int level = Least(63 - __builtin_clzll((left ^ right) | 1), levels_);
-    return {OfSuffix(range.start), OfBlock(level, kSuffix, left) & -int64_t{left <= right},
-            OfBlock(level, kPrefix, right) & -int64_t{left < right}, OfPrefix(range.end - 1)};
   }
 
   struct Halves {

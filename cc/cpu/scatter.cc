@@ -70,12 +70,11 @@ const void* Messages(const Problem& problem, const Upstream& upstream, Host& hos
   const Groups groups =
       FromGivenLengths(host, {CountRows(problem, host), true}, problem.all_groups());
   void* messages = host.New<char>(groups.count * row_bytes);
-  const Bundling bundling(host, groups.count, 0, width);
-  const Seeder seeder(host, senders, bundling);
-  bundling.Run(host, groups, [&](int64_t first, Bounds bounds, int worker) {
-    const Bundle bundle = seeder.Seed({first, bounds, nullptr, worker});
-    senders[0].kernels.round(bundle.states->data, bounds.count * width,
-                             Advance(messages, first * row_bytes));
+  const Bundling bundling(host, groups.count, 0, width, Passes::kOne);
+  Seeder seeder(host, senders, bundling);
+  bundling.Run(host, groups, [&](const Bundle& bundle) {
+    senders[0].kernels.round(seeder.Seed(bundle).states->data, bundle.bounds.count * width,
+                             Advance(messages, bundle.first * row_bytes));
   });
   return messages;
 }

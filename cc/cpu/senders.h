@@ -24,14 +24,15 @@ class Seeder {
   // The monoids whose states a bundle must have.
   const Monoids& summaries() const { return summaries_; }
   // The same bundle, with each sender's messages as its states.
-  Bundle Seed(const Bundle& bundle) const;
+  Bundle Seed(const Bundle& bundle);
 
  private:
   const std::vector<Sender>& senders_;
-  int64_t width_;
+  int64_t groups_, width_;
   Monoids summaries_;
   std::vector<int> summary_of_;
-  std::vector<States> messages_;
+  std::vector<States> rooms_;     // for each worker and sender
+  std::vector<States> messages_;  // the same, but the workers' are a cache line apart
 };
 
 // Passes on all bundles of groups, with each sender's messages as their states.

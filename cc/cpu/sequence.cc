@@ -10,20 +10,14 @@ namespace tps::cpu {
 namespace {
 
 uint64_t* Unmasked(const bool* mask, int64_t positions, Host& host) {
-  return Tabulate<uint64_t>(
-      host, WordsFor(positions),
-      [=](int64_t word) {
-        uint64_t bytes[8] = {}, bits = 0;
-        const int64_t first = word * kWordBits;
-        if (first < positions)
-          std::memcpy(bytes, mask + first, Least(kWordBits, positions - first));
-        // The product gathers the low bits of eight bytes into the top byte.
-        for (int at = 0; at < 8; ++at) {
-          bits |= ((bytes[at] & 0x0101010101010101) * 0x0102040810204080 >> 56) << (8 * at);
-        }
-        return bits;
-      },
-      kWordBits / 4);
+  uint64_t* bits = host.New<uint64_t>(WordsFor(positions));
+  ParallelFor(host, WordsFor(positions), kWordBits / 4, [=](int64_t word, int64_t end) {
+    const int64_t first = word * kWordBits;
+    bits[end - 1] = 0;
+    FindIndexKernels().to_bits(mask + first, Least(end * kWordBits, positions) - first,
+                               bits + word);
+  });
+  return bits;
 }
 
 uint64_t* Covered(const Groups& groups, int64_t positions, Host& host) {
@@ -47,27 +41,39 @@ uint64_t* Covered(const Groups& groups, int64_t positions, Host& host) {
 }
 
 // Leaves only the positions in `kept` as entries.
-void Compact(const uint64_t* kept, Sequence& sequence, Host& host) {
+void Compact(const Job& job, const uint64_t* kept, Sequence& sequence, Host& host) {
   const Ranks ranks(host, kept, sequence.entries);
   if (ranks.size() == sequence.entries) return;
   sequence.kept = kept;
   sequence.in_positions = sequence.groups.WrittenOut(host);
+  sequence.all_rows = sequence.source;
   sequence.groups = ranks.Renumbered(host, sequence.in_positions);
   sequence.entries = ranks.size();
-  sequence.positions = ranks.Members(host);
+  switch (ChooseCompaction(job, sequence.census())) {
+    case Compaction::kPositions:
+      sequence.positions = ranks.Members(host);
+      break;
+    case Compaction::kRows:
+      sequence.source.data = ranks.RowsOfMembers(host, job.problem.x, job.problem.row_bytes());
+      sequence.source.size = ranks.size() * job.problem.width;
+      break;
+    case Compaction::kBounds:
+      break;
+  }
 }
 
-void DropUnused(const Problem& problem, bool backward, Sequence& sequence, Host& host) {
+void DropUnused(const Job& job, Sequence& sequence, Host& host) {
+  const Problem& problem = job.problem;
   const int64_t positions = sequence.entries;
   uint64_t* kept = problem.masked() ? Unmasked(problem.mask, positions, host) : nullptr;
   if (sequence.is_disjoint() ? problem.gathers() && sequence.groups.lengths.total < positions
-                             : (problem.gathers() || backward) && !sequence.covers_all) {
+                             : (problem.gathers() || job.backward) && !sequence.covers_all) {
     uint64_t* covered =
         Covered(sequence.groups = sequence.groups.WrittenOut(host), positions, host);
     for (int64_t word = 0; kept && word < WordsFor(positions); ++word) covered[word] &= kept[word];
     kept = covered;
   }
-  if (kept) Compact(kept, sequence, host);
+  if (kept) Compact(job, kept, sequence, host);
 }
 
 Indices GatheredRows(const Problem& problem, const Sequence& sequence, Host& host) {
@@ -102,14 +108,16 @@ const void* WeightsOfEntries(const Problem& problem, const Sequence& sequence, H
 
 }  // namespace
 
-Sequence Lower(const Problem& problem, bool backward, Host& host) {
+Sequence Lower(const Job& job, Host& host) {
+  const Problem& problem = job.problem;
   Sequence sequence = ReadGrouping(problem, host);
-  if (!sequence.positions) DropUnused(problem, backward, sequence, host);
   Source& source = sequence.source;
   source.data = problem.x;
   source.size = problem.rows_of_x() * problem.width;
   source.width = problem.width;
   source.dtype = problem.dtype;
+  source.entries = sequence.entries;
+  if (!sequence.positions) DropUnused(job, sequence, host);
   source.lookup = problem.gathers() ? GatheredRows(problem, sequence, host) : sequence.positions;
   source.entries = sequence.entries;
   source.weights = WeightsOfEntries(problem, sequence, host);

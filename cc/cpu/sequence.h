@@ -20,17 +20,18 @@ struct Sequence {
   Groups groups;  // of all slices
   Order order = Order::kDisjoint;
   int64_t entries = 0;
-  Indices positions = {};  // of each entry, unless that is its own number
+  Indices positions = {};  // of each entry, unless that is its own number or is not needed
   Source source;
   bool covers_all = false;  // whether every entry is known to be in a group
-  // Once positions have been left out: the set of the others, and the groups as they were before.
+  // Once positions have been left out: the set of the others, and the groups and rows as before.
   const uint64_t* kept = nullptr;
   Groups in_positions = {};
+  Source all_rows = {};
 };
 
 // Throws InvalidArgument for a bad index. With a gather, and backward for groups that are not
 // disjoint, every entry is in some group.
-Sequence Lower(const Problem& problem, bool backward, Host& host);
+Sequence Lower(const Job& job, Host& host);
 
 }  // namespace tps::cpu
 

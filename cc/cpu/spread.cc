@@ -22,7 +22,7 @@ class Backward {
         upstreams_(upstreams),
         gradients_(gradients),
         host_(host),
-        sequence_(Lower(problem_, job.backward, host)),
+        sequence_(Lower(job, host)),
         course_(host, job, sequence_),
         sum_(FindKernels(Reduction::kSum, problem_.dtype, false)),
         real_bytes_(sum_.message.element_bytes),
@@ -91,10 +91,11 @@ class Backward {
     const Store messages = DisjointMessages(host_, sequence_, course_, {sender})[0];
     const Groups& groups = course_.intervals ? *course_.intervals : sequence_.groups;
     const IndexArray group_of(host_, sequence_.entries, groups.count);
-    Bundling(host_, groups, 1).Run(host_, groups, [=](int64_t first, Bounds bounds, int) {
+    Bundling(host_, groups, 1, Passes::kOne).Run(host_, groups, [=](const Bundle& bundle) {
+      const Bounds bounds = bundle.bounds;
       for (int64_t at = 0; at < bounds.count; ++at) {
         for (int64_t entry = bounds.starts[at]; entry < bounds.ends[at]; ++entry) {
-          group_of.Set(entry, first + at);
+          group_of.Set(entry, bundle.first + at);
         }
       }
     });
@@ -166,14 +167,14 @@ class Backward {
   void AddProducts(const Upstream& upstream, const Sink& sink) {
     const Kernels kernels = FindKernels(Reduction::kProd, problem_.dtype, false);
     const Groups& groups = sequence_.groups;
-    Bundling bundling(host_, groups, problem_.width);
+    Bundling bundling(host_, groups, problem_.width, Passes::kSeveral);
     if (!sequence_.is_disjoint()) bundling.workers = 1;  // groups that may share rows take turns
     const int64_t kept = groups.lengths.longest / kChunk * Least(problem_.width, kSlack);
     char* checkpoints = host_.New<char>(bundling.workers * kept * real_bytes_);
-    bundling.Run(host_, groups, [&](int64_t first, Bounds bounds, int worker) {
-      kernels.product_gradient(sequence_.source, bounds,
-                               Advance(upstream.data, first * problem_.row_bytes()),
-                               checkpoints + worker * kept * real_bytes_, sink);
+    bundling.Run(host_, groups, [&](const Bundle& bundle) {
+      kernels.product_gradient(sequence_.source, bundle.bounds,
+                               Advance(upstream.data, bundle.first * problem_.row_bytes()),
+                               checkpoints + bundle.worker * kept * real_bytes_, sink);
     });
   }
 

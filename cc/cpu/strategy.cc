@@ -171,8 +171,11 @@ Tiling ChooseTiling(const Job& job, const Census& census, Strategy strategy) {
 
 bool ShouldUseScalars(int64_t width) { return width <= kWidestScalars; }
 
-SlideKernel ChooseSlide(const MonoidKernels& monoid, int64_t width) {
-  return width * monoid.element_bytes <= kShortVectorBytes ? monoid.slide_narrow : monoid.slide;
+SlideKernel ChooseSlide(const MonoidKernels& monoid, const Source& source) {
+  if (source.width == 1 && monoid.slide_column && source.entries <= tuning.greatest_32_bit_index)
+    return monoid.slide_column;
+  const bool is_narrow = source.width * monoid.element_bytes <= kShortVectorBytes;
+  return is_narrow ? monoid.slide_narrow : monoid.slide;
 }
 
 int ShardsOfSort(int64_t items, int64_t keys, int workers) {
@@ -247,6 +250,18 @@ Writes ChooseWrites(const Job& job, const Census& census) {
     }
   }
   return writes;
+}
+
+Compaction ChooseCompaction(const Job& job, const Census& census) {
+  const Problem& problem = job.problem;
+  const auto all = [&](auto holds) {
+    return std::all_of(job.reductions.begin(), job.reductions.end(), holds);
+  };
+  const bool are_folds = all([](Reduction one) { return FamilyOf(one) == Family::kFold; });
+  if (!are_folds || problem.weighted() || problem.gathers()) return Compaction::kPositions;
+  if (job.backward && !ChooseWrites(job, census).blanks) return Compaction::kPositions;
+  if (job.backward && all(IsLinear)) return Compaction::kBounds;
+  return problem.row_bytes() <= kMostCopiedRowBytes ? Compaction::kRows : Compaction::kPositions;
 }
 
 bool ShouldStream(const void* data, int64_t rows, int64_t row_bytes) {

@@ -50,7 +50,7 @@ Tiling ChooseTiling(const Job& job, const Census& census, Strategy strategy);
 // Whether messages are added to a pyramid as scalars.
 bool ShouldUseScalars(int64_t width);
 
-SlideKernel ChooseSlide(const MonoidKernels& monoid, int64_t width);
+SlideKernel ChooseSlide(const MonoidKernels& monoid, const Source& source);
 
 // A sort is stable, so its shards may follow the workers.
 int ShardsOfSort(int64_t items, int64_t keys, int workers);
@@ -84,6 +84,15 @@ struct Writes {
 };
 
 Writes ChooseWrites(const Job& job, const Census& census);
+
+// How the kernels come to see only the rows that are not masked.
+enum class Compaction {
+  kPositions,  // they look each one up
+  kRows,       // from a copy, which is no larger than a few indices
+  kBounds,     // they read none
+};
+
+Compaction ChooseCompaction(const Job& job, const Census& census);
 
 // Whether to write an output past the caches.
 bool ShouldStream(const void* data, int64_t rows, int64_t row_bytes);

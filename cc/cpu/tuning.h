@@ -52,6 +52,8 @@ inline constexpr int64_t kFewestRowsPerPiece = 64;
 // Fewer narrow rows or groups than this do not repay the shuffles of sharing a vector.
 inline constexpr int64_t kFewestGroupsPerVector = 4;
 
+// Rows that are read once need not stay in L1, so a bundle takes so many times more of them.
+inline constexpr int64_t kBundlesInOnePass = 16;
 // Their bounds then take a quarter of L1.
 inline constexpr int64_t kMostGroupsPerBundle = 1024;
 // What a group costs beyond its elements, in elements.
@@ -71,6 +73,9 @@ inline constexpr int64_t kMostStages = 16;
 inline constexpr int64_t kMostSlidingTiles = 4;
 // Up to this width, messages are added to a pyramid one scalar at a time.
 inline constexpr int64_t kWidestScalars = 4;
+
+// The unmasked rows are copied together up to this size, so that vectors can run along them.
+inline constexpr int64_t kMostCopiedRowBytes = 16;
 
 // A scatter has a copy of the groups for each shard, which must pay for filling and merging it.
 inline constexpr int64_t kMostShards = 16, kRowsPerShardedState = 20;

@@ -159,12 +159,6 @@ class Delivery {
     return LoadState<Message>(messages_.data, messages_.plane, at);
   }
 
-  static TPS_INLINE State Pick(State message, Integers lanes) {
-#pragma GCC unroll 4
-    for (V& field : message.at) field = Permute(field, lanes);
-    return message;
-  }
-
   // Of the narrow rows from element `at` on.
   TPS_INLINE V GradientAlong(State message, int64_t at) const {
     return On::Gradient(message, {kReadsX ? Load<V>(padded_(x_ + at)) : V{}, V{}, V{}});

@@ -3,6 +3,7 @@
 #ifndef TPS_CPU_KERNELS_DESCENT_H_
 #define TPS_CPU_KERNELS_DESCENT_H_
 
+#include "cc/cpu/kernels/parts.h"
 #include "cc/cpu/kernels/states.h"
 
 namespace tps::cpu {
@@ -23,21 +24,23 @@ class Descent {
 
   static void Receive(Inbox& inbox, Bounds ranges, States messages) {
     const Descent descent(inbox);
-    const Pyramid pyramid = inbox.pyramid;
-    for (int64_t at = 0; at < ranges.count; ++at) {
-      const Span range = pyramid.Clip(ranges.starts[at], ranges.ends[at]);
-      if (range.size() <= 0) continue;
-      if (__builtin_expect(pyramid.IsInOneBlock(range), 0)) {
+    for (int64_t first = 0; first < ranges.count; first += Parts::kMost) {
+      const int64_t size = Least(Parts::kMost, ranges.count - first);
+      const Parts parts(inbox.pyramid, ranges.Part(first, size));
+      for (uint64_t bits = parts.within_blocks; bits; bits &= bits - 1) {
+        const int64_t at = first + __builtin_ctzll(bits);
+        const Span range = inbox.pyramid.Clip(ranges.starts[at], ranges.ends[at]);
         for (int64_t entry = range.start; entry < range.end; ++entry) {
-          descent.Add(inbox, messages, at, pyramid.OfEntry(entry));
+          descent.Add(inbox, messages, at, inbox.pyramid.OfEntry(entry));
         }
-        continue;
       }
-      const Pyramid::Parts parts = pyramid.PartsOf(range);
-      descent.Add(inbox, messages, at, parts.head);
-      descent.Add(inbox, messages, at, parts.tail);
-      if (parts.left) descent.Add(inbox, messages, at, parts.left);
-      if (parts.right) descent.Add(inbox, messages, at, parts.right);
+      for (int64_t at = 0; at < size; ++at) {
+        if (!parts.heads[at]) continue;
+        descent.Add(inbox, messages, first + at, parts.heads[at]);
+        descent.Add(inbox, messages, first + at, parts.tails[at]);
+        if (parts.lefts[at]) descent.Add(inbox, messages, first + at, parts.lefts[at]);
+        if (parts.rights[at]) descent.Add(inbox, messages, first + at, parts.rights[at]);
+      }
     }
   }
 
@@ -66,7 +69,8 @@ class Descent {
   // A slot's count: of its messages so far, and whether it has a spare.
   static constexpr uint8_t kHasSpare = 0x80;
 
-  TPS_INLINE explicit Descent(const Inbox& inbox) : slots_(inbox.slots), width_(inbox.width) {}
+  TPS_INLINE explicit Descent(const Inbox& inbox)
+      : slots_(inbox.slots), width_(inbox.width), counts_(inbox.counts) {}
 
   static TPS_INLINE State Read(States states, int64_t at) {
     if constexpr (kStep > 1) {
@@ -109,7 +113,7 @@ class Descent {
 
   TPS_INLINE void Add(Inbox& inbox, States from, int64_t state, int64_t slot) const {
     Combine(from, state, slot);
-    if (__builtin_expect(++inbox.counts[slot] & kChunk, 0)) Carry(inbox, slot);
+    if (__builtin_expect(++counts_[slot] & kChunk, 0)) Carry(inbox, slot);
   }
 
   // A full slot moves to its spare, so that a message passes through few roundings however many
@@ -152,6 +156,7 @@ class Descent {
 
   States slots_;
   int64_t width_;
+  uint8_t* counts_;
 };
 
 }  // namespace

@@ -36,7 +36,6 @@ class NarrowFold {
   // whose count varied from group to group would spend most of its time on mispredictions.
   static constexpr int kVectors = Monoid::kFields == 1 ? Greatest(1, 64 / kVectorBytes) : 1;
   static constexpr int kStep = kVectors * kLanes<V>;
-  static constexpr int64_t kBytesAhead = 2048;
 
   TPS_INLINE explicit NarrowFold(const Source& source)
       : data_(static_cast<const T*>(source.data)),
@@ -68,11 +67,7 @@ class NarrowFold {
   static TPS_INLINE State KeepFirst(State state, int first_lane, int64_t count) {
     using Integers = IntegersLike<V>;
     const auto keep = Iota<Integers>() + first_lane < static_cast<LaneOf<Integers>>(count);
-#pragma GCC unroll 4
-    for (int field = 0; field < Monoid::kFields; ++field) {
-      state.at[field] = keep ? state.at[field] : Monoid::Identity().at[field];
-    }
-    return state;
+    return Choose(keep, state, Monoid::Identity());
   }
 
   // Turns a vector per group into one vector of all the groups, side by side. Each combine serves

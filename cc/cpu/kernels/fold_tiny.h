@@ -21,6 +21,9 @@ void TinyFold(const Source& source, Bounds groups, int64_t longest, States out) 
   const LaneOf<Integers> width = source.width;
   const int64_t together = kLanes<V> / width;
   const Integers owners = LanePattern<V>::Rows(width), columns = LanePattern<V>::Columns(width);
+  // Most vectors need no more steps than these. Taking them anyway spares a misprediction.
+  const int64_t entries = groups.starts[groups.count] - groups.starts[0];
+  const int64_t usual_steps = 1 + 3 * Greatest<int64_t>(entries - groups.count, 0) / groups.count;
   for (int64_t first = 0; first < groups.count; first += together) {
     const int64_t room = groups.count - first, count = Least(together, room);
     const int64_t origin = groups.starts[first];
@@ -40,20 +43,17 @@ void TinyFold(const Source& source, Bounds groups, int64_t longest, States out) 
     V rows[4];
 #pragma GCC unroll 4
     for (int k = 0; k < 4; ++k) {
-      Prefetch(window + k * kLanes<V>, 2048);
+      Prefetch(window + k * kLanes<V>, kBytesAhead);
       rows[k] = Load<V>(window + k * kLanes<V>);
     }
     typename Monoid::State sum = Monoid::Identity();
+    int64_t steps = Least<int64_t>(usual_steps, kWindow);
     do {
       const V low = Permute(rows[0], rows[1], picks), high = Permute(rows[2], rows[3], picks);
       const Row<V> row = {picks < kWindow / 2 ? low : high, V{}, V{}};
-      const auto next = Monoid::Combine(sum, Monoid::Lift(row));
-#pragma GCC unroll 4
-      for (int field = 0; field < Monoid::kFields; ++field) {
-        sum.at[field] = picks < ends ? next.at[field] : sum.at[field];
-      }
+      sum = Choose(picks < ends, Monoid::Combine(sum, Monoid::Lift(row)), sum);
       picks += width;
-    } while (Any(picks < ends));
+    } while (--steps > 0 || Any(picks < ends));
     StoreState(sum, out, first * width);
   }
 }

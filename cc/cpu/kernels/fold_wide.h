@@ -31,9 +31,9 @@ class WideFold {
   // With one operation a vector, the branches would be most of the work. So the cheapest monoids
   // have copies of the loop for rows in order, and for rows of up to two and four vectors.
   static constexpr bool kHasCopies = Monoid::kFields == 1;
-  // So much ahead covers the latency of main memory. Scattered rows take longer.
-  static constexpr int64_t kBytesAhead = 2048, kScatteredBytesAhead = 8192, kMostRowsAhead = 32;
-  static constexpr int64_t kLine = kCacheLine / sizeof(T), kTrail = kTrailBytes / sizeof(T);
+  // Scattered rows take longer to arrive.
+  static constexpr int64_t kScatteredBytesAhead = 2 * kBytesAhead, kMostRowsAhead = 32;
+  static constexpr int64_t kLine = kCacheLine / sizeof(T);
   static constexpr int64_t kColumnsPerPrefetch = 16 * kLine;
 
   template <bool kMayLookUp>
@@ -147,13 +147,8 @@ class WideFold {
   // Fetches these columns of a later row.
   TPS_INLINE void PrefetchAhead(const T* row, int64_t entry, int64_t column, int64_t end) const {
     if (!lookup_) {
-      // With more arithmetic, too few loads are in flight for the hardware to run ahead.
-      constexpr bool kIsBusy = Monoid::kFields > 1;
-      int64_t at = column;
-#pragma GCC unroll 4
-      for (; at < end; at += kIsBusy ? 2 * kTrail : kTrail) PrefetchTrail(row + at);
-#pragma GCC unroll 4
-      for (at = column; kIsBusy && at < end; at += kLine) Prefetch(row + at, kBytesAhead);
+#pragma GCC unroll 8
+      for (int64_t at = column; at < end; at += kLine) Prefetch(row + at, kBytesAhead);
       return;
     }
     const T* later = data_ + lookup_[Least(entry + rows_ahead_, last_entry_)] * width_;

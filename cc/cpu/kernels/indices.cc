@@ -19,7 +19,7 @@ TPS_INLINE Extremes Survey(const Index* numbers, int64_t count, int64_t* totals)
     Vector<uint64_t> sums = {};
     int64_t at = first;
     for (; at + kLanes<Own> <= end; at += kLanes<Own>) {
-      PrefetchTrail(numbers + at);
+      Prefetch(numbers + at, kBytesAhead);
       const Own values = Load<Own>(numbers + at);
       least = values < least ? values : least;
       greatest = values > greatest ? values : greatest;
@@ -59,7 +59,7 @@ TPS_INLINE void Accumulate(const Index* lengths, int64_t count, int64_t start, i
   *splits++ = start;
   int64_t at = 0;
   for (; at + kLanes<Longs> <= count; at += kLanes<Longs>) {
-    Prefetch(lengths + at, 4096);
+    Prefetch(lengths + at, kBytesAhead);
     const Longs totals = RunningTotals<1>(Load<Longs>(lengths + at));
     Store(totals + start, splits + at);
     start += totals[kLanes<Longs> - 1];
@@ -70,7 +70,7 @@ TPS_INLINE void Accumulate(const Index* lengths, int64_t count, int64_t start, i
 template <class Index>
 TPS_INLINE void WidenAll(const Index* numbers, int64_t count, int64_t* out) {
   for (int64_t at = 0; at < count; at += kLanes<Longs>) {
-    Prefetch(numbers + at, 4096);
+    Prefetch(numbers + at, kBytesAhead);
     StoreAtMost(LoadAtMost<Longs>(numbers + at, count - at), out + at, count - at);
   }
 }
@@ -87,7 +87,7 @@ TPS_INLINE bool ReadRanges(const Index* pairs, int64_t count, int64_t rows, int6
   Unsigned faults = {}, overlaps = {}, retreats = {}, leaves_gap = {}, total = {};
   Longs shortest = Longs{} + Limits<int64_t>::kHighest, longest = {}, furthest = {};
   for (int64_t at = 0; at < count; at += kStep) {
-    PrefetchTrail(pairs + 2 * at);
+    Prefetch(pairs + 2 * at, kBytesAhead);
     const Unsigned start = side(pairs + 2 * at, 0), end = side(pairs + 2 * at, 1);
     const Unsigned last_start = side(pairs + 2 * at - 2, 0), last_end = side(pairs + 2 * at - 2, 1);
     const Longs length = BitCast<Longs>(end - start);
@@ -121,7 +121,7 @@ TPS_INLINE bool ReadIds(const Index* ids, int64_t count, int64_t groups, int64_t
   using Unsigned = Vector<uint64_t>;  // a bad id may wrap
   Longs greatest = Longs{} - 1;
   for (int64_t at = 0; at < count; at += kLanes<Longs>) {
-    PrefetchTrail(ids + at);
+    Prefetch(ids + at, kBytesAhead);
     const Longs id = LoadAtMost<Longs>(ids + at, count - at);
     greatest = id > greatest ? id : greatest;
     const auto is_group = BitCast<Unsigned>(id) < static_cast<uint64_t>(groups);
@@ -136,6 +136,82 @@ TPS_INLINE bool ReadIds(const Index* ids, int64_t count, int64_t groups, int64_t
     if (ids[at] >= 0) return false;
   }
   return groups == 0 || !Any(greatest >= groups);
+}
+
+template <class Index>
+TPS_INLINE bool MarkEnds(const Index* ids, int64_t count, int64_t groups, int64_t first_row,
+                         int64_t* ends) {
+  using Keys = Vector<std::make_unsigned_t<Index>>;
+  const auto* keys = reinterpret_cast<const LaneOf<Keys>*>(ids);
+  bool sound = true;
+  for (int64_t first = 0; sound && first < count; first += kWordBits) {
+    uint64_t changes = 0, descents = 0;
+    const auto compare = [&](int64_t size) __attribute__((always_inline)) {
+#pragma GCC unroll 8
+      for (int at = 0; at < size; at += kLanes<Keys>) {
+        Prefetch(keys + first + at, kBytesAhead);
+        const Keys own = LoadAtMost<Keys>(keys + first + at, size - at);
+        const Keys next = LoadAtMost<Keys>(keys + first + at + 1, size - at);
+        changes |= BitsOf(own != next) << at;
+        descents |= BitsOf(own > next);
+      }
+    };
+    first + kWordBits <= count ? compare(kWordBits) : compare(count - first);
+    sound = descents == 0;
+    for (; changes; changes &= changes - 1) {
+      const int64_t row = first + __builtin_ctzll(changes), id = ids[row];
+      sound &= id < groups;
+      // Atomic only because threads may meet in ids that turn out to be unsorted.
+      if (id >= 0 && id < groups)
+        __atomic_store_n(ends + id, first_row + row + 1, __ATOMIC_RELAXED);
+    }
+  }
+  return sound;
+}
+
+void ToBits(const bool* mask, int64_t count, uint64_t* words) {
+  using Bytes = Vector<uint8_t>;
+  const auto* bytes = reinterpret_cast<const uint8_t*>(mask);
+  for (int64_t first = 0; first < count; first += kWordBits) {
+    uint64_t bits = 0;
+    for (int64_t at = first; at < Least(first + kWordBits, count); at += kLanes<Bytes>) {
+      bits |= BitsOf((LoadAtMost<Bytes>(bytes + at, count - at) & 1) != 0) << (at - first);
+    }
+    *words++ = bits;
+  }
+}
+
+// Two parts of kBytes cover a row.
+template <int kBytes>
+TPS_INLINE void PackRows(const char* rows, const uint64_t* words, int64_t count, int64_t bytes,
+                         char* out) {
+  if constexpr (kBytes > 1) {
+    if (bytes < kBytes) return PackRows<kBytes / 2>(rows, words, count, bytes, out);
+  }
+  for (const uint64_t* end = words + count; words < end; ++words, rows += kWordBits * bytes) {
+#ifdef __AVX512F__
+    if (kBytes >= 4 && bytes == kBytes) {
+      constexpr int kRows = kVectorBytes / kBytes;
+      for (int row = 0; row < kWordBits; row += kRows) {
+        const char* from = rows + row * kBytes;
+        const uint64_t bits = *words >> row & ((uint64_t{1} << kRows % 64) - 1);
+        const __m512i kept =
+            kBytes == 4 ? _mm512_maskz_compress_epi32(bits, _mm512_maskz_loadu_epi32(bits, from))
+                        : _mm512_maskz_compress_epi64(bits, _mm512_maskz_loadu_epi64(bits, from));
+        const int size = __builtin_popcountll(bits) * kBytes;
+        Prefetch(from, kBytesAhead);
+        _mm512_mask_storeu_epi32(out, (1 << size / 4) - 1, kept);
+        out += size;
+      }
+      continue;
+    }
+#endif
+    for (uint64_t bits = *words; bits; bits &= bits - 1, out += bytes) {
+      const char* row = rows + __builtin_ctzll(bits) * bytes;
+      std::memcpy(out, row, kBytes);
+      std::memcpy(out + bytes - kBytes, row + bytes - kBytes, kBytes);
+    }
+  }
 }
 
 // For rows of kBytes or more. The last part of a row is moved back to end with it.
@@ -197,6 +273,17 @@ void AddIndexKernels(IndexKernels& kernels) {
                         const bool* mask, int64_t* out) {
     return ids.Visit(
         [=](const auto* data) { return ReadIds(data + first, count, groups, offset, mask, out); });
+  };
+  kernels.mark_ends = [](Indices ids, int64_t first, int64_t count, int64_t groups, int64_t origin,
+                         int64_t* ends) {
+    return ids.Visit([=](const auto* data) {
+      return MarkEnds(data + first, count, groups, first - origin, ends);
+    });
+  };
+  kernels.to_bits = ToBits;
+  kernels.pack_rows = [](const void* rows, const uint64_t* words, int64_t count, int64_t row_bytes,
+                         void* out) {
+    PackRows<8>(static_cast<const char*>(rows), words, count, row_bytes, static_cast<char*>(out));
   };
   kernels.copy_rows = [](const void* rows, const void* none, Owners owners, int64_t row_bytes,
                          void* out, bool streams) {

@@ -3,7 +3,7 @@
 #include "cc/cpu/kernels.h"
 #include "cc/cpu/kernels/descent.h"
 #include "cc/cpu/kernels/pyramids.h"
-#include "cc/cpu/kernels/sliding.h"
+#include "cc/cpu/kernels/sliding_column.h"
 
 namespace tps::cpu {
 namespace {
@@ -22,6 +22,7 @@ TPS_INLINE void DescribeForward(MonoidKernels& kernels) {
   if constexpr (!std::is_void_v<Short>) {
     kernels.slide = Slide<Monoid, RowReader<Monoid, T>>;
     kernels.slide_narrow = Slide<Short, RowReader<Short, T>>;
+    if constexpr (kPermutesFast) kernels.slide_column = ColumnSlide<Monoid, T>::Run;
   }
 }
 

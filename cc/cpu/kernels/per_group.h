@@ -70,7 +70,7 @@ void Seed(States summaries, Bounds groups, int64_t width, const void* upstream, 
   using V = VectorOf<Monoid>;
   const int64_t size = groups.count * width;
   ForEachVector<On>(groups, width, [=](int64_t at, V count) __attribute__((always_inline)) {
-    if (upstream && at % 64 < kLanes<V>) PrefetchTrail(upstream, at * sizeof(T));
+    if (upstream) Prefetch(upstream, at * sizeof(T) + kBytesAhead);
     const V scale =
         upstream ? LoadAtMost<V>(static_cast<const T*>(upstream) + at, size - at) : Splat<V>(1);
     const auto summary = Monoid::kReadsRows ? LoadState<Monoid>(summaries.data, summaries.plane, at)

@@ -3,6 +3,7 @@
 #ifndef TPS_CPU_KERNELS_PYRAMIDS_H_
 #define TPS_CPU_KERNELS_PYRAMIDS_H_
 
+#include "cc/cpu/kernels/parts.h"
 #include "cc/cpu/kernels/readers.h"
 
 namespace tps::cpu {
@@ -59,26 +60,27 @@ void Raise(const Pyramid& shape, int level, Span blocks, int64_t width, States s
 
 // With no branch to mispredict, the loads of many ranges are in flight at once.
 template <class Monoid>
-int64_t Join(const Pyramid& shape, States slots, int64_t width, Bounds ranges, States out,
+int64_t Join(const Pyramid& pyramid, States slots, int64_t width, Bounds ranges, States out,
              int64_t* within_blocks) {
-  const Pyramid pyramid = shape;
   int64_t count = 0;
-  for (int64_t at = 0; at < ranges.count; ++at) {
-    const Span range = pyramid.Clip(ranges.starts[at], ranges.ends[at]);
-    Pyramid::Parts parts = {};
-    if (range.size() > 0 && __builtin_expect(pyramid.IsInOneBlock(range), 0)) {
-      within_blocks[count++] = at;
-      continue;
+  for (int64_t first = 0; first < ranges.count; first += Parts::kMost) {
+    const int64_t size = Least(Parts::kMost, ranges.count - first);
+    const Parts parts(pyramid, ranges.Part(first, size));
+    for (uint64_t bits = parts.within_blocks; bits; bits &= bits - 1) {
+      within_blocks[count++] = first + __builtin_ctzll(bits);
     }
-    if (range.size() > 0) parts = pyramid.PartsOf(range);
-    ForEachColumn<Monoid>(width, [&](int64_t column) __attribute__((always_inline)) {
-      const auto part = [&](int64_t slot) __attribute__((always_inline)) {
-        return SlotAt<Monoid>(slots, slot, width, column);
-      };
-      const auto front = Monoid::Combine(part(parts.head), part(parts.left));
-      const auto back = Monoid::Combine(part(parts.right), part(parts.tail));
-      StoreState(Monoid::Combine(front, back), out, at * width + column);
-    });
+    for (int64_t at = 0; at < size; ++at) {
+      const int64_t head = parts.heads[at], left = parts.lefts[at];
+      const int64_t right = parts.rights[at], tail = parts.tails[at];
+      ForEachColumn<Monoid>(width, [&](int64_t column) __attribute__((always_inline)) {
+        const auto part = [&](int64_t slot) __attribute__((always_inline)) {
+          return SlotAt<Monoid>(slots, slot, width, column);
+        };
+        const auto front = Monoid::Combine(part(head), part(left));
+        const auto back = Monoid::Combine(part(right), part(tail));
+        StoreState(Monoid::Combine(front, back), out, (first + at) * width + column);
+      });
+    }
   }
   return count;
 }

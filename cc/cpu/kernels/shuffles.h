@@ -54,10 +54,10 @@ TPS_INLINE V Interleave(V a, V b, std::integer_sequence<int, kLane...>) {
   return Shuffle<((kLane & kUnit ? kLanes<V> - kUnit : 0) + kLane + kOdd * kUnit)...>(a, b);
 }
 
-// Moves each value kShift lanes up, and zeros in below them.
+// Moves each value kShift lanes up, and those of `fill` in below them.
 template <int kShift, class V, int... kLane>
-TPS_INLINE V ShiftUp(V lanes, std::integer_sequence<int, kLane...>) {
-  return Shuffle<(kLanes<V> - kShift + kLane)...>(V{}, lanes);
+TPS_INLINE V ShiftUp(V lanes, std::integer_sequence<int, kLane...>, V fill = V{}) {
+  return Shuffle<(kLanes<V> - kShift + kLane)...>(fill, lanes);
 }
 
 // Whether any lane of a comparison holds.
@@ -70,6 +70,27 @@ TPS_INLINE bool Any(Mask holds) {
 #else
   const auto halves = BitCast<Vector<uint64_t>>(holds);
   return halves[0] | halves[1];
+#endif
+}
+
+// A bit for each lane of a comparison.
+template <class Mask>
+TPS_INLINE uint64_t BitsOf(Mask holds) {
+  [[maybe_unused]] constexpr int kBytes = sizeof(LaneOf<Mask>);
+#if defined(__AVX512F__)
+  const __m512i lanes = BitCast<__m512i>(holds);
+  return kBytes == 1   ? _mm512_movepi8_mask(lanes)
+         : kBytes == 4 ? _mm512_movepi32_mask(lanes)
+                       : _mm512_movepi64_mask(lanes);
+#elif defined(__AVX2__)
+  return static_cast<uint32_t>(kBytes == 1   ? _mm256_movemask_epi8(BitCast<__m256i>(holds))
+                               : kBytes == 4 ? _mm256_movemask_ps(BitCast<__m256>(holds))
+                                             : _mm256_movemask_pd(BitCast<__m256d>(holds)));
+#else
+  uint64_t bits = 0;
+#pragma GCC unroll 16
+  for (int lane = 0; lane < kLanes<Mask>; ++lane) bits |= holds[lane] & uint64_t{1} << lane;
+  return bits;
 #endif
 }
 

@@ -7,6 +7,7 @@
 #define TPS_CPU_KERNELS_SLIDING_H_
 
 #include "cc/cpu/kernels/readers.h"
+#include "cc/cpu/kernels/shuffles.h"
 
 namespace tps::cpu {
 namespace {
@@ -40,30 +41,59 @@ class RunningTotal {
   State levels_[12];
 };
 
+// Calls write(at, state) with the combination of read(0), ... read(at), up to `count`. Of each such
+// state, carry(state) is what the next one starts from.
+template <class Monoid, class Read, class Write, class Carry>
+TPS_INLINE void RunningFold(int64_t count, Read read, Write write, Carry carry) {
+  using State = typename Monoid::State;
+  constexpr int64_t kTerms = RunningTotal<Monoid>::kTerms;
+  RunningTotal<Monoid> totals;
+  State earlier = Monoid::Identity();
+  for (int64_t at = 0; at < count;) {
+    State recent = Monoid::Identity();
+    for (const int64_t stop = Least(at + kTerms, count); at < stop; ++at) {
+      recent = Monoid::Combine(recent, read(at));
+      write(at, at < kTerms ? recent : Monoid::Combine(earlier, recent));
+      recent = carry(recent);
+    }
+    if (at == count) break;
+    const State terms = recent;
+    State all;
+    totals.Add(terms, all);
+    earlier = all;
+  }
+}
+
 // Writes, from state `to` on, the states of 1, 2, ... `count` entries from `first` in steps of
 // `step`.
 template <class Monoid, class Reader>
-TPS_INLINE void RunningFold(const Source& source, const Reader& reader, int64_t first,
-                            int64_t count, int64_t step, States out, int64_t to) {
+TPS_INLINE void FoldEachMore(const Source& source, const Reader& reader, int64_t first,
+                             int64_t count, int64_t step, States out, int64_t to) {
   using State = typename Monoid::State;
-  constexpr int64_t kTerms = RunningTotal<Monoid>::kTerms;
   ForEachColumn<Monoid>(source.width, [&](int64_t column) __attribute__((always_inline)) {
-    RunningTotal<Monoid> totals;
-    State earlier = Monoid::Identity();
-    for (int64_t at = 0; at < count;) {
-      State recent = Monoid::Identity();
-      for (const int64_t stop = Least(at + kTerms, count); at < stop; ++at) {
-        recent = Monoid::Combine(recent, ReadEntry(reader, source, first + at * step, column));
-        StoreState(at < kTerms ? recent : Monoid::Combine(earlier, recent), out,
-                   (to + at) * source.width + column);
-      }
-      if (at == count) break;
-      const State terms = recent;
-      State all;
-      totals.Add(terms, all);
-      earlier = all;
-    }
+    RunningFold<Monoid>(
+        count,
+        [&](int64_t at) __attribute__((always_inline)) {
+          return ReadEntry(reader, source, first + at * step, column);
+        },
+        [&](int64_t at, State state) __attribute__((always_inline)) {
+          StoreState(state, out, (to + at) * source.width + column);
+        },
+        [](State state) __attribute__((always_inline)) { return state; });
   });
+}
+
+// The furthest end of the ranges that start before the end of the first. Those of empty ranges
+// never decrease either.
+__attribute__((noinline)) int64_t FurthestEnd(Bounds ranges) {
+  using Longs = Vector<int64_t>;
+  for (int64_t at = 0; at < ranges.count; at += kLanes<Longs>) {
+    const Longs starts = LoadAtMost<Longs>(ranges.starts + at, ranges.count - at);
+    const Longs ends = LoadAtMost<Longs>(ranges.ends + at, ranges.count - at);
+    const uint64_t beyond = BitsOf(starts >= ranges.ends[0]) & BitsOf(starts < ends);
+    if (beyond) return ranges.ends[at + __builtin_ctzll(beyond) - 1];
+  }
+  return ranges.ends[ranges.count - 1];
 }
 
 template <class Monoid>
@@ -87,17 +117,12 @@ void Slide(const Source& given, Bounds ranges, int64_t count, SlidingCut& last_c
       continue;
     }
     if (__builtin_expect(start >= cut.entry, 0)) {
-      int64_t furthest = end;
-      for (int64_t next = at + 1; next < ranges.count; ++next) {
-        if (ranges.starts[next] == ranges.ends[next]) continue;
-        if (ranges.starts[next] >= end) break;
-        furthest = ranges.ends[next];
-      }
+      const int64_t furthest = FurthestEnd(ranges.Part(at, ranges.count - at));
       // The suffixes come first, then the identity, and then the prefixes.
       cut = {end, end - start};
       for (int side = 0; side < 2; ++side) {
-        RunningFold<Monoid>(source, reader, end - 1 + side, side ? furthest - end : end - start,
-                            2 * side - 1, scratch, side * (cut.suffixes + 1));
+        FoldEachMore<Monoid>(source, reader, end - 1 + side, side ? furthest - end : end - start,
+                             2 * side - 1, scratch, side * (cut.suffixes + 1));
         if (side == 0) StoreIdentity<Monoid>(scratch, cut.suffixes, width);
       }
     }

@@ -5,7 +5,7 @@
 
 #include "cc/core/monoids.h"
 #include "cc/cpu/kernels.h"
-#include "cc/cpu/kernels/vector.h"
+#include "cc/cpu/kernels/shuffles.h"
 #include "cc/cpu/kernels/vector_math.h"
 
 namespace tps::cpu {
@@ -41,6 +41,21 @@ TPS_INLINE void StoreStateAtMost(Fields<V, kFields> state, States to, int64_t at
   for (int field = 0; field < kFields; ++field) {
     StoreAtMost(state.at[field], static_cast<LaneOf<V>*>(to.data) + field * to.plane + at, room);
   }
+}
+
+template <class V, int kFields>
+TPS_INLINE Fields<V, kFields> Pick(Fields<V, kFields> state, IntegersLike<V> lanes) {
+#pragma GCC unroll 4
+  for (V& field : state.at) field = Permute(field, lanes);
+  return state;
+}
+
+// `a` in the lanes where a comparison holds, and `b` in the others.
+template <class Mask, class V, int kFields>
+TPS_INLINE Fields<V, kFields> Choose(Mask holds, Fields<V, kFields> a, Fields<V, kFields> b) {
+#pragma GCC unroll 4
+  for (int field = 0; field < kFields; ++field) a.at[field] = holds ? a.at[field] : b.at[field];
+  return a;
 }
 
 // Calls body(column) for the vectors of a row. The last is moved back to end with the row, unless

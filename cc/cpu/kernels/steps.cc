@@ -7,6 +7,9 @@
 
 namespace tps::cpu::TPS_TARGET {
 
+template <class T, class... Choices>
+constexpr bool kIsOneOf = (std::is_same_v<T, Choices> || ...);
+
 void AddSteps(Reduction reduction, DType dtype, bool weighted, Kernels& kernels) {
   VisitDType(dtype, [&](auto tag) {
     VisitRecipe<typename decltype(tag)::Type>(reduction, weighted, [&](auto recipe) {
@@ -15,6 +18,9 @@ void AddSteps(Reduction reduction, DType dtype, bool weighted, Kernels& kernels)
       using V = Vector<typename Recipe::Accumulator>;
       using On = typename Recipe::template On<V>;
       kernels.finish = Finish<On, typename Recipe::Result>;
+      constexpr bool kKeepsType = std::is_same_v<T, typename Recipe::Accumulator>;
+      kernels.finish_copies = kKeepsType && kIsOneOf<On, Sum<V>, Min<V>, Max<V>, Prod<V>>;
+      kernels.seed_copies = kKeepsType && kIsOneOf<On, Sum<V>, WeightedSum<V>>;
       if constexpr (kHasMessage<Recipe>) {
         kernels.seed = Seed<On, T>;
         kernels.deliver = Delivery<On, T, On::Forward::kReadsWeights>::Run;

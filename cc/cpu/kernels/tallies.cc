@@ -89,6 +89,16 @@ class Tally {
     return static_cast<Element*>(states) + group * (kFields * width) + column;
   }
 
+  // The same columns as at `own`, in the group of a later row.
+  static TPS_INLINE void PrefetchState(const Accumulator* own, Owners owners, int64_t row,
+                                       int64_t width) {
+    const int64_t groups = owners.groups[row + kOwnersAhead] - owners.groups[row];
+#pragma GCC unroll 2
+    for (int field = 0; field < kFields; ++field) {
+      Prefetch(own, (groups * kFields + field) * width * sizeof(Accumulator));
+    }
+  }
+
   static void Clear(void* states, int64_t groups, int64_t width) {
     const auto identity =
         Monoid<Columns<Accumulator, kVectorBytes / sizeof(Accumulator)>>::Identity();
@@ -113,7 +123,8 @@ class Tally {
           using P = decltype(columns);
           const T* from = static_cast<const T*>(x) + (first + row) * width + column;
           Accumulator* own = StateOf(states, owners.groups[row], width, column);
-          if (sizeof(typename P::V) > kShortVectorBytes) PrefetchTrail(from);
+          Prefetch(from, kBytesAhead);
+          PrefetchState(own, owners, row, width);
           const auto next = Monoid<P>::Lift(RowOf(P::Read(from)));
           P::WriteState(Monoid<P>::Combine(P::template ReadState<kFields>(own, width), next), own,
                         width);
@@ -171,7 +182,8 @@ class Tally {
           using P = decltype(columns);
           const T* from = static_cast<const T*>(x) + (first + row) * width + column;
           const Accumulator* own = StateOf(messages, owners.groups[row], width, column);
-          if (sizeof(typename P::V) > kShortVectorBytes) PrefetchTrail(from);
+          Prefetch(from, kBytesAhead);
+          PrefetchState(own, owners, row, width);
           P::Write(
               On<P>::Gradient(P::template ReadState<kFields>(own, width), RowOf(P::Read(from))),
               static_cast<T*>(out) + (first + row) * width + column);

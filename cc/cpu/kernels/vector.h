@@ -266,12 +266,8 @@ TPS_INLINE void Prefetch(const void* data, int64_t bytes) {
   asm volatile("");  // or GCC would drop a loop that does nothing else
 }
 
-// For data that is read in order. The hardware follows that best by itself, but stalls at each new
-// page until it has found the page's address. A sparse trail of loads far ahead spares it that.
-constexpr int64_t kTrailBytes = 2 * kCacheLine;
-TPS_INLINE void PrefetchTrail(const void* data, int64_t bytes = 0) {
-  Prefetch<false>(data, bytes + (16 << 10));
-}
+// For data that is read in order, so much ahead covers the latency of main memory.
+constexpr int64_t kBytesAhead = 4096;
 
 // Makes it safe to read kReach elements from anywhere in an array, its end included, by turning
 // reads near the end to a padded copy. Unlike a masked load, this exists on every target.
