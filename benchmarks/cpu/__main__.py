@@ -25,8 +25,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--parts", nargs="+", choices=PARTS)
     add("--only", nargs="+", help="a case's whole label, or else text that labels must contain")
     add("--list", action="store_true", help="prints the labels of the chosen cases, and stops")
-    add("--quick", action="store_true", help="short rounds; by default, of the headline alone")
+    add("--quick", action="store_true", help="fewer rounds and peers; by default, the headline")
     add("--targets", action="store_true", help="marks each figure against its target")
+    add("--sketches", action="store_true", help="also times a minimal kernel, for missed targets")
     add("--tensorflow-only", action="store_true", help="without PyTorch and JAX")
     add("--chart", help="draws the headline ratios into this file")
     return parser
@@ -49,7 +50,8 @@ def main() -> None:
         print(*(f"{part}: {label}" for part in parts for label in by_part[part]), sep="\n")
         return
 
-    options = Options(Targets(given.targets), given.quick, given.tensorflow_only, given.chart)
+    targets = Targets(given.targets or given.sketches)
+    options = Options(targets, given.quick, given.tensorflow_only, given.sketches, given.chart)
     tf.config.set_visible_devices([], "GPU")
     tf.get_logger().setLevel("ERROR")  # it takes the many contenders for retracing
     processor = re.search(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())
@@ -63,8 +65,10 @@ def main() -> None:
     for part in parts:
         if by_part[part]:
             PARTS[part].run(by_part[part], options)
-    if verdicts := options.targets.verdicts:
+    if verdicts := targets.verdicts:
         print(f"\n{sum(verdicts)} of {len(verdicts)} targets are met.")
+    if given.sketches:
+        print(f"The sketches miss {targets.out_of_reach} of the others too.")
 
 
 if __name__ == "__main__":

@@ -4,13 +4,15 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from benchmarks.cpu import in_tensorflow, limit
+from benchmarks.cpu import in_tensorflow, limit, sketches
+from benchmarks.cpu.contender import Contender
 from benchmarks.cpu.options import Options
 from benchmarks.cpu.race import PEERS, by_family, race, upstream_for
 from benchmarks.cpu.report import figure, print_header, print_row, progress
 from benchmarks.cpu.workloads import WORKLOADS, Workload
 
-FAMILIES = ("ours", "ours under XLA", *PEERS, "limit", "inexact")
+FAMILIES = ("ours", "ours under XLA", *PEERS, "limit", "sketch", "inexact")
+STREAMED = ("graphs", "words", "skewed")
 
 
 class Case(NamedTuple):
@@ -60,29 +62,40 @@ def _workload(name: str, dtype: str) -> Workload:
     return WORKLOADS[name]().astype(dtype)
 
 
-def _measure(case: Case, options: Options) -> tuple[Times, Times]:
-    work, names = _workload(case.workload, case.dtype), case.reduce.split("+")
-    upstream, frameworks = upstream_for(work), [in_tensorflow.ours, in_tensorflow.stock]
+def _contenders(work: Workload, names: Sequence[str], options: Options) -> list[Contender]:
+    frameworks = [in_tensorflow.ours, in_tensorflow.stock]
     if not options.tensorflow_only:
         from benchmarks.cpu import in_jax, in_torch
 
-        frameworks += [in_torch.contenders, in_jax.contenders]
-    contenders = [one for make in frameworks for one in make(work, names, upstream)]
-    streams = case.workload in ("graphs", "words", "skewed") and case.reduce in (
-        "sum",
-        "mean",
-        "max",
-    )
-    limits = limit.contenders(work.x.nbytes, upstream.nbytes) if streams else []
+        frameworks += [in_torch.contenders] + [in_jax.contenders] * (not options.quick)
+    frameworks += [sketches.contenders] * options.sketches
+    contenders = [one for make in frameworks for one in make(work, names, upstream_for(work))]
+    if not options.quick:
+        return contenders
+    has_bags = names in (["sum"], ["mean"])
+    return [
+        one
+        for one in contenders
+        if one.family != "PyTorch" or (has_bags and one.formulation == "embedding_bag")
+    ]
+
+
+def _measure(case: Case, options: Options) -> tuple[Times, Times]:
+    work = _workload(case.workload, case.dtype)
+    contenders = _contenders(work, case.reduce.split("+"), options)
+    streams = case.workload in STREAMED and case.reduce in ("sum", "mean", "max")
+    limits = limit.contenders(work.x.nbytes, upstream_for(work).nbytes) if streams else []
     slack = 0.005 if case.dtype == "float32" else 0.05  # the peers add in bfloat16
     pooled = [peer for peer in PEERS if peer != "TF"]
-    forward = race([*contenders, *limits], False, slack, options.seconds, pooled)
-    both = race(contenders, True, slack, options.seconds, PEERS, forward, options.quick)
+    forward = race([*contenders, *limits], False, slack, options.pace, pooled)
+    if options.quick:
+        contenders = [one for one in contenders if one.family in ("ours", "XLA", "sketch")]
+    both = race(contenders, True, slack, options.pace, PEERS, forward)
     return by_family(forward), by_family(both)
 
 
 def _best_peer(times: Times) -> float:
-    return min(times[peer] for peer in PEERS if peer in times) / times["ours"]
+    return min(times[peer] for peer in PEERS if peer in times)
 
 
 def _chart(measured: dict[Case, tuple[Times, Times]], path: str) -> None:
@@ -90,10 +103,11 @@ def _chart(measured: dict[Case, tuple[Times, Times]], path: str) -> None:
 
     pyplot.rcParams["svg.fonttype"] = "none"
     chart, axes = pyplot.subplots(figsize=(8, 6), layout="constrained")
+    pairs = measured.values()
     bars = {
-        "forward, against stock TensorFlow": [t["TF"] / t["ours"] for t, _ in measured.values()],
-        "forward, against the best peer": [_best_peer(t) for t, _ in measured.values()],
-        "with backward, against the best peer": [_best_peer(t) for _, t in measured.values()],
+        "forward, against stock TensorFlow": [t["TF"] / t["ours"] for t, _ in pairs],
+        "forward, against the best peer": [_best_peer(t) / t["ours"] for t, _ in pairs],
+        "with backward, against the best peer": [_best_peer(t) / t["ours"] for _, t in pairs],
     }
     for at, (label, ratios) in enumerate(bars.items()):
         places = [row + 0.28 * (at - 1) for row in range(len(ratios))]
@@ -106,8 +120,8 @@ def _chart(measured: dict[Case, tuple[Times, Times]], path: str) -> None:
     chart.savefig(path, metadata={"Date": None})
 
 
-def _milliseconds(pair: tuple[Times, Times]) -> list[str]:
-    return [" / ".join(figure(t[name]) for t in pair if name in t) for name in FAMILIES]
+def _milliseconds(pair: tuple[Times, Times], families: Sequence[str]) -> list[str]:
+    return [" / ".join(figure(t[name]) for t in pair if name in t) for name in families]
 
 
 def run(labels: Sequence[str], options: Options) -> None:
@@ -117,21 +131,21 @@ def run(labels: Sequence[str], options: Options) -> None:
     for label in labels:
         case = CASES[label]
         forward, both = measured[case] = _measure(case, options)
-        ours = forward["ours"]
         print_row(
             label,
-            targets.at_least(forward["TF"] / ours, case.over_tf),
-            targets.at_least(_best_peer(forward), case.over_best),
-            targets.at_least(_best_peer(both), case.with_backward),
-            targets.at_least(forward["limit"] / ours, limit.SHARE) if "limit" in forward else "",
-            targets.at_most(forward["ours under XLA"] / ours, in_tensorflow.XLA_ALLOWANCE),
+            targets.at_least(forward["TF"], forward, case.over_tf),
+            targets.at_least(_best_peer(forward), forward, case.over_best),
+            targets.at_least(_best_peer(both), both, case.with_backward),
+            targets.at_least(forward["limit"], forward, limit.SHARE) if "limit" in forward else "",
+            targets.at_most(forward["ours under XLA"] / forward["ours"], in_tensorflow.XLA_ALLOWANCE),
         )
-        times = zip(FAMILIES, _milliseconds(measured[case]), strict=True)
+        times = zip(FAMILIES, _milliseconds(measured[case], FAMILIES), strict=True)
         progress("    ms: " + ", ".join(f"{family} {text}" for family, text in times if text))
 
-    header = ["Workload", *FAMILIES[:-1], "cumsum (inexact)"]
+    families = [one for one in FAMILIES if one != "sketch" or options.sketches]
+    header = ["Workload", *families[:-1], "cumsum (inexact)"]
     print_header(header, "Milliseconds, forward / with backward:")
     for case, pair in measured.items():
-        print_row(case.label, *_milliseconds(pair))
+        print_row(case.label, *_milliseconds(pair, families))
     if options.chart:
         _chart(measured, options.chart)

@@ -3,13 +3,11 @@
 import ctypes
 import functools
 import os
-import subprocess
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
+from benchmarks.cpu.compiled import compiled
 from benchmarks.cpu.contender import Contender
 from benchmarks.cpu.workloads import Array
 
@@ -17,15 +15,6 @@ THREADS = len(os.sched_getaffinity(0))
 LINE = 64
 # The share of the limit that a plain reduction should reach.
 SHARE = 0.85
-
-
-@functools.cache
-def _library() -> ctypes.CDLL:
-    with tempfile.TemporaryDirectory() as folder:
-        source, library = Path(__file__).with_name("stream.cc"), f"{folder}/stream.so"
-        flags = ["-O3", "-march=native", "-shared", "-fPIC", "-pthread", "-Wno-psabi"]
-        subprocess.check_call(["c++", *flags, str(source), "-o", library])
-        return ctypes.CDLL(library)
 
 
 @functools.lru_cache(1)
@@ -42,7 +31,7 @@ def contenders(input_bytes: int, output_bytes: int) -> Iterator[Contender]:
         return ctypes.c_void_p(aligned), ctypes.c_int64(array.nbytes // LINE - 1)
 
     def stream(ahead: int) -> list[Array]:
-        _library().stream(*lines(arrays[0]), *lines(arrays[1]), THREADS, ahead)
+        compiled("stream.cc").stream(*lines(arrays[0]), *lines(arrays[1]), THREADS, ahead)
         return []
 
     for ahead in (0, 32, 64):

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks.cpu.contender import Contender
+from benchmarks.cpu.options import Pace
 from benchmarks.cpu.workloads import Array, Workload, generator
 
 Key = TypeVar("Key")
@@ -18,7 +19,6 @@ Key = TypeVar("Key")
 Times = dict[tuple[str, str], float]
 
 PEERS = ("TF", "XLA", "PyTorch", "JAX")
-ROUNDS = 3
 # A contender this many times behind another of its family cannot catch up, and stops.
 HOPELESS = 2
 # The same for one that is behind another peer, where only the best peer counts.
@@ -32,21 +32,25 @@ def upstream_for(work: Workload) -> Array:
     return generator().standard_normal((work.groups, work.x.shape[-1])).astype(work.x.dtype)
 
 
-def _best_time(call: Callable[[], Any], seconds: float) -> float:
+def _best_time(call: Callable[[], Any], seconds: float, calls: int = 1) -> float:
     time.sleep(0.01)  # lets the last contender's threads stop spinning
-    best, deadline = math.inf, time.perf_counter() + seconds
-    while (start := time.perf_counter()) < deadline:
+    times, deadline = [], time.perf_counter() + seconds
+    while (start := time.perf_counter()) < deadline or len(times) < calls:
         call()
-        best = min(best, time.perf_counter() - start)
-    return best * 1000
+        times.append(time.perf_counter() - start)
+    return min(times) * 1000
 
 
-def milliseconds(calls: Mapping[Key, Callable[[], Any]], seconds: float = 0.2) -> dict[Key, float]:
-    """The best time of each call. They take turns, so that a slow spell falls on all."""
-    rounds = [
-        {key: _best_time(call, seconds) for key, call in calls.items()} for _ in range(ROUNDS)
+def milliseconds(calls: Mapping[Key, Callable[[], Any]], pace: Pace) -> dict[Key, float]:
+    """The best time of each call. They take turns, so that a slow spell falls on all.
+
+    Each runs twice in a row at least, as the first run finds memory as another left it.
+    """
+    turns = [
+        {key: _best_time(call, pace.seconds, 2) for key, call in calls.items()}
+        for _ in range(pace.rounds)
     ]
-    return {key: min(times[key] for times in rounds) for key in calls}
+    return {key: min(times[key] for times in turns) for key in calls}
 
 
 def _as_array(value: Any) -> Array:
@@ -85,23 +89,20 @@ def race(
     contenders: Iterable[Contender],
     backward: bool,
     slack: float,
-    seconds: float,
+    pace: Pace,
     pooled: Collection[str] = (),
     floors: Times | None = None,
-    drops_pooled: bool = False,
 ) -> Times:
     """Times each contender briefly, and in full rounds if a ratio may depend on it.
 
     The first one's outputs are the reference. The slack allows for PyTorch, which gives a tied
     maximum's gradient to one row or to all. The `pooled` families count only towards the best peer.
-    `floors` are times that contenders cannot beat. One whose floor is hopeless does not run at all,
-    and with `drops_pooled` that may leave a family without a time.
+    `floors` are times that contenders cannot beat. One whose floor is hopeless does not run at all.
     """
     calls, expected = {}, None
     times: Times = {}
     for family, formulation, forward, with_backward in contenders:
-        rivals = PEERS if drops_pooled and family in pooled else [family]
-        if floors and floors[family, formulation] > HOPELESS * _best_of(rivals, times):
+        if floors and floors[family, formulation] > HOPELESS * _best_of([family], times):
             continue
         call = calls[family, formulation] = with_backward if backward else forward
         outputs = call()
@@ -110,7 +111,7 @@ def race(
         elif family != "limit":
             assert_agree(f"{family} {formulation}", expected, outputs, slack)
         del outputs
-        times[family, formulation] = _best_time(call, seconds / 4)
+        times[family, formulation] = _best_time(call, pace.seconds / 4)
 
     hopeful = {
         key: call
@@ -118,4 +119,4 @@ def race(
         if times[key] < HOPELESS * _best_of(key[:1], times)
         and (key[0] not in pooled or times[key] < OUTCLASSED * _best_of(PEERS, times))
     }
-    return times | {key: min(times[key], ms) for key, ms in milliseconds(hopeful, seconds).items()}
+    return times | {key: min(times[key], ms) for key, ms in milliseconds(hopeful, pace).items()}

@@ -1,7 +1,7 @@
 """Markdown tables that print as they grow, and marks against targets."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 
 def progress(message: str) -> None:
@@ -23,21 +23,35 @@ def print_header(header: Sequence[str], caption: str = "") -> None:
 
 
 class Targets:
-    """Writes figures. If targets are shown, each has its verdict, as in "3.9× (3.5 ✓)"."""
+    """Writes figures. If targets are shown, each has its verdict, as in "3.9× (3.5 ✓)".
+
+    Beside a miss stands the same figure for the sketch, if there is one.
+    """
 
     def __init__(self, shown: bool) -> None:
         self.shown = shown
         self.verdicts: list[bool] = []
+        self.out_of_reach = 0
 
-    def mark(self, text: str, target: str, is_met: bool) -> str:
+    def mark(self, text: str, target: str, is_met: bool, sketch: str = "") -> str:
         if not self.shown:
             return text
         self.verdicts.append(is_met)
-        return f"{text} ({target} {'✓' if is_met else '**missed**'})"
+        return f"{text} ({target} {'✓' if is_met else f'**missed**{sketch}'})"
 
-    def at_least(self, ratio: float, target: float | None) -> str:
-        text = f"{figure(ratio)}×"
-        return text if target is None else self.mark(text, f"{target:g}", ratio >= target)
+    def _beside(self, sketch: float, is_met: bool) -> str:
+        self.out_of_reach += not is_met
+        return f", sketch {figure(sketch)}×{' ✓' * is_met}"
 
-    def at_most(self, ratio: float, target: float) -> str:
-        return self.mark(f"{ratio:.2f}×", f"≤ {target:g}", ratio <= target)
+    def at_least(self, peer: float, times: Mapping[str, float], target: float | None) -> str:
+        """How many times as fast as the peer we are."""
+        ratio, sketch = peer / times["ours"], ""
+        if target is None:
+            return f"{figure(ratio)}×"
+        if ratio < target and "sketch" in times:
+            sketch = self._beside(peer / times["sketch"], peer / times["sketch"] >= target)
+        return self.mark(f"{figure(ratio)}×", f"{target:g}", ratio >= target, sketch)
+
+    def at_most(self, ratio: float, target: float, of_sketch: float | None = None) -> str:
+        sketch = self._beside(of_sketch, of_sketch <= target) if ratio > target and of_sketch else ""
+        return self.mark(f"{ratio:.2f}×", f"≤ {target:g}", ratio <= target, sketch)

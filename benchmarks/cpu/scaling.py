@@ -1,9 +1,10 @@
 """How our time and memory grow."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
-from benchmarks.cpu import in_tensorflow, workloads
+from benchmarks.cpu import in_tensorflow, sketches, workloads
 from benchmarks.cpu.options import Options
 from benchmarks.cpu.race import milliseconds, upstream_for
 from benchmarks.cpu.report import figure, print_header, print_row
@@ -36,14 +37,19 @@ CASES = {
 def _compare(change: Change, options: Options) -> list[str]:
     make, at_most = workloads.WORKLOADS[change.workload], options.targets.at_most
     pair = make(**change.before), make(**change.after)
+    makers = [in_tensorflow.ours] + [sketches.contenders] * options.sketches
     contenders = [
-        next(in_tensorflow.ours(work, [change.reduction], upstream_for(work))) for work in pair
+        first
+        for make in makers
+        for work in pair
+        for first in islice(make(work, [change.reduction], upstream_for(work)), 1)
     ]
     row, scratch = [], []
     for calls in ([one.forward for one in contenders], [one.with_backward for one in contenders]):
-        peaks = [peak_megabytes(call) for call in calls]
-        times = milliseconds(dict(enumerate(calls)), options.seconds)
-        row.append(at_most(times[1] / times[0], change.target))
+        peaks = [peak_megabytes(call) for call in calls[:2]]
+        times = milliseconds(dict(enumerate(calls)), options.pace)
+        of_sketch = times[3] / times[2] if len(times) > 2 else None
+        row.append(at_most(times[1] / times[0], change.target, of_sketch))
         scratch.append(figure(peaks[0][0] - peaks[0][1]))
     data = figure(pair[0].x.nbytes * (1 + pair[0].groups / len(pair[0].x)) / 1e6)
     return [*row, at_most(peaks[1][0] / peaks[0][0], change.target), data, " / ".join(scratch)]

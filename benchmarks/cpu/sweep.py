@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.cpu import in_tensorflow
-from benchmarks.cpu.options import Options
+from benchmarks.cpu import in_tensorflow, sketches
+from benchmarks.cpu.options import Options, Pace
 from benchmarks.cpu.race import by_family, race, upstream_for
-from benchmarks.cpu.report import Targets, figure, print_header, print_row
+from benchmarks.cpu.report import Targets, print_header, print_row
 from benchmarks.cpu.workloads import Workload, generator, packed, scattered
 
 ELEMENTS = 4 << 20
@@ -73,9 +73,8 @@ CASES = dict(_cases())
 def _ratios(times: dict[str, float], targets: Targets) -> str:
     cells = []
     for peer, target in TARGETS.items():
-        ratio = times[peer] / times["ours"]
-        text = figure(ratio) if ratio >= 1 else f"**{figure(ratio)}**"
-        cells.append(targets.mark(text, f"{target:g}", ratio >= target))
+        text = targets.at_least(times[peer], times, target).replace("×", "")
+        cells.append(text if times[peer] >= times["ours"] or targets.shown else f"**{text}**")
     return " / ".join(cells)
 
 
@@ -91,11 +90,12 @@ def run(labels: Sequence[str], options: Options) -> None:
             [
                 next(in_tensorflow.ours(work, names, upstream)),
                 *in_tensorflow.stock(work, names, upstream),
+                *(sketches.contenders(work, names, upstream) if options.sketches else ()),
             ]
             for names in (["sum"], ["max"])
         ]
         cells = [
-            _ratios(by_family(race(field, backward, slack=0.05, seconds=0.02)), options.targets)
+            _ratios(by_family(race(field, backward, 0.05, Pace(3, 0.02))), options.targets)
             for backward in (False, True)[: 1 + (work.x.dtype.kind not in "iu")]
             for field in fields
         ]

@@ -105,6 +105,6 @@ def run(labels: Sequence[str], options: Options) -> None:
     for label in labels:
         target, ours, peer, theirs = CASES[label]()
         assert_agree(peer, [np.asarray(ours())], [np.asarray(theirs())], 1e-3)
-        times = milliseconds({"ours": ours, peer: theirs}, options.seconds)
-        ratio = options.targets.at_least(times[peer] / times["ours"], target)
+        times = milliseconds({"ours": ours, peer: theirs}, options.pace)
+        ratio = options.targets.at_least(times[peer], times, target)
         print_row(label, peer, ratio, f"{times['ours']:.3g}", f"{times[peer]:.4g}")

@@ -92,9 +92,9 @@ def run(labels: Sequence[str], options: Options) -> None:
         for family, side in {"ours": ours, "TF": stock, "XLA": stock}.items():
             steps[family] = _step(side, optimizer, targets, family == "XLA")
             steps[family]()
-        times = milliseconds(steps, 2.5 * options.seconds)
+        times = milliseconds(steps, options.pace._replace(seconds=3 * options.pace.seconds))
         ratios = [
-            options.targets.at_least(times[peer] / times["ours"], aim)
+            options.targets.at_least(times[peer], times, aim)
             for peer, aim in (("TF", target), ("XLA", None))
         ]
         print_row(label, *ratios, f"{times['ours']:.3g}")

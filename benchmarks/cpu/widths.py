@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from benchmarks.cpu import in_tensorflow, limit, workloads
+from benchmarks.cpu import in_tensorflow, limit, sketches, workloads
 from benchmarks.cpu.options import Options
 from benchmarks.cpu.race import by_family, race, upstream_for
 from benchmarks.cpu.report import figure, print_header, print_row
@@ -34,8 +34,10 @@ def _measure(width: int, variant: str, name: str, options: Options) -> dict[str,
         contenders += [one for one in peers if one.formulation == "embedding_bag"]
     if variant != "bags":
         contenders += limit.contenders(work.x.nbytes, upstream.nbytes)
+    if options.sketches:
+        contenders += sketches.contenders(work, [name], upstream)
     slack = 0.05 if variant == "bfloat16" else 0.005
-    return by_family(race(contenders, False, slack, options.seconds))
+    return by_family(race(contenders, False, slack, options.pace))
 
 
 def run(labels: Sequence[str], options: Options) -> None:
@@ -46,7 +48,7 @@ def run(labels: Sequence[str], options: Options) -> None:
         print_row(
             label,
             *(
-                targets.at_least(times[peer] / times["ours"], target) if peer in times else ""
+                targets.at_least(times[peer], times, target) if peer in times else ""
                 for peer, target in (("limit", limit.SHARE), ("PyTorch", 1))
             ),
             targets.at_most(times["ours under XLA"] / times["ours"], in_tensorflow.XLA_ALLOWANCE),

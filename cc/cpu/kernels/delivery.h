@@ -44,11 +44,13 @@ class Delivery {
   static void Run(const Source& source, const Deliveries& deliveries, States messages,
                   const Sink& sink) {
     if constexpr (!kWeighted) {
-      const bool is_plain = !source.lookup && !sink.lookup && !sink.adds &&
+      const bool is_in_order = !source.lookup && !sink.lookup, is_wide = source.width >= kLanes<V>;
+      const bool is_plain = is_in_order && !sink.adds &&
                             (std::is_same_v<T, Accumulator> || !sink.holds_accumulators);
-      if (is_plain && (source.width >= kLanes<V> || deliveries.across == Across::kEntries)) {
+      if (is_plain && (is_wide || deliveries.across == Across::kEntries)) {
         return RunPlainly(source, deliveries, messages, sink);
       }
+      if (is_in_order && is_wide && sink.adds) return RunAdding(source, deliveries, messages, sink);
     }
     const Padded<T, kLanes<V>> padded(kReadsX ? static_cast<const T*>(source.data) : nullptr,
                                       source.size);
@@ -104,6 +106,15 @@ class Delivery {
       runs = runs.Part(done, runs.count - done);
       messages.data = static_cast<Accumulator*>(messages.data) + done * source.width;
     }
+  }
+
+  // The same for wide rows that are added to.
+  static __attribute__((noinline)) void RunAdding(Source source, const Deliveries& deliveries,
+                                                  States messages, const Sink& given) {
+    const Padded<T, kLanes<V>> unused(nullptr, 0);
+    source.lookup = {};
+    const Sink sink = {given.data, true, true, {}, nullptr, false, given.first_row};
+    Delivery(source, unused, messages, sink).template EachRun<kWide>(deliveries);
   }
 
   // Delivers to the first of some consecutive groups, and returns to how many.
@@ -240,7 +251,7 @@ class Delivery {
       const State message = MessageAt(message_at + column);
       if constexpr (kReadsX) {
         row.value = Load<V>(kForm == kWide ? from + column : padded_(from));
-        if (!source_.lookup) Prefetch<false>(from + column, kNextBundleBytes);
+        if (!source_.lookup && !sink_.adds) Prefetch<false>(from + column, kNextBundleBytes);
       }
       if (sink_.lookup && !sink_.streams) PrefetchSink(ahead + column);
       if constexpr (kWeighted) weight_gradient += is_new ? On::WeightGradient(message, row) : V{};

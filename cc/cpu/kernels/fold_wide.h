@@ -28,6 +28,8 @@ class WideFold {
                                       : kVectorBytes == 64 || Monoid::kFields == 2 ? 4
                                                                                    : 2;
   static constexpr int kInMemory = 0;
+  // Larger states are then loaded and stored once for two rows.
+  static constexpr int kRowsAtOnce = Monoid::kFields == 1 ? 1 : 2;
   // With one operation a vector, the branches would be most of the work. So the cheapest monoids
   // have copies of the loop for rows in order, and for rows of up to two and four vectors.
   static constexpr bool kHasCopies = Monoid::kFields == 1;
@@ -117,25 +119,43 @@ class WideFold {
     StoreState(last, out_, to + last_);
   }
 
-  TPS_INLINE void InMemory(int64_t start, int64_t end, int64_t to) const {
+  TPS_INLINE void InMemory(int64_t entry, int64_t end, int64_t to) const {
     State last = Monoid::Identity();
-    for (int64_t column = 0; start == end && column < last_; column += kLanes<V>) {
+    for (int64_t column = 0; entry == end && column < last_; column += kLanes<V>) {
       StoreState(last, out_, to + column);
     }
-    for (int64_t entry = start; entry < end; ++entry) {
-      const T* row = data_ + lookup_.Map(entry) * width_;
-      const Row<V> scalars = reader_.Scalars(entry);
-      for (int64_t column = 0; column < last_; column += kLanes<V>) {
-        if (column % kColumnsPerPrefetch == 0) {
-          PrefetchAhead(row, entry, column, Least(column + kColumnsPerPrefetch, width_));
-        }
-        const State sum = entry == start ? Monoid::Identity()
-                                         : LoadState<Monoid>(out_.data, out_.plane, to + column);
-        StoreState(Add(sum, last, row + column, scalars), out_, to + column);
-      }
-      last = Monoid::Combine(last, reader_.template Read<false>(row + last_, scalars));
+    bool is_first = (end - entry) % kRowsAtOnce == 0;
+    if (!is_first) AddRows<1>(entry++, to, true, last);
+    for (; entry < end; entry += kRowsAtOnce, is_first = false) {
+      AddRows<kRowsAtOnce>(entry, to, is_first, last);
     }
     StoreState(last, out_, to + last_);
+  }
+
+  template <int kRows>
+  TPS_INLINE void AddRows(int64_t entry, int64_t to, bool is_first, State& last) const {
+    const T* rows[kRows];
+    Row<V> scalars[kRows];
+    State before[kRows];
+#pragma GCC unroll 2
+    for (int k = 0; k < kRows; ++k) {
+      rows[k] = data_ + lookup_.Map(entry + k) * width_;
+      scalars[k] = reader_.Scalars(entry + k);
+      before[k] = last;
+      last = Monoid::Combine(last, reader_.template Read<false>(rows[k] + last_, scalars[k]));
+    }
+    for (int64_t column = 0; column < last_;) {
+      const int64_t stop = column + kColumnsPerPrefetch;
+#pragma GCC unroll 2
+      for (int k = 0; k < kRows; ++k) PrefetchAhead(rows[k], entry + k, column, Least(stop, width_));
+      for (const int64_t end = Least(stop, last_); column < end; column += kLanes<V>) {
+        State sum =
+            is_first ? Monoid::Identity() : LoadState<Monoid>(out_.data, out_.plane, to + column);
+#pragma GCC unroll 2
+        for (int k = 0; k < kRows; ++k) sum = Add(sum, before[k], rows[k] + column, scalars[k]);
+        StoreState(sum, out_, to + column);
+      }
+    }
   }
 
   // With the uniform fields of one state for all, the compiler works them out once for a row.

@@ -1,0 +1,57 @@
+"""The minimal kernels of sketches.cc, compiled for one workload on this very machine."""
+
+import ctypes
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from benchmarks.cpu.compiled import compiled
+from benchmarks.cpu.contender import Contender
+from benchmarks.cpu.workloads import Array, Workload
+
+NAMES = ["sum", "mean", "min", "max", "std", "logsumexp"]
+# The element and the accumulator.
+TYPES = {
+    "float32": ("float", "float"),
+    "float64": ("double", "double"),
+    "bfloat16": ("bfloat16", "float"),
+    "float16": ("_Float16", "float"),
+    "int32": ("int32_t", "int32_t"),
+    "int64": ("int64_t", "int64_t"),
+    "uint8": ("uint8_t", "uint8_t"),
+}
+
+
+def _kernel(work: Workload, names: Sequence[str]) -> tuple[Any, Array]:
+    """With its index, which is ready made."""
+    defines = {
+        "WIDTH": work.x.shape[-1],
+        "NAMES": sum(1 << NAMES.index(name) for name in names),
+        "MASKS": int("mask" in work.keywords),
+    } | dict(zip(("ELEMENT", "ACCUMULATOR"), TYPES[work.x.dtype.name], strict=True))
+    flags = [f"-D{name}={value}" for name, value in defines.items()]
+    library = compiled("sketches.cc", "-fopenmp", "-ffast-math", *flags)
+    if "ranges" in work.keywords:
+        return library.overlapping, work.keywords["ranges"]
+    if "mask" in work.keywords:
+        return library.packed, np.cumsum([0, *work.keywords["lengths"]], dtype=np.int32)
+    if work.lengths is None:
+        return library.scattered, work.ids
+    return library.packed, work.splits.astype(np.int32)
+
+
+def contenders(work: Workload, names: Sequence[str], upstream: Array) -> Iterator[Contender]:
+    """Like any op, it writes to new arrays. Bags have no sketch."""
+    if "gather" in work.keywords:
+        return
+    (kernel, index), x, mask = _kernel(work, names), work.table, work.keywords.get("mask")
+
+    def call(gradient: Array | None) -> list[Array]:
+        results = np.empty((len(names), *upstream.shape), x.dtype)
+        fields = [x, index, mask, len(x), work.groups, results, upstream, gradient]
+        numbers = [one.ctypes.data if isinstance(one, np.ndarray) else one or 0 for one in fields]
+        kernel((ctypes.c_int64 * len(numbers))(*numbers))
+        return [*results] if gradient is None else [*results, gradient]
+
+    yield Contender("sketch", "", lambda: call(None), lambda: call(np.empty_like(x)))
