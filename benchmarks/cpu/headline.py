@@ -137,7 +137,9 @@ def run(labels: Sequence[str], options: Options) -> None:
             targets.at_least(_best_peer(forward), forward, case.over_best),
             targets.at_least(_best_peer(both), both, case.with_backward),
             targets.at_least(forward["limit"], forward, limit.SHARE) if "limit" in forward else "",
-            targets.at_most(forward["ours under XLA"] / forward["ours"], in_tensorflow.XLA_ALLOWANCE),
+            targets.at_most(
+                forward["ours under XLA"] / forward["ours"], in_tensorflow.XLA_ALLOWANCE
+            ),
         )
         times = zip(FAMILIES, _milliseconds(measured[case], FAMILIES), strict=True)
         progress("    ms: " + ", ".join(f"{family} {text}" for family, text in times if text))

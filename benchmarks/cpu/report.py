@@ -53,5 +53,7 @@ class Targets:
         return self.mark(f"{figure(ratio)}×", f"{target:g}", ratio >= target, sketch)
 
     def at_most(self, ratio: float, target: float, of_sketch: float | None = None) -> str:
-        sketch = self._beside(of_sketch, of_sketch <= target) if ratio > target and of_sketch else ""
+        sketch = (
+            self._beside(of_sketch, of_sketch <= target) if ratio > target and of_sketch else ""
+        )
         return self.mark(f"{ratio:.2f}×", f"≤ {target:g}", ratio <= target, sketch)

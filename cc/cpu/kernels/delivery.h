@@ -45,8 +45,8 @@ class Delivery {
                   const Sink& sink) {
     if constexpr (!kWeighted) {
       const bool is_in_order = !source.lookup && !sink.lookup, is_wide = source.width >= kLanes<V>;
-      const bool is_plain = is_in_order && !sink.adds &&
-                            (std::is_same_v<T, Accumulator> || !sink.holds_accumulators);
+      const bool is_plain =
+          is_in_order && !sink.adds && (std::is_same_v<T, Accumulator> || !sink.holds_accumulators);
       if (is_plain && (is_wide || deliveries.across == Across::kEntries)) {
         return RunPlainly(source, deliveries, messages, sink);
       }
@@ -166,6 +166,11 @@ class Delivery {
     return end;
   }
 
+  // Whether a gradient is just stored, as a T.
+  TPS_INLINE bool IsPlain() const {
+    return !sink_.adds && (sizeof(T) > 2 || !sink_.holds_accumulators);
+  }
+
   TPS_INLINE State MessageAt(int64_t at) const {
     return LoadState<Message>(messages_.data, messages_.plane, at);
   }
@@ -183,8 +188,7 @@ class Delivery {
   // In elements. A vector holds `stride` of them in whole rows.
   TPS_INLINE void AlongRows(int64_t start, int64_t end, State message, int64_t stride,
                             int64_t owned) const {
-    const bool is_plain = !sink_.adds && (sizeof(T) > 2 || !sink_.holds_accumulators);
-    while (__builtin_expect(is_plain && start + kVectorsPerStep * kLanes<V> <= owned, 1)) {
+    while (__builtin_expect(IsPlain() && start + kVectorsPerStep * kLanes<V> <= owned, 1)) {
 #pragma GCC unroll 4
       for (int k = 0; k < kVectorsPerStep; ++k, start += stride) {
         Store(GradientAlong(message, start), static_cast<T*>(sink_.data) + start);
@@ -212,22 +216,29 @@ class Delivery {
     const Lane width = source_.width, together = kLanes<V> / width, stride = together * width;
     const Integers rows = LanePattern<V>::Rows(width), columns = LanePattern<V>::Columns(width);
     const int64_t owned = groups.ends[groups.count - 1] * width;
+    const int64_t last_plain = IsPlain() ? owned - kLanes<V> : -1;
     for (int64_t first = 0; first < groups.count; first += together) {
       const int64_t room = groups.count - first, origin = groups.starts[first];
       const int64_t end = groups.starts[first + Least<int64_t>(together, room)] * width;
       const Integers ends = FirstLanes<V>(Least<int64_t>(together, room))
                                 ? LoadBounds<V>(groups.ends + first, room, origin)
                                 : Integers{} + Limits<Lane>::kHighest;
+      Prefetch(messages_.data, first * width * sizeof(Accumulator) + kBytesAhead);
       const State messages = MessageAt(first * width);
       Integers row = rows;
       for (int64_t at = origin * width; at < end; at += stride, row += together) {
         Integers owner = {};
 #pragma GCC unroll 4
         for (int step = kLanes<V> / 2; step > 0; step /= 2) {
+          if (step >= together) continue;
           owner = Permute(ends, owner + (step - 1)) <= row ? owner + step : owner;
         }
         const V gradient = GradientAlong(Pick(messages, owner * width + columns), at);
-        Put<T>(gradient, sink_, at, sink_.adds ? Least<int64_t>(end - at, stride) : owned - at);
+        if (__builtin_expect(at <= last_plain, 1)) {
+          Store(gradient, static_cast<T*>(sink_.data) + at);
+        } else {
+          Put<T>(gradient, sink_, at, sink_.adds ? Least<int64_t>(end - at, stride) : owned - at);
+        }
       }
     }
   }

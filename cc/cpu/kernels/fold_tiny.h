@@ -24,17 +24,19 @@ void TinyFold(const Source& source, Bounds groups, int64_t longest, States out) 
   // Most vectors need no more steps than these. Taking them anyway spares a misprediction.
   const int64_t entries = groups.starts[groups.count] - groups.starts[0];
   const int64_t usual_steps = 1 + 3 * Greatest<int64_t>(entries - groups.count, 0) / groups.count;
+  const int64_t usual_size = usual_steps <= 2 ? kWindow / 2 : -1;
   for (int64_t first = 0; first < groups.count; first += together) {
     const int64_t room = groups.count - first, count = Least(together, room);
     const int64_t origin = groups.starts[first];
-    if (__builtin_expect((groups.starts[first + count] - origin) * width > kWindow, 0)) {
+    const int64_t size = (groups.starts[first + count] - origin) * width;
+    if (__builtin_expect(size > kWindow, 0)) {
       const States own = {static_cast<LaneOf<V>*>(out.data) + first * width, out.plane};
       WideFold<Monoid, RowReader<Monoid, T>>::Run(source, groups.Part(first, count), longest, own);
       continue;
     }
     const auto is_used = owners < static_cast<LaneOf<Integers>>(count);
     const auto in_elements = [&](const int64_t* bounds) __attribute__((always_inline)) {
-      const Integers rows = Permute(LoadBounds<V>(bounds + first, room, origin), owners);
+      const Integers rows = PickBounds<V>(bounds + first, room, origin, owners, width > 1);
       return (is_used ? rows : Integers{}) * width;
     };
     const Integers ends = in_elements(groups.ends);
@@ -43,14 +45,16 @@ void TinyFold(const Source& source, Bounds groups, int64_t longest, States out) 
     V rows[4];
 #pragma GCC unroll 4
     for (int k = 0; k < 4; ++k) {
-      Prefetch(window + k * kLanes<V>, kBytesAhead);
+      if (k * sizeof(T) * kLanes<V> % kCacheLine == 0)
+        Prefetch(window + k * kLanes<V>, kBytesAhead);
       rows[k] = Load<V>(window + k * kLanes<V>);
     }
     typename Monoid::State sum = Monoid::Identity();
     int64_t steps = Least<int64_t>(usual_steps, kWindow);
+    const bool is_long = size > usual_size;
     do {
-      const V low = Permute(rows[0], rows[1], picks), high = Permute(rows[2], rows[3], picks);
-      const Row<V> row = {picks < kWindow / 2 ? low : high, V{}, V{}};
+      Row<V> row = {Permute(rows[0], rows[1], picks), V{}, V{}};
+      if (is_long) row.value = picks < kWindow / 2 ? row.value : Permute(rows[2], rows[3], picks);
       sum = Choose(picks < ends, Monoid::Combine(sum, Monoid::Lift(row)), sum);
       picks += width;
     } while (--steps > 0 || Any(picks < ends));

@@ -101,7 +101,7 @@ class WideFold {
     for (State& sum : sums) sum = last;
     for (; entry < end; ++entry) {
       const T* row = data_ + lookup_.Map(entry) * width_;
-      PrefetchAhead(row, entry, 0, lookup_ ? width_ : kVectors * kLanes<V>);
+      PrefetchAhead(row, entry, 0, kVectors * kLanes<V>);
       const Row<V> scalars = reader_.Scalars(entry);
       const State before = last;
       last = Monoid::Combine(before, reader_.template Read<kVectors == 1>(row + last_, scalars));
@@ -147,7 +147,8 @@ class WideFold {
     for (int64_t column = 0; column < last_;) {
       const int64_t stop = column + kColumnsPerPrefetch;
 #pragma GCC unroll 2
-      for (int k = 0; k < kRows; ++k) PrefetchAhead(rows[k], entry + k, column, Least(stop, width_));
+      for (int k = 0; k < kRows; ++k)
+        PrefetchAhead(rows[k], entry + k, column, Least(stop, width_));
       for (const int64_t end = Least(stop, last_); column < end; column += kLanes<V>) {
         State sum =
             is_first ? Monoid::Identity() : LoadState<Monoid>(out_.data, out_.plane, to + column);
@@ -174,8 +175,9 @@ class WideFold {
     const T* later = data_ + lookup_[Least(entry + rows_ahead_, last_entry_)] * width_;
 #pragma GCC unroll 8
     for (int plane = 0; plane < Reader::kPlanes; ++plane, later += plane_) {
-      for (int64_t at = column; at < end; at += kLine) Prefetch<false>(later + at, 0);
-      Prefetch<false>(later + end - 1, 0);
+#pragma GCC unroll 8
+      for (int64_t at = column; at < end; at += kLine) Prefetch<false>(later + Least(at, last_), 0);
+      Prefetch<false>(later + Least(end, width_) - 1, 0);
       if (plane + 1 == Reader::kPlanes) break;
     }
   }

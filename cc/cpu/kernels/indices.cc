@@ -115,10 +115,28 @@ TPS_INLINE bool ReadRanges(const Index* pairs, int64_t count, int64_t rows, int6
   return true;
 }
 
+// Returns whether all ids are groups, and only then has written their owners.
+template <class Index>
+TPS_INLINE bool ReadPlainIds(const Index* ids, int64_t count, int64_t groups, int64_t offset,
+                             int64_t* out) {
+  using Unsigned = Vector<uint64_t>;  // a bad id may wrap
+  Unsigned faults = {};
+#pragma GCC unroll 4
+  for (int64_t at = 0; at < count; at += kLanes<Longs>) {
+    Prefetch(ids + at, kBytesAhead);
+    const Unsigned id = BitCast<Unsigned>(Load<Longs>(ids + at));
+    faults |= id | (groups - 1 - id);
+    Store(BitCast<Longs>(id + offset), out + at);
+  }
+  return !Any(BitCast<Longs>(faults) < 0);
+}
+
 template <class Index>
 TPS_INLINE bool ReadIds(const Index* ids, int64_t count, int64_t groups, int64_t offset,
                         const bool* mask, int64_t* out) {
   using Unsigned = Vector<uint64_t>;  // a bad id may wrap
+  if (!mask && count % kLanes<Longs> == 0 && ReadPlainIds(ids, count, groups, offset, out))
+    return true;
   Longs greatest = Longs{} - 1;
   for (int64_t at = 0; at < count; at += kLanes<Longs>) {
     Prefetch(ids + at, kBytesAhead);

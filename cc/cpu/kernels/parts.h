@@ -41,11 +41,9 @@ struct Parts {
   uint64_t within_blocks = 0;
 
  private:
-  // Of numbers below 2^52, by the exponent of a float64.
-  template <class Longs>
-  static TPS_INLINE Longs HighestBit(Longs numbers) {
-    const auto shifted = BitCast<Vector<double>>(numbers | BitCast<int64_t>(0x1p52));
-    return BitCast<Longs>(BitCast<Vector<uint64_t>>(shifted - 0x1p52) >> 52) - 1023;
+  // By the exponent of a float64.
+  static TPS_INLINE Vector<int64_t> HighestBit(Vector<int64_t> numbers) {
+    return BitCast<Vector<int64_t>>(BitCast<Vector<uint64_t>>(ToDoubles(numbers)) >> 52) - 1023;
   }
 };
 

@@ -27,7 +27,8 @@ TPS_INLINE void ForEachVector(Bounds groups, int64_t width, Body body) {
     for (int64_t at = 0; at < size; at += kLanes<Longs>) {
       const Longs lengths = LoadAtMost<Longs>(groups.ends + first + at, size - at) -
                             LoadAtMost<Longs>(groups.starts + first + at, size - at);
-      Store(lengths > 1 ? lengths : Longs{} + 1, counts + at);
+      const Longs rows = lengths > 1 ? lengths : Longs{} + 1;
+      kIsFloat<LaneOf<V>> ? Store(ToDoubles(rows), counts + at) : Store(rows, counts + at);
     }
     Store(Splat<V>(1), counts + size);
     if (width == 1) {

@@ -122,23 +122,28 @@ class LanePattern {
   }();
 };
 
-// Up to a vector of bounds, less `origin`. Differences must fit the lanes, or else they wrap.
+// Those that `picks` names of up to a vector of bounds, less `origin`. Differences must fit the
+// lanes, or else they wrap.
 template <class V>
-TPS_INLINE IntegersLike<V> LoadBounds(const int64_t* bounds, int64_t room, int64_t origin) {
+TPS_INLINE IntegersLike<V> PickBounds(const int64_t* bounds, int64_t room, int64_t origin,
+                                      IntegersLike<V> picks, bool are_in_first_half = false) {
   using Integers = IntegersLike<V>;
   using Unsigned = Vector<std::make_unsigned_t<LaneOf<Integers>>>;
-  const auto* numbers = reinterpret_cast<const uint64_t*>(bounds);
-  Unsigned low;
-  if constexpr (sizeof(LaneOf<V>) == 8) {
-    low = LoadAtMost<Unsigned>(numbers, room);
-  } else {
-    constexpr int kHalf = kLanes<V> / 2;
-    const auto half = [&](int64_t at) __attribute__((always_inline)) {
-      return BitCast<Unsigned>(LoadAtMost<Vector<uint64_t>>(numbers + at, room - at));
-    };
-    low = Permute(half(0), half(Least<int64_t>(kHalf, room)), 2 * Iota<Integers>());
-  }
+  constexpr int kHalf = kLanes<Vector<uint64_t>>;
+  const auto read = [&](int64_t at) __attribute__((always_inline)) {
+    const auto* numbers = reinterpret_cast<const uint64_t*>(bounds);
+    return BitCast<Unsigned>(LoadAtMost<Vector<uint64_t>>(numbers + at, room - at));
+  };
+  const Unsigned low = sizeof(LaneOf<V>) == 8 ? Permute(read(0), picks)
+                       : are_in_first_half
+                           ? Permute(read(0), 2 * picks)
+                           : Permute(read(0), read(Least<int64_t>(kHalf, room)), 2 * picks);
   return BitCast<Integers>(low - static_cast<LaneOf<Unsigned>>(origin));
+}
+
+template <class V>
+TPS_INLINE IntegersLike<V> LoadBounds(const int64_t* bounds, int64_t room, int64_t origin) {
+  return PickBounds<V>(bounds, room, origin, Iota<IntegersLike<V>>());
 }
 
 }  // namespace

@@ -87,12 +87,29 @@ TPS_INLINE Words ZeroExtend(Halves bits) {
 #endif
 }
 
+// Converts each lane. To narrow integers with AVX2, GCC would take one lane at a time.
+template <class T, class V>
+TPS_INLINE Vector<T, kLanes<V>> Cast(V lanes) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (std::is_integral_v<LaneOf<V>> && sizeof(V) == 32 && kLanes<V> == 8 &&
+                sizeof(T) < 4) {
+    const __m256i low = BitCast<__m256i>(lanes & (sizeof(T) == 1 ? 0xff : 0xffff));
+    const __m128i halves =
+        _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+    if constexpr (sizeof(T) == 2) return BitCast<Vector<T, 8>>(halves);
+    if constexpr (sizeof(T) == 1)
+      return BitCast<Vector<T, 8>>(_mm_cvtsi128_si64(_mm_packus_epi16(halves, halves)));
+  }
+#endif
+  return __builtin_convertvector(lanes, Vector<T, kLanes<V>>);
+}
+
 TPS_INLINE Floats Widen(Halves bits, BFloat16) { return BitCast<Floats>(ZeroExtend(bits) << 16); }
 
 TPS_INLINE Halves Round(Floats values, BFloat16) {
   const Words bits = BitCast<Words>(values);
   const Words to_even = bits + 0x7fff + ((bits >> 16) & 1);
-  return __builtin_convertvector((values != values ? bits | 0x400000 : to_even) >> 16, Halves);
+  return Cast<uint16_t>((values != values ? bits | 0x400000 : to_even) >> 16);
 }
 
 TPS_INLINE Floats Widen(Halves bits, Float16) {
@@ -165,6 +182,11 @@ TPS_INLINE V Extend(From lanes) {
   }
 }
 
+// For numbers from 0 to 2^52. Only AVX-512 has an instruction that takes any.
+TPS_INLINE Vector<double> ToDoubles(Vector<int64_t> numbers) {
+  return BitCast<Vector<double>>(numbers | BitCast<int64_t>(0x1p52)) - 0x1p52;
+}
+
 // Reads a whole vector's worth of T, and converts it.
 template <class V, class T>
 TPS_INLINE V Load(const T* from) {
@@ -186,7 +208,7 @@ TPS_INLINE V Load(const T* from) {
 template <class T, class V>
 TPS_INLINE auto Convert(V value) {
   if constexpr (std::is_arithmetic_v<T>) {
-    return __builtin_convertvector(value, Vector<T, kLanes<V>>);
+    return Cast<T>(value);
   } else {
     return Round(value, T{});
   }
