@@ -74,6 +74,21 @@ def test_many_tenths_stay_accurate_in_both_directions(ends_move, width):
         np.testing.assert_allclose(result, exact, rtol=1e-5)
 
 
+@pytest.mark.parametrize("width", [1, 3, 16])
+@pytest.mark.parametrize("later_windows", [1, 900])
+def test_a_masked_window_after_a_gap(width, later_windows, random):
+    starts = np.concatenate([np.arange(900), 50_000 + np.arange(later_windows)])
+    ranges = np.stack([starts, starts + 64], 1)
+    ranges = np.repeat(ranges, 10, 0)  # so that they are too many to be coarse
+    x = random.integers(-9, 9, (51_000, width)).astype(np.float32)
+    mask = np.ones(len(x), bool)
+    mask[50_000:50_064] = False
+    sums = tps.pool(x, "sum", ranges=ranges, mask=mask)
+    assert library.strategies_taken() == {"sliding"}
+    totals = np.cumsum(np.pad(x * mask[:, None], [(1, 0), (0, 0)]), 0)
+    np.testing.assert_array_equal(sums, totals[ranges[:, 1]] - totals[ranges[:, 0]])
+
+
 @pytest.mark.parametrize(
     ("reduce", "expected"), [("sum", {"scatter"}), ("std", {"sort", "direct"})]
 )

@@ -87,7 +87,7 @@ struct Deliveries {
 // `out` has room for one more state.
 using FoldKernel = void (*)(const Source&, Bounds, int64_t longest, States out);
 
-// Where sliding ranges were last cut.
+// Where sliding ranges were last cut. Each kernel has its own order for the states about it.
 struct SlidingCut {
   int64_t entry = 0, suffixes = 0;
 };

@@ -44,7 +44,8 @@ class Pyramid {
   TPS_INLINE int64_t slots() const { return OfEntry(0); }
   TPS_INLINE int64_t slots_backward() const { return OfEntry(blocks_ << bits_); }
 
-  // Entries count from the pyramid's first in all that follows. They may be vectors.
+  // The part of a range that the pyramid has. In this and all that follows, entries count from its
+  // first. Where they are a template's type, they may be vectors.
   TPS_INLINE Span Clip(int64_t start, int64_t end) const {
     return {Greatest(start, entries_.start) - entries_.start,
             Least(end, entries_.end) - entries_.start};

@@ -116,7 +116,7 @@ Sequence Lower(const Job& job, Host& host) {
   source.size = problem.rows_of_x() * problem.width;
   source.width = problem.width;
   source.dtype = problem.dtype;
-  source.entries = sequence.entries;
+  source.entries = sequence.entries;  // for `all_rows`, which keeps the source as it is now
   if (!sequence.positions) DropUnused(job, sequence, host);
   source.lookup = problem.gathers() ? GatheredRows(problem, sequence, host) : sequence.positions;
   source.entries = sequence.entries;

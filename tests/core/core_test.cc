@@ -100,7 +100,10 @@ struct Case {
       std::sort(bounds.begin(), bounds.end());
       for (size_t at = 0; at < bounds.size(); ++at) ranges[2 * at + side] = bounds[at];
     }
+    // Short ones leave gaps, and a mask empties some of them.
+    const int64_t longest = OneOf({2, 1 << 20});
     for (size_t at = 0; at < ranges.size(); at += 2) {
+      ranges[at + 1] = Least(ranges[at + 1], ranges[at] + longest);
       if (Below(8) == 0) ranges[at] = ranges[at + 1] = 0;
     }
   }

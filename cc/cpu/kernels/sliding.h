@@ -83,17 +83,21 @@ TPS_INLINE void FoldEachMore(const Source& source, const Reader& reader, int64_t
   });
 }
 
-// The furthest end of the ranges that start before the end of the first. Those of empty ranges
-// never decrease either.
+// The furthest end of the ranges that start before the end of the first, which has entries. Empty
+// ones do not count: a mask leaves them anywhere.
 __attribute__((noinline)) int64_t FurthestEnd(Bounds ranges) {
   using Longs = Vector<int64_t>;
+  int64_t last = ranges.count - 1;
   for (int64_t at = 0; at < ranges.count; at += kLanes<Longs>) {
     const Longs starts = LoadAtMost<Longs>(ranges.starts + at, ranges.count - at);
     const Longs ends = LoadAtMost<Longs>(ranges.ends + at, ranges.count - at);
-    const uint64_t beyond = BitsOf(starts >= ranges.ends[0]) & BitsOf(starts < ends);
-    if (beyond) return ranges.ends[at + __builtin_ctzll(beyond) - 1];
+    if (const uint64_t beyond = BitsOf(starts >= ranges.ends[0]) & BitsOf(starts < ends)) {
+      last = at + __builtin_ctzll(beyond) - 1;
+      break;
+    }
   }
-  return ranges.ends[ranges.count - 1];
+  while (ranges.starts[last] == ranges.ends[last]) --last;
+  return ranges.ends[last];
 }
 
 template <class Monoid>
