@@ -82,9 +82,9 @@ int64_t SlidingStates(const Census& census) { return Least(2 * census.longest, c
 
 bool ShouldSlide(const Job& job, const Census& census) {
   if (census.order != Order::kSliding || job.backward) return false;
-  const bool is_one_column = job.problem.width <= kSlack;
-  const int64_t room = is_one_column ? kScratchOfSlidingColumn * ScratchBytes(job)
-                                     : kMostSlidingTiles * tuning.tile_bytes;
+  const bool is_narrow = job.problem.width <= kSlack;
+  const int64_t room =
+      is_narrow ? kScratchOfNarrowSlide * ScratchBytes(job) : kMostSlidingTiles * tuning.tile_bytes;
   return SlidingStates(census) <= room / StateBytes(job);
 }
 
@@ -212,8 +212,12 @@ Across ChooseLanesBackward(const Source& source, int lanes, const Groups& groups
 
 int64_t LongestPiece(const Source& source, const std::vector<MonoidKernels>& monoids) {
   if (source.holds_states && !source.lookup) return kMostStatesPerPiece;
-  int64_t longest =
-      std::clamp(tuning.piece_elements / source.width, kFewestRowsPerPiece, kMostRowsPerPiece);
+  int64_t state_bytes = 0;
+  for (const MonoidKernels& monoid : monoids) state_bytes += monoid.fields * monoid.element_bytes;
+  const int64_t for_states =
+      source.holds_states ? 0 : kPiecePerState * state_bytes / SizeOf(source.dtype);
+  int64_t longest = std::clamp(Greatest(tuning.piece_elements / source.width, for_states),
+                               kFewestRowsPerPiece, kMostRowsPerPiece);
   for (const MonoidKernels& monoid : monoids) {
     if (source.holds_states || !FitsAlongRows(source, monoid)) continue;
     longest = Least(longest, kChunk * monoid.lanes / source.width);

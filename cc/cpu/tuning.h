@@ -46,8 +46,9 @@ inline Tuning tuning;
 // With kChunk, these bound the roundings that a row passes through.
 inline constexpr int64_t kMostRowsPerPiece = 1024;
 inline constexpr int64_t kMostStatesPerPiece = 8;
-// Keeps the states of the pieces small beside their rows.
-inline constexpr int64_t kFewestRowsPerPiece = 64;
+// A piece has at least so many rows, and so many times the bytes of its states. A group of just
+// over one piece keeps three states, which then take less than a tenth of its rows.
+inline constexpr int64_t kFewestRowsPerPiece = 64, kPiecePerState = 40;
 
 // Fewer narrow rows or groups than this do not repay the shuffles of sharing a vector.
 inline constexpr int64_t kFewestGroupsPerVector = 4;
@@ -63,8 +64,8 @@ inline constexpr int64_t kGroupCost = 32;
 inline constexpr int64_t kPassesOfCoarse = 2, kPassesOfPyramid = 4;
 // With fewer tiles, threads would have little to share.
 inline constexpr int64_t kFewestTiles = 4;
-// One column may slide with so many times the scratch, as a pyramid would take more.
-inline constexpr int64_t kScratchOfSlidingColumn = 2;
+// Rows of one vector may slide with so many times the scratch, as a pyramid would take more.
+inline constexpr int64_t kScratchOfNarrowSlide = 2;
 // Scratch for overlap aims at this many times the input and output, and is free up to a size.
 inline constexpr int64_t kScratchPerData = 2, kFreeScratchTiles = 16;
 // Ranges that lie anywhere are each tried on every stage or tile, so there are at most so many.

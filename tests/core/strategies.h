@@ -122,6 +122,12 @@ inline void CheckScratch() {
   CheckScratch("16-bit lists", packed(DType::kBFloat16), lengths,
                {Reduction::kMean, Reduction::kMax}, 0);
 
+  for (const int64_t length : {65, 130, 600}) {
+    const Problem wide = ProblemOf(Grouping::kLengths, 20 * length, 1024, 20, DType::kBFloat16);
+    CheckScratch("wide pieces", wide, std::vector<int64_t>(20, length), {Reduction::kStd},
+                 wide.rows * wide.row_bytes() / 10);
+  }
+
   std::vector<int64_t> few, windows, gather(kRows);
   for (int64_t at = 0; at < 20; ++at) few.insert(few.end(), {at, kRows - 7 * at});
   for (int64_t at = 1; at <= kRows; ++at) {
