@@ -68,7 +68,8 @@ def main() -> None:
     if verdicts := targets.verdicts:
         print(f"\n{sum(verdicts)} of {len(verdicts)} targets are met.")
     if given.sketches:
-        print(f"The sketches miss {targets.out_of_reach} of the others too.")
+        shared = targets.shared_misses
+        print(f"Sketches miss {len(shared)} of the others too, and come closer in {sum(shared)}.")
 
 
 if __name__ == "__main__":

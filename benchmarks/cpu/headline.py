@@ -125,11 +125,14 @@ def _milliseconds(pair: tuple[Times, Times], families: Sequence[str]) -> list[st
 
 
 def run(labels: Sequence[str], options: Options) -> None:
-    header = ["Workload", "Forward vs TF", "Forward vs best peer", "With backward vs best peer"]
+    best = ["best that ran", "XLA"] if options.quick else ["best peer"] * 2
+    header = ["Workload", "Forward vs TF", f"Forward vs {best[0]}", f"With backward vs {best[1]}"]
     print_header([*header, "Share of the limit", "Our time under XLA"])
     measured, targets = {}, options.targets
     for label in labels:
         case = CASES[label]
+        if options.quick:  # the best peer may not run
+            case = case._replace(over_best=None, with_backward=None)
         forward, both = measured[case] = _measure(case, options)
         print_row(
             label,

@@ -31,7 +31,8 @@ class Targets:
     def __init__(self, shown: bool) -> None:
         self.shown = shown
         self.verdicts: list[bool] = []
-        self.out_of_reach = 0
+        # For each miss that a sketch shares, whether that came closer. If not, it shows less.
+        self.shared_misses: list[bool] = []
 
     def mark(self, text: str, target: str, is_met: bool, sketch: str = "") -> str:
         if not self.shown:
@@ -39,21 +40,22 @@ class Targets:
         self.verdicts.append(is_met)
         return f"{text} ({target} {'✓' if is_met else f'**missed**{sketch}'})"
 
-    def _beside(self, sketch: float, is_met: bool) -> str:
-        self.out_of_reach += not is_met
+    def _beside(self, sketch: float, is_met: bool, is_closer: bool) -> str:
+        self.shared_misses += [] if is_met else [is_closer]
         return f", sketch {figure(sketch)}×{' ✓' * is_met}"
 
     def at_least(self, peer: float, times: Mapping[str, float], target: float | None) -> str:
         """How many times as fast as the peer we are."""
-        ratio, sketch = peer / times["ours"], ""
+        ratio, beside = peer / times["ours"], ""
         if target is None:
             return f"{figure(ratio)}×"
         if ratio < target and "sketch" in times:
-            sketch = self._beside(peer / times["sketch"], peer / times["sketch"] >= target)
-        return self.mark(f"{figure(ratio)}×", f"{target:g}", ratio >= target, sketch)
+            sketch = peer / times["sketch"]
+            beside = self._beside(sketch, sketch >= target, sketch > ratio)
+        return self.mark(f"{figure(ratio)}×", f"{target:g}", ratio >= target, beside)
 
-    def at_most(self, ratio: float, target: float, of_sketch: float | None = None) -> str:
-        sketch = (
-            self._beside(of_sketch, of_sketch <= target) if ratio > target and of_sketch else ""
-        )
-        return self.mark(f"{ratio:.2f}×", f"≤ {target:g}", ratio <= target, sketch)
+    def at_most(self, ratio: float, target: float, sketch: float | None = None) -> str:
+        beside = ""
+        if ratio > target and sketch:
+            beside = self._beside(sketch, sketch <= target, sketch < ratio)
+        return self.mark(f"{ratio:.2f}×", f"≤ {target:g}", ratio <= target, beside)

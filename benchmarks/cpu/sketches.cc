@@ -29,7 +29,7 @@ constexpr A kHighest = std::numeric_limits<A>::max(), kLowest = std::numeric_lim
 
 struct Call {
   const Row* x;
-  const int32_t *index;  // the splits, ranges or ids
+  const int32_t* index;  // the splits, ranges or ids
   const bool* mask;
   int64_t rows, groups;
   Row* results;  // of each reduction in turn
@@ -47,7 +47,7 @@ struct Statistics {
     EACH_COLUMN sum[c] = spread[c] = 0, least[c] = kHighest, greatest[c] = kLowest;
     for (int at = start; at < end; ++at) {
       const Row& row = call.x[at];
-      Fetch(row, 4096);
+      if (sizeof row >= 32) Fetch(row, 4096);
       const bool counts = !MASKS || call.mask[at];
       EACH_COLUMN {
         const A value = row[c];
@@ -72,7 +72,7 @@ struct Statistics {
 
 extern "C" void packed(const Call* given) {
   const Call call = *given;
-#pragma omp parallel for firstprivate(call)
+#pragma omp parallel for firstprivate(call) schedule(dynamic, call.groups / 256 + 1)
   for (int64_t group = 0; group < call.groups; ++group) {
     const Statistics own(call, call.index[group], call.index[group + 1]);
     Row* out = call.results + group - call.groups;
@@ -83,7 +83,7 @@ extern "C" void packed(const Call* given) {
     if (NAMES >> kStd && (out += call.groups)) EACH_COLUMN out[0][c] = own.spread[c];
   }
   if (!call.gradient) return;
-#pragma omp parallel for firstprivate(call)
+#pragma omp parallel for firstprivate(call) schedule(dynamic, call.groups / 256 + 1)
   for (int64_t group = 0; group < call.groups; ++group) {
     const int start = call.index[group], end = call.index[group + 1];
     const Statistics own(call, start, NAMES >> kMin ? end : start);
@@ -160,8 +160,9 @@ struct Slot {
   A value[WIDTH], ties[kTies * WIDTH];
 };
 
-// A disjoint sparse table over the rows of some neighbouring ranges. On level k a row has its suffix
-// of a stretch of 2^k, or its prefix if that stretch is odd. The top level has a twin with the rest.
+// A disjoint sparse table over the rows of some neighbouring ranges. On level k a row has its
+// suffix of a stretch of 2^k, or its prefix if that stretch is odd. The top level has a twin with
+// the rest.
 template <bool kBackward>
 void AnswerRanges(const Call& call, int64_t first, int64_t end, int top) {
   using Own = Slot<kBackward && Has(kMax)>;
@@ -225,6 +226,7 @@ void AnswerRanges(const Call& call, int64_t first, int64_t end, int top) {
 extern "C" void overlapping(const Call* given) {
   const Call call = *given;
   int longest = 2;
+#pragma omp parallel for simd reduction(max : longest)
   for (int64_t at = 0; at < 2 * call.groups; at += 2)
     longest = std::max(longest, call.index[at + 1] - call.index[at]);
   const int top = 32 - __builtin_clz(longest - 1);

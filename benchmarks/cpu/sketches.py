@@ -1,6 +1,7 @@
 """The minimal kernels of sketches.cc, compiled for one workload on this very machine."""
 
 import ctypes
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from benchmarks.cpu.compiled import compiled
 from benchmarks.cpu.contender import Contender
+from benchmarks.cpu.limit import LINE
 from benchmarks.cpu.workloads import Array, Workload
 
 NAMES = ["sum", "mean", "min", "max", "std", "logsumexp"]
@@ -21,6 +23,12 @@ TYPES = {
     "int64": ("int64_t", "int64_t"),
     "uint8": ("uint8_t", "uint8_t"),
 }
+
+
+def _aligned(shape: tuple[int, ...], like: Array) -> Array:
+    """A new array that starts on a cache line, as a tensor does."""
+    memory = np.empty(math.prod(shape) * like.itemsize + LINE, np.uint8)
+    return np.ndarray(shape, like.dtype, memory, -memory.ctypes.data % LINE)
 
 
 def _kernel(work: Workload, names: Sequence[str]) -> tuple[Any, Array]:
@@ -45,13 +53,15 @@ def contenders(work: Workload, names: Sequence[str], upstream: Array) -> Iterato
     """Like any op, it writes to new arrays. Bags have no sketch."""
     if "gather" in work.keywords:
         return
-    (kernel, index), x, mask = _kernel(work, names), work.table, work.keywords.get("mask")
+    (kernel, index), mask = _kernel(work, names), work.keywords.get("mask")
+    x, given = _aligned(work.table.shape, work.x), _aligned(upstream.shape, upstream)
+    x[...], given[...] = work.table, upstream
 
     def call(gradient: Array | None) -> list[Array]:
-        results = np.empty((len(names), *upstream.shape), x.dtype)
-        fields = [x, index, mask, len(x), work.groups, results, upstream, gradient]
+        results = _aligned((len(names), *upstream.shape), x)
+        fields = [x, index, mask, len(x), work.groups, results, given, gradient]
         numbers = [one.ctypes.data if isinstance(one, np.ndarray) else one or 0 for one in fields]
         kernel((ctypes.c_int64 * len(numbers))(*numbers))
         return [*results] if gradient is None else [*results, gradient]
 
-    yield Contender("sketch", "", lambda: call(None), lambda: call(np.empty_like(x)))
+    yield Contender("sketch", "", lambda: call(None), lambda: call(_aligned(x.shape, x)))
