@@ -27,6 +27,13 @@ config_setting(
     values = {"cpu": "k8"},
 )
 
+# --define=targets=baseline leaves out the AVX kernels, which take most of the time to compile.
+config_setting(
+    name = "x86_baseline",
+    define_values = {"targets": "baseline"},
+    values = {"cpu": "k8"},
+)
+
 cc_library(
     name = "core",
     srcs = glob(["cc/core/*.cc"]),
@@ -54,7 +61,12 @@ cc_library(
     srcs = glob(["cc/cpu/*.cc"]),
     hdrs = glob(["cc/cpu/*.h"]),
     copts = FLAGS,
+    local_defines = select({
+        ":x86_baseline": ["TPS_ONLY_TARGET=baseline"],
+        "//conditions:default": [],
+    }),
     deps = [":core"] + select({
+        ":x86_baseline": [":kernels_baseline"],
         ":x86": [":kernels_" + target for target in TARGETS],
         "//conditions:default": [":kernels_baseline"],
     }),

@@ -1,6 +1,8 @@
-"""What each module of the package may import and touch, read from its syntax tree."""
+"""What each module may import and touch, and how Bazel compiles, read from syntax trees."""
 
 import ast
+import platform
+import runpy
 import sys
 from pathlib import Path
 
@@ -125,3 +127,16 @@ def test_a_module_that_knows_no_framework(name):
     free = "tf_partial_sum._operands.geometry", "tf_partial_sum._operands.reductions"
     imported = imports_of(f"tf_partial_sum._operands.{name}")
     assert [each for each in imported if not is_within(each, *sys.stdlib_module_names, *free)] == []
+
+
+def test_bazel_compiles_with_the_flags_of_the_package(monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
+    package, bazel = runpy.run_path(str(PACKAGE / "_install/build.py")), {}
+    statements = ast.parse((PACKAGE.parent / "BUILD").read_text()).body
+    for statement in statements:
+        match statement:
+            case ast.Assign([ast.Name("FLAGS" | "AVX2" | "TARGETS")]):
+                exec(ast.unparse(statement), bazel)
+    assert bazel["TARGETS"] == package["TARGETS"]
+    # .bazelrc gives those two.
+    assert {*bazel["FLAGS"], "-O2", "-fPIC"} == set(package["FLAGS"])
