@@ -175,7 +175,7 @@ SlideKernel ChooseSlide(const MonoidKernels& monoid, const Source& source) {
   if (source.width == 1 && monoid.slide_column && source.entries <= tuning.greatest_32_bit_index)
     return monoid.slide_column;
   const bool is_narrow = source.width * monoid.element_bytes <= kShortVectorBytes;
-  return is_narrow ? monoid.slide_narrow : monoid.slide;
+  return is_narrow && monoid.slide_narrow ? monoid.slide_narrow : monoid.slide;
 }
 
 int ShardsOfSort(int64_t items, int64_t keys, int workers) {

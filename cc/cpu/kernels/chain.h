@@ -13,19 +13,14 @@ namespace {
 template <class Mark>
 class Chain {
  public:
-  TPS_INLINE Chain(Bounds all, int64_t width) : first(all.starts[0]) {
-    std::memset(marks_, 0, sizeof marks_);
-    int64_t group = 0, start = 0, shortest = 1;
-    for (Mark mark = 1; group < all.count && start < kRoom; ++group, mark += width) {
-      const int64_t end = all.ends[group] - first;
-      if (end - start > kChunk) break;
-      marks_[start] = mark;
-      shortest = Least(shortest, end - start);
-      start = end;
+  __attribute__((noinline)) Chain(Bounds all, int64_t width) : first(all.starts[0]) {
+    Measure(all);
+    std::memset(marks_, 0, entries * sizeof(Mark));
+    Mark mark = 1;
+#pragma GCC unroll 4
+    for (int64_t group = 0, count = groups, origin = first; group < count; ++group, mark += width) {
+      marks_[all.starts[group] - origin] = mark;
     }
-    groups = group;
-    entries = start;
-    has_empty_group = shortest == 0;
   }
 
   // Calls body(entry, where its group's row of states starts, 0 unless it is the group's first).
@@ -39,10 +34,27 @@ class Chain {
   }
 
   int64_t first, entries, groups;
-  bool has_empty_group;
+  bool may_have_empty_group;
 
  private:
   static constexpr int64_t kRoom = 256;
+
+  TPS_INLINE void Measure(Bounds all) {
+    using Longs = Vector<int64_t>;
+    uint64_t empty = 0;
+    for (int64_t at = 0;; at += kLanes<Longs>) {
+      const Longs starts = LoadAtMost<Longs>(all.starts + at, all.count - at);
+      const Longs lengths = LoadAtMost<Longs>(all.ends + at, all.count - at) - starts;
+      const uint64_t fit = BitsOf(FirstLanes<Longs>(all.count - at)) & BitsOf(lengths <= kChunk) &
+                           BitsOf(starts < first + kRoom);
+      empty |= BitsOf(lengths == 0) & fit;
+      if (fit + 1 == 1 << kLanes<Longs>) continue;
+      groups = at + __builtin_ctzll(~fit);
+      break;
+    }
+    entries = all.starts[groups] - first;
+    may_have_empty_group = empty != 0;
+  }
 
   Mark marks_[kRoom + kChunk];
 };

@@ -180,7 +180,6 @@ class Delivery {
     return On::Gradient(message, {kReadsX ? Load<V>(padded_(x_ + at)) : V{}, V{}, V{}});
   }
 
-  // Only for scattered rows. Rows in order are written faster without it.
   TPS_INLINE void PrefetchSink(int64_t at) const {
     Prefetch(sink_.data, at * (sink_.holds_accumulators ? sizeof(Accumulator) : sizeof(T)));
   }
@@ -251,8 +250,9 @@ class Delivery {
     const int64_t room = kForm == kWide ? kLanes<V> : owned;
     const T* from = kReadsX ? x_ + source_.lookup.Map(entry) * width : nullptr;
     const int64_t to = sink_.lookup.Map(entry) * width;
-    const int64_t ahead =
-        sink_.lookup ? sink_.lookup[Least(entry + kRowsAhead, source_.entries - 1)] * width : to;
+    const int64_t ahead = sink_.lookup
+                              ? sink_.lookup[Least(entry + kRowsAhead, source_.entries - 1)] * width
+                              : to + ahead_of_writes_;
     Row<V> row = {};
     if constexpr (kWeighted) {
       row.weight = Splat<V>(static_cast<const Accumulator*>(source_.weights)[entry]);
@@ -264,7 +264,7 @@ class Delivery {
         row.value = Load<V>(kForm == kWide ? from + column : padded_(from));
         if (!source_.lookup && !sink_.adds) Prefetch<false>(from + column, kNextBundleBytes);
       }
-      if (sink_.lookup && !sink_.streams) PrefetchSink(ahead + column);
+      if (!sink_.streams) PrefetchSink(ahead + column);
       if constexpr (kWeighted) weight_gradient += is_new ? On::WeightGradient(message, row) : V{};
       return On::Gradient(message, row);
     };
@@ -294,6 +294,7 @@ class Delivery {
   Sink sink_;
   const T* x_;
   const Padded<T, kLanes<V>>& padded_;
+  const int64_t ahead_of_writes_ = BytesAheadOfWrites() / sizeof(T);
 };
 
 template <class T, class V>

@@ -23,7 +23,7 @@ class FlatFold {
       } else {
         (source.lookup ? Entries<true> : Entries<false>)(source, chain, out);
       }
-      for (int64_t at = 0; chain.has_empty_group && at < chain.groups; ++at) {
+      for (int64_t at = 0; chain.may_have_empty_group && at < chain.groups; ++at) {
         if (groups.starts[at] < groups.ends[at]) continue;
         StoreStateAtMost(Monoid::Identity(), out, at * width, width);
       }
@@ -46,12 +46,14 @@ class FlatFold {
     Source source = given;
     if (!kLooksUp) source.lookup = {};
     const Reader reader(source);
+    const int64_t ahead = BytesAheadOfWrites();
     typename Monoid::State sum = Monoid::Identity();
     const auto add = [&](int64_t entry, int64_t to, Mark is_first) __attribute__((always_inline)) {
       PrefetchEntry<Reader>(source, entry, kLooksUp ? kRowsAhead : 8 * kRowsAhead, 0);
       const auto next = ReadEntry(reader, source, entry, 0);
       const V alone = Monoid::Combine(Monoid::Identity(), next).at[0];
       sum.at[0] = Integers{} + is_first == 0 ? Monoid::Combine(sum, next).at[0] : alone;
+      Prefetch(static_cast<LaneOf<V>*>(out.data) + to, ahead);
       StoreState(sum, out, to);
     };
     chain.ForEachEntry(add);

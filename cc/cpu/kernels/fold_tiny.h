@@ -21,6 +21,7 @@ void TinyFold(const Source& source, Bounds groups, int64_t longest, States out) 
   const LaneOf<Integers> width = source.width;
   const int64_t together = kLanes<V> / width;
   const Integers owners = LanePattern<V>::Rows(width), columns = LanePattern<V>::Columns(width);
+  const int64_t ahead = BytesAheadOfWrites();
   // Most vectors need no more steps than these. Taking them anyway spares a misprediction.
   const int64_t entries = groups.starts[groups.count] - groups.starts[0];
   const int64_t usual_steps = 1 + 3 * Greatest<int64_t>(entries - groups.count, 0) / groups.count;
@@ -58,6 +59,7 @@ void TinyFold(const Source& source, Bounds groups, int64_t longest, States out) 
       sum = Choose(picks < ends, Monoid::Combine(sum, Monoid::Lift(row)), sum);
       picks += width;
     } while (--steps > 0 || Any(picks < ends));
+    Prefetch(static_cast<LaneOf<V>*>(out.data) + first * width, ahead);
     StoreState(sum, out, first * width);
   }
 }

@@ -29,10 +29,10 @@ class WideFold {
                                                                                    : 2;
   static constexpr int kInMemory = 0;
   // Larger states are then loaded and stored once for two rows.
-  static constexpr int kRowsAtOnce = Monoid::kFields == 1 ? 1 : 2;
+  static constexpr int kRowsAtOnce = Monoid::kFields > 1 && Reader::kIsBusy ? 2 : 1;
   // With one operation a vector, the branches would be most of the work. So the cheapest monoids
   // have copies of the loop for rows in order, and for rows of up to two and four vectors.
-  static constexpr bool kHasCopies = Monoid::kFields == 1;
+  static constexpr bool kHasCopies = Monoid::kFields == 1 && Reader::kIsBusy;
   // Scattered rows take longer to arrive.
   static constexpr int64_t kScatteredBytesAhead = 2 * kBytesAhead, kMostRowsAhead = 32;
   static constexpr int64_t kLine = kCacheLine / sizeof(T);
@@ -101,7 +101,7 @@ class WideFold {
     for (State& sum : sums) sum = last;
     for (; entry < end; ++entry) {
       const T* row = data_ + lookup_.Map(entry) * width_;
-      PrefetchAhead(row, entry, 0, kVectors * kLanes<V>);
+      PrefetchAhead<true>(row, entry, 0, kVectors * kLanes<V>);
       const Row<V> scalars = reader_.Scalars(entry);
       const State before = last;
       last = Monoid::Combine(before, reader_.template Read<kVectors == 1>(row + last_, scalars));
@@ -114,9 +114,9 @@ class WideFold {
 #pragma GCC unroll 8
     for (int k = 0; k < kVectors - 1; ++k) {
       if (k >= kFewest - 1 && k * kLanes<V> >= last_) break;
-      StoreState(WithUniformFields<Monoid>(sums[k], last), out_, to + k * kLanes<V>);
+      Write(WithUniformFields<Monoid>(sums[k], last), to + k * kLanes<V>);
     }
-    StoreState(last, out_, to + last_);
+    Write(last, to + last_);
   }
 
   TPS_INLINE void InMemory(int64_t entry, int64_t end, int64_t to) const {
@@ -148,15 +148,21 @@ class WideFold {
       const int64_t stop = column + kColumnsPerPrefetch;
 #pragma GCC unroll 2
       for (int k = 0; k < kRows; ++k)
-        PrefetchAhead(rows[k], entry + k, column, Least(stop, width_));
+        PrefetchAhead<false>(rows[k], entry + k, column, Least(stop, width_));
       for (const int64_t end = Least(stop, last_); column < end; column += kLanes<V>) {
         State sum =
             is_first ? Monoid::Identity() : LoadState<Monoid>(out_.data, out_.plane, to + column);
 #pragma GCC unroll 2
         for (int k = 0; k < kRows; ++k) sum = Add(sum, before[k], rows[k] + column, scalars[k]);
-        StoreState(sum, out_, to + column);
+        Write(sum, to + column);
       }
     }
+  }
+
+  // States of one field may go straight to the result, which is in no cache.
+  TPS_INLINE void Write(State state, int64_t at) const {
+    if (kHasCopies) Prefetch(static_cast<LaneOf<V>*>(out_.data) + at, ahead_of_writes_);
+    StoreState(state, out_, at);
   }
 
   // With the uniform fields of one state for all, the compiler works them out once for a row.
@@ -166,20 +172,28 @@ class WideFold {
   }
 
   // Fetches these columns of a later row.
+  template <bool kAreConstant>
   TPS_INLINE void PrefetchAhead(const T* row, int64_t entry, int64_t column, int64_t end) const {
     if (!lookup_) {
-#pragma GCC unroll 8
-      for (int64_t at = column; at < end; at += kLine) Prefetch(row + at, kBytesAhead);
-      return;
+      return ForEachLine<kAreConstant>(column, end, [&](int64_t at) __attribute__((always_inline)) {
+        Prefetch(row + at, kBytesAhead);
+      });
     }
     const T* later = data_ + lookup_[Least(entry + rows_ahead_, last_entry_)] * width_;
-#pragma GCC unroll 8
-    for (int plane = 0; plane < Reader::kPlanes; ++plane, later += plane_) {
-#pragma GCC unroll 8
-      for (int64_t at = column; at < end; at += kLine) Prefetch<false>(later + Least(at, last_), 0);
+    for (int plane = 0; plane < Reader::kPlanes; ++plane) {
+      if (plane > 0) later += plane_;
+      ForEachLine<kAreConstant>(column, end, [&](int64_t at) __attribute__((always_inline)) {
+        Prefetch<false>(later + (kAreConstant ? Least(at, last_) : at), 0);
+      });
       Prefetch<false>(later + Least(end, width_) - 1, 0);
-      if (plane + 1 == Reader::kPlanes) break;
     }
+  }
+
+  template <bool kUnrolls, class Body>
+  static TPS_INLINE void ForEachLine(int64_t column, int64_t end, Body body) {
+#pragma GCC unroll 8
+    for (; kUnrolls && column < end; column += kLine) body(column);
+    for (; column < end; column += kLine) body(column);
   }
 
   const T* data_;
@@ -188,6 +202,7 @@ class WideFold {
   int64_t last_entry_, rows_ahead_;
   States out_;
   const Reader& reader_;
+  const int64_t ahead_of_writes_ = BytesAheadOfWrites();
 };
 
 }  // namespace

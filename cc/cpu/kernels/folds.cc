@@ -33,7 +33,8 @@ TPS_INLINE void Describe(MonoidKernels& kernels) {
   DescribeWide<Monoid, T>(kernels);
   if constexpr (Monoid::kReadsRows && !std::is_void_v<T>) {
     kernels.narrow_rows = NarrowFold<Monoid, T>::Run;
-    if constexpr (Monoid::kFields == 1) kernels.short_groups = FlatFold<Monoid, T>::Run;
+    if constexpr (Monoid::kFields == 1 && kIsUsual<Monoid, T>)
+      kernels.short_groups = FlatFold<Monoid, T>::Run;
     if constexpr (kPermutesFast && !kReadsRowScalars<Monoid>)
       kernels.tiny_groups = TinyFold<Monoid, T>;
   }

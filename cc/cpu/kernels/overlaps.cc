@@ -19,8 +19,8 @@ TPS_INLINE void DescribeForward(MonoidKernels& kernels) {
     kernels.join = Join<Monoid>;
     kernels.merge = Merge<Monoid>;
   }
-  if constexpr (!std::is_void_v<Short>) {
-    kernels.slide = Slide<Monoid, RowReader<Monoid, T>>;
+  if constexpr (!std::is_void_v<Short>) kernels.slide = Slide<Monoid, RowReader<Monoid, T>>;
+  if constexpr (!std::is_void_v<Short> && kIsUsual<Monoid, T>) {
     kernels.slide_narrow = Slide<Short, RowReader<Short, T>>;
     if constexpr (kPermutesFast) kernels.slide_column = ColumnSlide<Monoid, T>::Run;
   }

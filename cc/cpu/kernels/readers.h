@@ -3,7 +3,7 @@
 #ifndef TPS_CPU_KERNELS_READERS_H_
 #define TPS_CPU_KERNELS_READERS_H_
 
-#include "cc/cpu/kernels/states.h"
+#include "cc/cpu/kernels/usual.h"
 
 namespace tps::cpu {
 namespace {
@@ -15,6 +15,7 @@ class RowReader {
   using V = VectorOf<Monoid>;
   using Element = T;
   static constexpr int kPlanes = 1;
+  static constexpr bool kIsBusy = kIsUsual<Monoid, T>;
 
   TPS_INLINE explicit RowReader(const Source& source)
       : weights_(static_cast<const LaneOf<V>*>(source.weights)),
@@ -45,6 +46,8 @@ class StateReader {
   using V = VectorOf<Monoid>;
   using Element = LaneOf<V>;
   static constexpr int kPlanes = Monoid::kFields;
+  // Only the gradient of a gather has as many states as rows.
+  static constexpr bool kIsBusy = std::is_same_v<Monoid, typename Sum<V>::Message>;
 
   TPS_INLINE explicit StateReader(const Source& source) : plane_(source.size) {}
 

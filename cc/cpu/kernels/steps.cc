@@ -4,11 +4,9 @@
 #include "cc/cpu/kernels/delivery.h"
 #include "cc/cpu/kernels/per_group.h"
 #include "cc/cpu/kernels/products.h"
+#include "cc/cpu/kernels/usual.h"
 
 namespace tps::cpu::TPS_TARGET {
-
-template <class T, class... Choices>
-constexpr bool kIsOneOf = (std::is_same_v<T, Choices> || ...);
 
 void AddSteps(Reduction reduction, DType dtype, bool weighted, Kernels& kernels) {
   VisitDType(dtype, [&](auto tag) {

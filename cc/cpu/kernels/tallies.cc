@@ -123,8 +123,10 @@ class Tally {
           using P = decltype(columns);
           const T* from = static_cast<const T*>(x) + (first + row) * width + column;
           Accumulator* own = StateOf(states, owners.groups[row], width, column);
-          Prefetch(from, kBytesAhead);
-          PrefetchState(own, owners, row, width);
+          if (column == 0 || sizeof(typename P::V) == kVectorBytes) {
+            Prefetch(from, kBytesAhead);
+            PrefetchState(own, owners, row, width);
+          }
           const auto next = Monoid<P>::Lift(RowOf(P::Read(from)));
           P::WriteState(Monoid<P>::Combine(P::template ReadState<kFields>(own, width), next), own,
                         width);
@@ -182,8 +184,10 @@ class Tally {
           using P = decltype(columns);
           const T* from = static_cast<const T*>(x) + (first + row) * width + column;
           const Accumulator* own = StateOf(messages, owners.groups[row], width, column);
-          Prefetch(from, kBytesAhead);
-          PrefetchState(own, owners, row, width);
+          if (column == 0 || sizeof(typename P::V) == kVectorBytes) {
+            Prefetch(from, kBytesAhead);
+            PrefetchState(own, owners, row, width);
+          }
           P::Write(
               On<P>::Gradient(P::template ReadState<kFields>(own, width), RowOf(P::Read(from))),
               static_cast<T*>(out) + (first + row) * width + column);

@@ -87,10 +87,21 @@ TPS_INLINE Words ZeroExtend(Halves bits) {
 #endif
 }
 
-// Converts each lane. To narrow integers with AVX2, GCC would take one lane at a time.
+// Converts each lane. GCC would narrow integers one lane at a time with AVX2, or to less than half.
 template <class T, class V>
 TPS_INLINE Vector<T, kLanes<V>> Cast(V lanes) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#ifdef __AVX512F__
+  if constexpr (std::is_integral_v<LaneOf<V>> && sizeof(V) == 64 && sizeof(T) < 4) {
+    using Narrow = Vector<T, kLanes<V>>;
+    const __m512i all = BitCast<__m512i>(lanes);
+    if constexpr (kLanes<V> == 16 && sizeof(T) == 1)
+      return BitCast<Narrow>(_mm512_maskz_cvtepi32_epi8(-1, all));
+    if constexpr (kLanes<V> == 8 && sizeof(T) == 2)
+      return BitCast<Narrow>(_mm512_maskz_cvtepi64_epi16(-1, all));
+    if constexpr (kLanes<V> == 8 && sizeof(T) == 1)
+      return BitCast<Narrow>(_mm_cvtsi128_si64(_mm512_maskz_cvtepi64_epi8(-1, all)));
+  }
+#elif defined(__AVX2__)
   if constexpr (std::is_integral_v<LaneOf<V>> && sizeof(V) == 32 && kLanes<V> == 8 &&
                 sizeof(T) < 4) {
     const __m256i low = BitCast<__m256i>(lanes & (sizeof(T) == 1 ? 0xff : 0xffff));
@@ -290,6 +301,15 @@ TPS_INLINE void Prefetch(const void* data, int64_t bytes) {
 
 // For data that is read in order, so much ahead covers the latency of main memory.
 constexpr int64_t kBytesAhead = 4096;
+
+// Intel's cores write rows in order up to a third faster if their lines are fetched. AMD's are
+// faster left alone, so there the line is the one being written.
+TPS_INLINE int64_t BytesAheadOfWrites() {
+#ifdef __x86_64__
+  if (__builtin_cpu_is("intel")) return kBytesAhead / 2;
+#endif
+  return 0;
+}
 
 // Makes it safe to read kReach elements from anywhere in an array, its end included, by turning
 // reads near the end to a padded copy. Unlike a masked load, this exists on every target.
