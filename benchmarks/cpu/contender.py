@@ -10,7 +10,7 @@ class Contender(NamedTuple):
     family: str
     formulation: str
     forward: Callable[[], Sequence[Any]]
-    with_backward: Callable[[], Sequence[Any]]
+    with_backward: Callable[[], Sequence[Any]] | None
 
 
 class Primitives(NamedTuple):

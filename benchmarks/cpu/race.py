@@ -104,7 +104,9 @@ def race(
     for family, formulation, forward, with_backward in contenders:
         if floors and floors[family, formulation] > HOPELESS * _best_of([family], times):
             continue
-        call = calls[family, formulation] = with_backward if backward else forward
+        if not (call := with_backward if backward else forward):
+            continue
+        calls[family, formulation] = call
         outputs = call()
         if expected is None:
             expected = list(map(_as_array, outputs))

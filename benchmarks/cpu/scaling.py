@@ -47,7 +47,7 @@ def _compare(change: Change, options: Options) -> list[str]:
     row, scratch = [], []
     for calls in ([one.forward for one in contenders], [one.with_backward for one in contenders]):
         peaks = [peak_megabytes(call) for call in calls[:2]]
-        times = milliseconds(dict(enumerate(calls)), options.pace)
+        times = milliseconds(dict(enumerate(filter(None, calls))), options.pace)
         of_sketch = times[3] / times[2] if len(times) > 2 else None
         row.append(at_most(times[1] / times[0], change.target, of_sketch))
         scratch.append(figure(peaks[0][0] - peaks[0][1]))

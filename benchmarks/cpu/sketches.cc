@@ -31,6 +31,7 @@ struct Call {
   const Row* x;
   const int32_t* index;  // the splits, ranges or ids
   const bool* mask;
+  const int32_t* gather;  // with 16 more to fetch ahead by
   int64_t rows, groups;
   Row* results;  // of each reduction in turn
   const Row* upstream;
@@ -46,8 +47,9 @@ struct Statistics {
       : count(end - start) {
     EACH_COLUMN sum[c] = spread[c] = 0, least[c] = kHighest, greatest[c] = kLowest;
     for (int at = start; at < end; ++at) {
-      const Row& row = call.x[at];
-      if (sizeof row >= 32) Fetch(row, 4096);
+      const Row& row = call.x[GATHERS ? call.gather[at] : at];
+      if (GATHERS) Fetch(call.x[call.gather[at + 16]], 0);
+      if (!GATHERS && sizeof row >= 32) Fetch(row, 4096);
       const bool counts = !MASKS || call.mask[at];
       EACH_COLUMN {
         const A value = row[c];

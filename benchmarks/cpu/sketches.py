@@ -37,6 +37,7 @@ def _kernel(work: Workload, names: Sequence[str]) -> tuple[Any, Array]:
         "WIDTH": work.x.shape[-1],
         "NAMES": sum(1 << NAMES.index(name) for name in names),
         "MASKS": int("mask" in work.keywords),
+        "GATHERS": int("gather" in work.keywords),
     } | dict(zip(("ELEMENT", "ACCUMULATOR"), TYPES[work.x.dtype.name], strict=True))
     flags = [f"-D{name}={value}" for name, value in defines.items()]
     library = compiled("sketches.cc", "-fopenmp", "-ffast-math", *flags)
@@ -50,18 +51,18 @@ def _kernel(work: Workload, names: Sequence[str]) -> tuple[Any, Array]:
 
 
 def contenders(work: Workload, names: Sequence[str], upstream: Array) -> Iterator[Contender]:
-    """Like any op, it writes to new arrays. Bags have no sketch."""
-    if "gather" in work.keywords:
-        return
+    """It writes to arrays that it already has. Bags have a sketch only forward."""
+    gather = np.pad(work.keywords["gather"], (0, 16)) if "gather" in work.keywords else None
     (kernel, index), mask = _kernel(work, names), work.keywords.get("mask")
     x, given = _aligned(work.table.shape, work.x), _aligned(upstream.shape, upstream)
     x[...], given[...] = work.table, upstream
+    results, gradient = _aligned((len(names), *upstream.shape), x), _aligned(x.shape, x)
 
     def call(gradient: Array | None) -> list[Array]:
-        results = _aligned((len(names), *upstream.shape), x)
-        fields = [x, index, mask, len(x), work.groups, results, given, gradient]
+        fields = [x, index, mask, gather, len(x), work.groups, results, given, gradient]
         numbers = [one.ctypes.data if isinstance(one, np.ndarray) else one or 0 for one in fields]
         kernel((ctypes.c_int64 * len(numbers))(*numbers))
         return [*results] if gradient is None else [*results, gradient]
 
-    yield Contender("sketch", "", lambda: call(None), lambda: call(_aligned(x.shape, x)))
+    with_backward = (lambda: call(gradient)) if gather is None else None
+    yield Contender("sketch", "", lambda: call(None), with_backward)
