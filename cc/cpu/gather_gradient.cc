@@ -16,16 +16,21 @@ Entries SortByRow(Entries given, int64_t entries, int64_t table, int64_t message
   std::vector<std::pair<IndexArray, IndexArray>> rooms;
   for (int pass = 0; pass * digit_bits < bits; ++pass) {
     if (pass < 2) rooms.push_back({{host, entries, table}, {host, entries, messages}});
-    const auto emit = [=, shift = pass * digit_bits](int64_t at, int64_t end, auto put) {
-      for (; at < end; ++at) {
-        put((given.rows[at] >> shift) & (digits - 1), given.rows[at], given.messages.Map(at));
-      }
+    const auto digit_of = [=, shift = pass * digit_bits](int64_t row) {
+      return (row >> shift) & (digits - 1);
+    };
+    const auto count = [=](int64_t at, int64_t end, int64_t* counts) {
+      for (; at < end; ++at) ++counts[digit_of(given.rows[at])];
     };
     const auto room = rooms[pass % 2];
-    CountingSort(host, entries, digits, emit, [room](int64_t at, int64_t row, int64_t message) {
-      room.first.Set(at, row);
-      room.second.Set(at, message);
-    });
+    const auto place = [=](int64_t at, int64_t end, int64_t* next) {
+      for (; at < end; ++at) {
+        const int64_t row = given.rows[at], to = next[digit_of(row)]++;
+        room.first.Set(to, row);
+        room.second.Set(to, given.messages.Map(at));
+      }
+    };
+    CountingSort(host, entries, digits, count, place);
     given = {room.first, room.second};
   }
   return given;

@@ -146,20 +146,36 @@ std::optional<Groups> ReadSortedIds(const Problem& problem, Host& host) {
                  [=](int64_t example, int64_t at) { return splits[example * (groups + 1) + at]; });
 }
 
+// Calls visit(number, its group's cursor) for each of the owners that is a group.
+template <class Visitor>
+void ForEachCursor(Owners owners, int64_t* cursors, Visitor visit) {
+  for (int64_t at = 0; at < owners.count; ++at) {
+    __builtin_prefetch(cursors + Greatest<int64_t>(owners.groups[at + kOwnersAhead], 0));
+    if (owners.groups[at] >= 0) visit(at, cursors[owners.groups[at]]);
+  }
+}
+
 Sequence SortIds(const Problem& problem, Host& host) {
   std::atomic<bool> sound = true;
-  const auto emit = [&](int64_t begin, int64_t end, auto put) {
-    const auto visit = [put](int64_t first, Owners owners) {
-      for (int64_t at = 0; at < owners.count; ++at) {
-        if (owners.groups[at] >= 0) put(owners.groups[at], first + at);
-      }
+  const auto count = [&](int64_t begin, int64_t end, int64_t* counts) {
+    const auto visit = [=](int64_t, Owners owners) {
+      ForEachCursor(owners, counts, [](int64_t, int64_t& cursor) { ++cursor; });
     };
     if (!ForEachOwners(problem, begin, end, visit)) sound = false;
   };
   const IndexArray positions(host, problem.positions(), problem.positions());
-  const Groups groups =
-      CountingSort(host, problem.positions(), problem.all_groups(), emit,
-                   [positions](int64_t at, int64_t position) { positions.Set(at, position); });
+  // A store that misses the cache holds up all later ones, so a bundle's lines are fetched first.
+  const auto place = [&](int64_t begin, int64_t end, int64_t* next) {
+    ForEachOwners(problem, begin, end, [=](int64_t first, Owners owners) {
+      int64_t places[kIdsPerBundle];
+      ForEachCursor(owners, next,
+                    [&](int64_t at, int64_t& cursor) { positions.Fetch(places[at] = cursor++); });
+      for (int64_t at = 0; at < owners.count; ++at) {
+        if (owners.groups[at] >= 0) positions.Set(places[at], first + at);
+      }
+    });
+  };
+  const Groups groups = CountingSort(host, problem.positions(), problem.all_groups(), count, place);
   if (!sound) ValidateGrouping(problem);
   return {groups, Order::kDisjoint, groups.Hull().end, positions, {}};
 }

@@ -3,6 +3,8 @@
 #ifndef TPS_CPU_LISTS_H_
 #define TPS_CPU_LISTS_H_
 
+#include <utility>
+
 #include "cc/cpu/strategy.h"
 
 namespace tps::cpu {
@@ -23,6 +25,10 @@ class IndexArray {
     }
   }
 
+  void Fetch(int64_t at) const {
+    __builtin_prefetch(static_cast<int32_t*>(data_) + (at << is_64_bit_));
+  }
+
   operator Indices() const { return {data_, is_64_bit_}; }
 
  private:
@@ -38,36 +44,32 @@ struct Lists {
   Indices values;
 };
 
-// A stable counting sort, which returns the places of each key. emit(begin, end, put) calls
-// put(key, values...) at most once for each of the items [begin, end), and in the same way whenever
-// it is asked. The values then go to store(place, values...).
-template <class Emit, class Store>
-Groups CountingSort(Host& host, int64_t items, int64_t keys, Emit emit, Store store) {
+// A stable counting sort, which returns the places of each key. For the items [begin, end),
+// count(begin, end, counts) adds 1 to counts[key] for each that has a key, and then
+// place(begin, end, next) stores each of those at next[key]++.
+template <class Count, class Place>
+Groups CountingSort(Host& host, int64_t items, int64_t keys, Count count, Place place) {
   const int shards = ShardsOfSort(items, keys, WorkersFor(host, 8.0 * items));
   int64_t* cursors = host.New<int64_t>(CheckedProduct(shards, keys));
   ForEachShard(host, shards, items, [=](int shard, int64_t begin, int64_t end) {
-    int64_t* counts = cursors + shard * keys;
-    std::fill_n(counts, keys, 0);
-    emit(begin, end, [counts](int64_t key, auto...) { ++counts[key]; });
+    std::fill_n(cursors + shard * keys, keys, 0);
+    count(begin, end, cursors + shard * keys);
   });
   const Groups groups = FromLengths(host, keys, [=](int64_t key) {
-    int64_t count = 0;
-    for (int shard = 0; shard < shards; ++shard) count += cursors[shard * keys + key];
-    return count;
+    int64_t total = 0;
+    for (int shard = 0; shard < shards; ++shard) total += cursors[shard * keys + key];
+    return total;
   });
   ParallelFor(host, keys, 2 * shards, [=](int64_t begin, int64_t end) {
     for (int64_t key = begin; key < end; ++key) {
       int64_t next = groups.starts[key];
       for (int shard = 0; shard < shards; ++shard) {
-        const int64_t count = cursors[shard * keys + key];
-        cursors[shard * keys + key] = next;
-        next += count;
+        next += std::exchange(cursors[shard * keys + key], next);
       }
     }
   });
   ForEachShard(host, shards, items, [=](int shard, int64_t begin, int64_t end) {
-    int64_t* next = cursors + shard * keys;
-    emit(begin, end, [=](int64_t key, auto... values) { store(next[key]++, values...); });
+    place(begin, end, cursors + shard * keys);
   });
   return groups;
 }
