@@ -105,6 +105,26 @@ def test_scatter_at_every_part_of_a_vector(name, random, tune, run_eagerly):
     assert "scatter" in library.strategies_taken()
 
 
+@pytest.mark.parametrize(
+    ("names", "weighted"),
+    [(["std"], False), (["var", "argmax", "std", "first"], False), (["attention", "mean"], True)],
+)
+def test_bands_of_columns(names, weighted, random, tune, run_eagerly):
+    tune(**ALGORITHMS["pyramid_in_stages"][0])
+    forward, backward = set(), set()
+    for dtype in problems.FLOATS * 3:
+        problem = problems.draw(random, "ranges", names, dtype, weighted, [9, 40], [19, 70])
+        with tf.device("CPU"):
+            library.strategies_taken()
+            tps.pool(problem.x, names, axis=problem.axis, **problem.keywords)
+            taken = library.strategies_taken()
+            problems.check(problem, run_eagerly)
+        forward |= taken
+        backward |= library.strategies_taken() - taken
+    assert "bands" in backward
+    assert ("bands" in forward) == (not weighted)  # those states are small enough
+
+
 @pytest.mark.parametrize("grouping", problems.GROUPINGS)
 def test_bits_do_not_depend_on_the_threads(grouping, random, tune):
     for names in (["sum"], ["mean", "std", "logsumexp"]) * 3:

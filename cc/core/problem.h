@@ -28,6 +28,10 @@ struct Problem {
   int64_t positions() const { return slices() * rows; }
   int64_t all_groups() const { return slices() * groups; }
   int64_t row_bytes() const { return width * SizeOf(dtype); }
+  // Of one element of a result.
+  int64_t BytesOf(Reduction reduction) const {
+    return IsIndexValued(reduction) ? 8 : SizeOf(dtype);
+  }
   int64_t rows_of_x() const { return gathers() ? signature.x[0] : positions(); }
   Grouping grouping() const { return signature.grouping; }
   bool masked() const { return signature.mask.has_value(); }

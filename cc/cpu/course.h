@@ -35,6 +35,8 @@ class Envelope {
 struct Course {
   Course(Host& host, const Job& job, const Sequence& sequence);
 
+  int64_t BandWidth(const Job& job) const { return ChooseBandWidth(job, census, strategy); }
+
   // What is left after kCoarse: the ends of the ranges cut the entries into these intervals, and
   // all below counts intervals in place of entries.
   std::optional<Groups> intervals;

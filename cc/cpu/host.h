@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "cc/core/shapes.h"
 
@@ -32,6 +33,8 @@ class Allowance {
     return allocate();
   }
 
+  void Release(int64_t bytes) { reserved_ -= bytes; }
+
  private:
   using Mapping = std::unique_ptr<void, void (*)(void*)>;
 
@@ -52,17 +55,42 @@ class Host : public Allowance {
   // The task may start late, even after the op has returned; it then finds no work left.
   virtual void Schedule(std::function<void()> task) = 0;
 
-  // Memory, aligned to 64 bytes, that lives until the op returns. Only the op's own thread calls
-  // this, and `bytes` is positive. Throws ResourceExhausted.
-  virtual void* Allocate(int64_t bytes) = 0;
-
+  // It lasts until the op returns, or the innermost Scope ends. Only the op's own thread calls
+  // this.
   template <class T>
   T* New(int64_t count) {
     const int64_t bytes = CheckedProduct(count + 1, sizeof(T));
-    void* data = Allocate(bytes);
-    PreferHugePages(data, bytes);
-    return static_cast<T*>(data);
+    blocks_.push_back({Reserve(bytes, [&] { return Allocate(bytes); }), bytes});
+    PreferHugePages(blocks_.back().data.get(), bytes);
+    return static_cast<T*>(blocks_.back().data.get());
   }
+
+  // Frees the scratch that was taken during its life.
+  class Scope {
+   public:
+    explicit Scope(Host& host) : host_(host), earlier_(host.blocks_.size()) {}
+    Scope(const Scope&) = delete;
+    ~Scope() {
+      for (; host_.blocks_.size() > earlier_; host_.blocks_.pop_back()) {
+        host_.Release(host_.blocks_.back().bytes);
+      }
+    }
+
+   private:
+    Host& host_;
+    size_t earlier_;
+  };
+
+ private:
+  struct Block {
+    std::shared_ptr<void> data;
+    int64_t bytes;
+  };
+
+  // Memory that is aligned to 64 bytes. `bytes` is positive. Throws ResourceExhausted.
+  virtual std::shared_ptr<void> Allocate(int64_t bytes) = 0;
+
+  std::vector<Block> blocks_;
 };
 
 inline char* Advance(void* data, int64_t bytes) { return static_cast<char*>(data) + bytes; }

@@ -3,17 +3,31 @@
 namespace tps::cpu {
 namespace {
 
+// For the slots of an inbox over these entries. A range reaches four, or each entry within a block.
+int64_t MostMessages(const Course& course, Span entries) {
+  const Span ranges = course.envelope.RangesOf(entries);
+  const int64_t block = Least(course.census.longest, Pyramid::kLargestBlock);
+  // Few ranges touch a small tile, so that the worst case costs less than a count.
+  if (course.strategy == Strategy::kTiles) return ranges.size() * Greatest<int64_t>(block, 4);
+  int64_t messages = 4 * ranges.size();
+  for (int64_t at = ranges.start; at < ranges.end; ++at) {
+    const int64_t size = Least(course.ranges.ends[at], entries.end) -
+                         Greatest(course.ranges.starts[at], entries.start);
+    messages += size > 0 && size <= block ? size : 0;
+  }
+  return messages;
+}
+
+// Each spare has taken a full slot, and one in kMessagesPerSpare another spare.
+int64_t SparesFor(int64_t messages) { return messages / (kChunk - kChunk / kMessagesPerSpare) + 1; }
+
 // One worker's pyramid of messages for each sender.
 class Inboxes {
  public:
   Inboxes(Host& host, const Course& course, const std::vector<Sender>& senders, int64_t width,
-          int64_t most_ranges)
+          int64_t spares)
       : course_(course), width_(width) {
     const int64_t entries = course.tiling.inbox_entries;
-    const int64_t block = Least(course.census.longest, Pyramid::kLargestBlock);
-    // Each spare has taken a full slot, and one in kMessagesPerSpare another spare.
-    const int64_t messages = most_ranges * Greatest<int64_t>(block, 4);
-    const int64_t spares = messages / (kChunk - kChunk / kMessagesPerSpare) + 1;
     const int64_t slots = PyramidOver({0, entries}, course, width).slots_backward() + spares;
     for (const Sender& sender : senders) {
       kernels_.push_back(ShouldUseScalars(width) ? sender.kernels.scalar_descent
@@ -62,33 +76,43 @@ class Inboxes {
 
 void ForEachCombinedMessage(Host& host, const Sequence& sequence, const Course& course,
                             const std::vector<Sender>& senders, const Consumer& consume) {
+  const Host::Scope scope(host);
   const int64_t width = sequence.source.width, step = course.tiling.inbox_entries;
   const int64_t tiles = CeilDivide(course.census.entries, step);
   const auto entries_of = [&](int64_t tile) {
     return Span{tile * step, Least((tile + 1) * step, course.census.entries)};
   };
-  int64_t most_ranges = 0, most_entries = 0;
+  const int64_t* messages = Tabulate<int64_t>(
+      host, tiles, [&](int64_t tile) { return MostMessages(course, entries_of(tile)); },
+      course.strategy == Strategy::kTiles ? 1 : course.ranges.count);
+  int64_t spares = 0, most_entries = 0, message_bytes = 0;
   for (int64_t tile = 0; tile < tiles; ++tile) {
     const Span ranges = course.envelope.RangesOf(entries_of(tile));
     if (ranges.size() == 0) continue;
-    most_ranges = Greatest(most_ranges, ranges.size());
+    spares = Greatest(spares, SparesFor(messages[tile]));
     most_entries = Greatest(most_entries, course.envelope.EntriesOf(ranges).size());
   }
+  for (const Sender& sender : senders) {
+    message_bytes += sender.kernels.message.fields * sender.kernels.message.element_bytes * width;
+  }
   Bundling bundling = BundlingFor(host, course, width, Passes::kSeveral);
-  bundling.workers = course.tiling.Workers(bundling.workers, tiles);
+  bundling.workers = course.tiling.Workers(bundling.workers, tiles, spares * message_bytes);
 
   // With small tiles, each works out the messages that it needs. Else they are all kept first.
   Seeder seeder(host, senders, bundling);
   const Monoids& summaries = seeder.summaries();
   const bool keeps = course.strategy != Strategy::kTiles;
   const std::vector<Store> kept = StoresFor(host, senders, keeps ? course.ranges.count : 0, width);
-  if (keeps) ForEachMessage(host, sequence, course, senders, KeepIn(kept));
+  if (keeps) {
+    const Host::Scope of_pyramid(host);
+    ForEachMessage(host, sequence, course, senders, KeepIn(kept));
+  }
   const std::vector<Source> sources =
       keeps ? std::vector<Source>() : SourcesOf(host, sequence.source, course, summaries);
   std::vector<Pyramids> pyramids;
   std::vector<Inboxes> inboxes;
   for (int worker = 0; worker < bundling.workers; ++worker) {
-    inboxes.emplace_back(host, course, senders, width, most_ranges);
+    inboxes.emplace_back(host, course, senders, width, spares);
     if (sources.empty()) continue;
     pyramids.emplace_back(host, sources, course, summaries, most_entries, bundling.size, 1);
   }

@@ -4,6 +4,7 @@
 
 #include "cc/core/validation.h"
 #include "cc/cpu/backend.h"
+#include "cc/cpu/bands.h"
 #include "cc/cpu/groupings.h"
 #include "cc/cpu/overlap.h"
 #include "cc/cpu/probes.h"
@@ -22,7 +23,7 @@ class Output {
         result_(result),
         family_(FamilyOf(result.reduction)),
         kernels_(FindKernels(result.reduction, problem.dtype, problem.weighted())),
-        element_bytes_(IsIndexValued(result.reduction) ? 8 : SizeOf(problem.dtype)),
+        element_bytes_(problem.BytesOf(result.reduction)),
         row_bytes_(element_bytes_ * problem.width),
         streams_(!IsIndexValued(result.reduction) &&
                  ShouldStream(result.data, problem.all_groups(), row_bytes_)) {}
@@ -117,6 +118,26 @@ Monoids MonoidsOf(std::vector<Output>& outputs, const Source& source, Strategy s
   return monoids;
 }
 
+// Returns how many columns fit the scratch at once. Unless that is all, it has done nothing.
+int64_t PoolIfItFits(const Job& job, const std::vector<Result>& results, Host& host) {
+  const Problem& problem = job.problem;
+  const Host::Scope scope(host);
+  const Sequence sequence = Lower(job, host);
+  const Course course(host, job, sequence);
+  if (const int64_t columns = course.BandWidth(job); columns < problem.width) return columns;
+  std::vector<Output> outputs;
+  outputs.reserve(results.size());
+  for (const Result& result : results) outputs.emplace_back(problem, sequence, result);
+  const Monoids monoids = MonoidsOf(outputs, sequence.source, course.strategy);
+  const Passes passes = monoids.size() > 1 ? Passes::kSeveral : Passes::kOne;
+  const auto write = [&](const Bundle& bundle) {
+    for (const Output& output : outputs) output.Write(bundle);
+  };
+  FoldGroups(host, sequence, course, monoids, BundlingFor(host, course, problem.width, passes),
+             write, outputs.size() == 1 ? outputs[0].RoomForStates() : nullptr);
+  return problem.width;
+}
+
 }  // namespace
 
 void Pool(const Problem& problem, const std::vector<Result>& results, Host& host) {
@@ -129,18 +150,11 @@ void Pool(const Problem& problem, const std::vector<Result>& results, Host& host
   if (LookUnsorted(problem) && Take(ChooseStrategy(job, kUnsortedIds)) == Strategy::kScatter) {
     return PoolByScatter(problem, results[0], host);
   }
-  const Sequence sequence = Lower(job, host);
-  const Course course(host, job, sequence);
-  std::vector<Output> outputs;
-  outputs.reserve(results.size());
-  for (const Result& result : results) outputs.emplace_back(problem, sequence, result);
-  const Monoids monoids = MonoidsOf(outputs, sequence.source, course.strategy);
-  const Passes passes = monoids.size() > 1 ? Passes::kSeveral : Passes::kOne;
-  const auto write = [&](const Bundle& bundle) {
-    for (const Output& output : outputs) output.Write(bundle);
-  };
-  FoldGroups(host, sequence, course, monoids, BundlingFor(host, course, problem.width, passes),
-             write, outputs.size() == 1 ? outputs[0].RoomForStates() : nullptr);
+  const int64_t columns = PoolIfItFits(job, results, host);
+  if (columns == problem.width) return;
+  PoolInBands(problem, results, columns, host, [&](const Problem& band, const auto& own) {
+    PoolIfItFits({band, job.reductions, /*backward=*/false, /*is_band=*/true}, own, host);
+  });
 }
 
 }  // namespace tps::cpu

@@ -4,6 +4,7 @@
 
 #include "cc/core/validation.h"
 #include "cc/cpu/backend.h"
+#include "cc/cpu/bands.h"
 #include "cc/cpu/gather_gradient.h"
 #include "cc/cpu/groupings.h"
 #include "cc/cpu/messages.h"
@@ -22,13 +23,16 @@ class Backward {
         upstreams_(upstreams),
         gradients_(gradients),
         host_(host),
+        scope_(host),
         sequence_(Lower(job, host)),
         course_(host, job, sequence_),
         sum_(FindKernels(Reduction::kSum, problem_.dtype, false)),
         real_bytes_(sum_.message.element_bytes),
         writes_(ChooseWrites(job, sequence_.census())) {}
 
-  void Run() {
+  // Returns how many columns fit the scratch at once. Unless that is all, it has done nothing.
+  int64_t RunIfItFits() {
+    if (const int64_t columns = course_.BandWidth(job_); columns < problem_.width) return columns;
     if (!problem_.gathers()) {
       const bool rounds_last = writes_.meets_twice && real_bytes_ != SizeOf(problem_.dtype);
       rounds_last ? IntoRowsAndRound() : IntoRows(gradients_.x, false);
@@ -37,6 +41,7 @@ class Backward {
     } else {
       EntriesIntoTable();
     }
+    return problem_.width;
   }
 
  private:
@@ -185,6 +190,7 @@ class Backward {
   const std::vector<Upstream>& upstreams_;
   const Gradients& gradients_;
   Host& host_;
+  const Host::Scope scope_;
   const Sequence sequence_;
   const Course course_;
   const Kernels sum_;
@@ -212,7 +218,13 @@ void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
   if (LookUnsorted(problem) && Take(ChooseStrategy(job, kUnsortedIds)) == Strategy::kScatter) {
     return SpreadByIds(problem, upstreams[0], gradients.x, host);
   }
-  Backward(job, upstreams, gradients, host).Run();
+  const int64_t columns = Backward(job, upstreams, gradients, host).RunIfItFits();
+  if (columns == problem.width) return;
+  const auto spread = [&](const Problem& band, const auto& given, const Gradients& own) {
+    Backward({band, job.reductions, /*backward=*/true, /*is_band=*/true}, given, own, host)
+        .RunIfItFits();
+  };
+  SpreadInBands(problem, upstreams, gradients, columns, host, spread);
 }
 
 }  // namespace tps::cpu

@@ -45,28 +45,62 @@ bool AreFew(const Census& census) {
   return !census.is_coarse && census.entries >= tuning.coarse_entries_per_range * census.groups;
 }
 
-// Of the monoids that a job runs through for each entry.
-int64_t StateBytes(const Job& job) {
-  int64_t bytes = 0;
-  for (const Reduction reduction : job.reductions) {
-    const Kernels kernels = FindKernels(reduction, job.problem.dtype, job.problem.weighted());
-    const int fields = !job.backward ? kernels.forward.fields
-                       : kernels.summary.reads_rows
-                           ? kernels.summary.fields + kernels.message.fields
-                           : kernels.message.fields;
-    bytes += fields * kernels.forward.element_bytes * job.problem.width;
+// The bytes of a row of states, in the monoids that a job folds and in those of its messages.
+struct StateSizes {
+  explicit StateSizes(const Job& job) {
+    for (const Reduction reduction : job.reductions) {
+      const Kernels kernels = FindKernels(reduction, job.problem.dtype, job.problem.weighted());
+      const MonoidKernels& monoid = job.backward ? kernels.summary : kernels.forward;
+      const int64_t field_bytes = kernels.forward.element_bytes * job.problem.width;
+      if (monoid.reads_rows) folded += monoid.fields * field_bytes;
+      if (job.backward) messages += kernels.message.fields * field_bytes;
+    }
   }
-  return bytes;
-}
 
-// With its levels, a pyramid has about three states for each entry.
-int64_t PyramidBytesPerEntry(const Job& job) { return 3 * Greatest<int64_t>(StateBytes(job), 1); }
+  int64_t both() const { return folded + messages; }
+
+  int64_t folded = 0, messages = 0;
+};
+
+int64_t StateBytes(const Job& job) { return StateSizes(job).both(); }
+
+// With its levels, a pyramid has about three states for each entry, and an inbox one more.
+constexpr int64_t kSlotsPerEntry = 3;
+
+int64_t PyramidBytesPerEntry(const Job& job) {
+  return kSlotsPerEntry * Greatest<int64_t>(StateBytes(job), 1);
+}
 
 int64_t ScratchBytes(const Job& job) {
   const Problem& problem = job.problem;
   const int64_t rows = problem.rows_of_x() + problem.all_groups() * job.reductions.size();
   return Greatest(kScratchPerData * rows * problem.row_bytes(),
                   kFreeScratchTiles * tuning.tile_bytes);
+}
+
+// The states of any intervals, and those that ranges keep between stages and as messages.
+int64_t KeptBytes(const Job& job, const Census& census, Strategy strategy, bool has_stages) {
+  const StateSizes sizes(job);
+  const int64_t per_range = has_stages ? sizes.both() : sizes.messages;
+  return (census.is_coarse ? census.entries * sizes.both() : 0) +
+         (strategy == Strategy::kPyramid ? census.groups * per_range : 0);
+}
+
+bool MayTakeBands(const Job& job) { return !job.is_band && !job.problem.gathers(); }
+
+// For the tiles or the pyramid, beside that. Below some size, bands cost less than more stages.
+int64_t Room(const Job& job, const Census& census, Strategy strategy, bool has_stages = false) {
+  const int64_t aim = ScratchBytes(job);
+  if (!MayTakeBands(job)) return aim;
+  const int64_t left = kMostScratchPerAim * aim - KeptBytes(job, census, strategy, has_stages);
+  const bool has_whole_vectors_in_half = job.problem.width >= 2 * kSlack;
+  return std::clamp<int64_t>(left, aim / (has_whole_vectors_in_half ? 2 : 4), aim);
+}
+
+int64_t Stages(const Job& job, const Census& census) {
+  const int64_t bytes = kSlotsPerEntry * census.entries * StateSizes(job).folded;
+  if (bytes <= Room(job, census, Strategy::kPyramid)) return 1;
+  return Least(CeilDivide(bytes, Room(job, census, Strategy::kPyramid, true)), kMostStages);
 }
 
 bool ShouldReadDirectly(const Job& job, const Census& census) {
@@ -119,6 +153,8 @@ const char* NameOf(Strategy strategy) {
       return "sliding";
     case Strategy::kTiles:
       return "tiles";
+    case Strategy::kBands:
+      return "bands";
     case Strategy::kPyramid:
       break;
   }
@@ -143,30 +179,48 @@ Strategy ChooseStrategy(const Job& job, const Census& census) {
 
 Tiling ChooseTiling(const Job& job, const Census& census, Strategy strategy) {
   const int64_t scratch = ScratchBytes(job), entries = Greatest<int64_t>(census.entries, 1);
-  const auto workers_for = [&](int64_t bytes) { return Greatest<int64_t>(scratch / bytes, 1); };
+  const int64_t room = Room(job, census, strategy);
   if (strategy == Strategy::kSliding) {
     // A tile starts with a cut of its own.
     const int64_t step = Greatest(2 * tuning.tile_reaches * census.longest, tuning.bundle_elements);
     const int64_t states = SlidingStates(census);
     return {states, CeilDivide(census.groups, Greatest<int64_t>(entries / step, 1)), 0,
-            workers_for((states + 1) * StateBytes(job))};
+            (states + 1) * StateBytes(job), room};
   }
   if (strategy == Strategy::kTiles) {
     const int64_t step = Least(TileEntries(job, census), entries);
-    return {step, kMostStages * step, step, workers_for(TileBytes(job, census))};
+    return {step, kMostStages * step, step, TileBytes(job, census), room};
   }
   const auto step_for = [&](int64_t bytes) {
     return CeilDivide(entries,
                       Least(CeilDivide(entries * PyramidBytesPerEntry(job), bytes), kMostStages));
   };
-  // Each inbox also has spares, for up to half of the ranges.
-  const int64_t spares = census.groups / 2 * Greatest<int64_t>(StateBytes(job), 1);
   // A range sends to every inbox that it touches, so long ones get larger inboxes.
   const int64_t length = static_cast<int64_t>(census.total / Greatest<int64_t>(census.groups, 1));
   const int64_t largest = Least(CeilDivide(entries, kFewestTiles), step_for(scratch));
   const int64_t inbox = Greatest(step_for(tuning.tile_bytes), Least(length, largest));
-  return {step_for(scratch), census.groups, inbox,
-          workers_for(inbox * PyramidBytesPerEntry(job) + spares)};
+  const int64_t inbox_bytes = (kSlotsPerEntry + 1) * inbox * StateSizes(job).messages;
+  return {CeilDivide(entries, Stages(job, census)), census.groups, inbox,
+          Greatest<int64_t>(inbox_bytes, 1), room};
+}
+
+int64_t ChooseBandWidth(const Job& job, const Census& census, Strategy strategy) {
+  const Problem& problem = job.problem;
+  const bool keeps_states = census.is_coarse || strategy == Strategy::kPyramid;
+  if (!keeps_states || !MayTakeBands(job)) return problem.width;
+  const Tiling tiling = ChooseTiling(job, census, strategy);
+  int64_t needed = KeptBytes(job, census, strategy, false) + tiling.worker_bytes;
+  if (strategy == Strategy::kPyramid) {
+    needed = Greatest(needed, KeptBytes(job, census, strategy, tiling.entries < census.entries) +
+                                  kSlotsPerEntry * tiling.entries * StateSizes(job).folded);
+  }
+  // The narrowest rows may take as much again as their indices.
+  const int64_t limit = kMostScratchPerAim * ScratchBytes(job);
+  if (needed <= limit + int64_t{sizeof(Span)} * problem.positions()) return problem.width;
+  // A band has a whole pyramid, and copies of its columns, which take no more than that.
+  const int64_t in_bands = KeptBytes(job, census, strategy, true) + 2 * ScratchBytes(job);
+  const int64_t columns = problem.width / CeilDivide(in_bands, limit);
+  return columns > kSlack ? columns / kSlack * kSlack : Greatest<int64_t>(columns, 1);
 }
 
 bool ShouldUseScalars(int64_t width) { return width <= kWidestScalars; }

@@ -20,6 +20,7 @@ enum class Strategy {
   kSliding,  // each range is a suffix of older rows and a prefix of newer ones
   kTiles,    // ranges lie near their neighbours: a small pyramid for each tile of entries
   kPyramid,  // ranges lie anywhere: one pyramid, in stages if memory is short
+  kBands,    // it is shorter still: take some columns at a time, and choose again
 };
 
 const char* NameOf(Strategy strategy);
@@ -28,24 +29,29 @@ struct Job {
   const Problem& problem;
   std::vector<Reduction> reductions;
   bool backward;
+  bool is_band = false;  // some columns of a wider problem
 };
 
 Strategy ChooseStrategy(const Job& job, const Census& census);
 
 struct Tiling {
-  // How many of the workers that would pay should have a tile of their own.
-  int Workers(int64_t paying, int64_t tiles) const {
-    return Greatest<int64_t>(std::min({paying, tiles, most_workers}), 1);
+  // How many of the workers that would pay should have a tile of their own, and so many bytes more.
+  int Workers(int64_t paying, int64_t tiles, int64_t more_bytes = 0) const {
+    return Greatest<int64_t>(std::min({paying, tiles, room / (worker_bytes + more_bytes)}), 1);
   }
 
   int64_t entries;        // of a tile or stage, forward
   int64_t ranges;         // of a tile, forward
   int64_t inbox_entries;  // of a tile, backward
-  int64_t most_workers;   // for whose tiles there is memory
+  int64_t worker_bytes;   // for its tile
+  int64_t room;           // for the tiles of all workers
 };
 
 // For kSliding, kTiles and kPyramid.
 Tiling ChooseTiling(const Job& job, const Census& census, Strategy strategy);
+
+// How many columns to take at a time, so that scratch stays within its limit.
+int64_t ChooseBandWidth(const Job& job, const Census& census, Strategy strategy);
 
 // Whether messages are added to a pyramid as scalars.
 bool ShouldUseScalars(int64_t width);

@@ -66,8 +66,10 @@ inline constexpr int64_t kPassesOfCoarse = 2, kPassesOfPyramid = 4;
 inline constexpr int64_t kFewestTiles = 4;
 // Rows of one vector may slide with so many times the scratch, as a pyramid would take more.
 inline constexpr int64_t kScratchOfNarrowSlide = 2;
-// Scratch for overlap aims at this many times the input and output, and is free up to a size.
+// Pyramids aim at this many times the input and output, and are free up to a size.
 inline constexpr int64_t kScratchPerData = 2, kFreeScratchTiles = 16;
+// With the states that ranges keep, scratch takes at most so many times that.
+inline constexpr int64_t kMostScratchPerAim = 2;
 // Ranges that lie anywhere are each tried on every stage or tile, so there are at most so many.
 inline constexpr int64_t kMostStages = 16;
 // Beyond this many times L2, a sliding window is read a column at a time too slowly.

@@ -1,6 +1,6 @@
 // The CPU backend on TensorFlow's thread pool and allocator.
 
-#include <vector>
+#include <memory>
 
 #include "cc/cpu/backend.h"
 #include "cc/tensorflow/kernels.h"
@@ -19,13 +19,13 @@ class CpuDevice : public cpu::Host {
 
   void Schedule(std::function<void()> task) override { pool_->workers->Schedule(std::move(task)); }
 
-  void* Allocate(int64_t bytes) override {
-    scratch_.push_back(
-        Reserve(bytes, [&] { return NewTensor(*context_, tensorflow::DT_INT8, {bytes}, {}); }));
-    return scratch_.back().data();
+ private:
+  std::shared_ptr<void> Allocate(int64_t bytes) override {
+    const auto owner =
+        std::make_shared<Tensor>(NewTensor(*context_, tensorflow::DT_INT8, {bytes}, {}));
+    return {owner, owner->data()};
   }
 
- private:
   // An allocator that keeps statistics also keeps what it once had.
   int64_t IdleBytes() const override {
     const auto stats = context_->device()->GetAllocator({})->GetStats();
@@ -34,7 +34,6 @@ class CpuDevice : public cpu::Host {
 
   OpKernelContext* context_;
   const tensorflow::DeviceBase::CpuWorkerThreads* pool_;
-  std::vector<Tensor> scratch_;
   // As on the pool's threads, so that the bits do not depend on which thread took a group.
   tensorflow::port::ScopedFlushDenormal flush_;
 };

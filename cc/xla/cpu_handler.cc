@@ -46,18 +46,16 @@ class CpuDevice : public cpu::Host {
 
   void Schedule(std::function<void()> task) override { pool_.Schedule(std::move(task)); }
 
+ private:
   // XLA has a scratch allocator on GPUs only.
-  void* Allocate(int64_t bytes) override {
-    Reserve(bytes);
-    auto& block = scratch_.emplace_back(std::aligned_alloc(64, (bytes + 63) & -64), &std::free);
-    if (!block) Fail<ResourceExhausted>("no memory for ", bytes, " bytes of scratch");
-    return block.get();
+  std::shared_ptr<void> Allocate(int64_t bytes) override {
+    void* data = std::aligned_alloc(64, (bytes + 63) & -64);
+    if (!data) Fail<ResourceExhausted>("no memory for ", bytes, " bytes of scratch");
+    return {data, &std::free};
   }
 
- private:
   ffi::ThreadPool& pool_;
   int threads_;  // 0 where XLA was given no pool
-  std::vector<std::unique_ptr<void, void (*)(void*)>> scratch_;
   FlushDenormals flush_;
 };
 

@@ -46,19 +46,18 @@ class ThreadHost : public cpu::Host {
  public:
   ~ThreadHost() override {
     for (std::thread& thread : threads_) thread.join();
-    for (void* block : blocks_) std::free(block);
   }
   int threads() const override { return count_; }
   void Schedule(std::function<void()> task) override { threads_.emplace_back(std::move(task)); }
-  void* Allocate(int64_t bytes) override {
-    Expect(posix_memalign(&blocks_.emplace_back(), 64, bytes) == 0, "out of memory");
-    return std::memset(blocks_.back(), 0xff, bytes);
+  std::shared_ptr<void> Allocate(int64_t bytes) override {
+    void* data;
+    Expect(posix_memalign(&data, 64, bytes) == 0, "out of memory");
+    return {std::memset(data, 0xff, bytes), &std::free};
   }
 
  private:
   int count_ = OneOf({1, 1, 3});
   std::vector<std::thread> threads_;
-  std::vector<void*> blocks_;
 };
 
 // A problem of the shape [batch, outer, rows, width].

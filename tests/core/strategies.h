@@ -78,15 +78,19 @@ class CountingHost : public cpu::Host {
  public:
   int threads() const override { return 2; }
   void Schedule(std::function<void()>) override {}
-  void* Allocate(int64_t size) override {
-    bytes += size;
-    return blocks_.emplace_back(std::aligned_alloc(64, (size + 63) & -64), &std::free).get();
+  std::shared_ptr<void> Allocate(int64_t size) override {
+    bytes = Greatest(bytes, *in_use_ += size);
+    const auto free = [in_use = in_use_, size](void* data) {
+      *in_use -= size;
+      std::free(data);
+    };
+    return {std::aligned_alloc(64, (size + 63) & -64), free};
   }
 
-  int64_t bytes = 0;
+  int64_t bytes = 0;  // at the peak
 
  private:
-  std::vector<std::unique_ptr<void, void (*)(void*)>> blocks_;
+  const std::shared_ptr<int64_t> in_use_ = std::make_shared<int64_t>();
 };
 
 // Beyond four indices for each row and group, scratch must be within `allowed` bytes.
@@ -137,6 +141,25 @@ inline void CheckScratch() {
   CheckScratch("long ranges", long_ranges, few, {Reduction::kStd}, 0);
   CheckScratch("windows", ProblemOf(Grouping::kRanges, kRows, kWidth, kRows), windows,
                {Reduction::kMax}, kBytes / 2);
+
+  // Their states cannot be found tile by tile, and each takes several times a result's room.
+  constexpr int64_t kFewer = kRows / 8;
+  std::vector<int64_t> far;
+  for (int64_t at = 1; at <= kFewer; ++at) far.insert(far.end(), {at * 7919 % 4001 % at, at});
+  const cpu::Tuning usual = cpu::tuning;
+  cpu::tuning.tile_bytes /= 16;
+  for (const DType dtype : {DType::kFloat32, DType::kBFloat16}) {
+    for (const int64_t rows : {kFewer, 8 * kFewer}) {
+      const Problem problem = ProblemOf(Grouping::kRanges, rows, kWidth, kFewer, dtype);
+      std::vector<int64_t> ranges = far;
+      for (int64_t& bound : ranges) bound = bound * (rows / kFewer) - bound % (rows / kFewer);
+      for (const Reduction reduction : {Reduction::kSum, Reduction::kMax, Reduction::kStd}) {
+        CheckScratch("many long ranges", problem, ranges, {reduction},
+                     4 * (rows + kFewer) * problem.row_bytes());
+      }
+    }
+  }
+  cpu::tuning = usual;
 
   Problem gathered({Grouping::kRanges, {}, {10, kWidth}, {20, 2}, {}, {}, Shape{kRows}},
                    DType::kFloat32);

@@ -1,0 +1,98 @@
+#include "cc/cpu/bands.h"
+
+#include <cstring>
+
+#include "cc/cpu/parallel.h"
+#include "cc/cpu/probes.h"
+
+namespace tps::cpu {
+namespace {
+
+// Its copies last as long as it does.
+class Band {
+ public:
+  Band(const Problem& whole, int64_t first, int64_t columns, Host& host)
+      : problem(whole), host_(host), scope_(host), first_(first), whole_width_(whole.width) {
+    Take(Strategy::kBands);
+    problem.width = Least(columns, whole.width - first);
+    problem.x = Read(whole.x, whole.rows_of_x());
+  }
+
+  void* New(int64_t rows, int64_t element_bytes) const {
+    return host_.New<char>(rows * problem.width * element_bytes);
+  }
+
+  // Null stays null.
+  const void* Read(const void* whole, int64_t rows) const {
+    if (!whole) return nullptr;
+    const int64_t bytes = SizeOf(problem.dtype);
+    void* own = New(rows, bytes);
+    Copy(Advance(whole, first_ * bytes), whole_width_, own, problem.width, rows, bytes);
+    return own;
+  }
+
+  void Write(const void* own, void* whole, int64_t rows, int64_t bytes) const {
+    Copy(own, problem.width, Advance(whole, first_ * bytes), whole_width_, rows, bytes);
+  }
+
+  Problem problem;
+
+ private:
+  void Copy(const void* from, int64_t from_width, void* to, int64_t to_width, int64_t rows,
+            int64_t bytes) const {
+    ParallelFor(host_, rows, whole_width_, [&](int64_t row, int64_t end) {
+      for (; row < end; ++row) {
+        std::memcpy(Advance(to, row * to_width * bytes), Advance(from, row * from_width * bytes),
+                    problem.width * bytes);
+      }
+    });
+  }
+
+  Host& host_;
+  const Host::Scope scope_;
+  int64_t first_, whole_width_;
+};
+
+template <class Real>
+void AddTo(void* totals, const void* terms, int64_t count, Host& host) {
+  ParallelFor(host, count, 1, [=](int64_t at, int64_t end) {
+    for (; at < end; ++at) static_cast<Real*>(totals)[at] += static_cast<const Real*>(terms)[at];
+  });
+}
+
+}  // namespace
+
+void PoolInBands(const Problem& problem, const std::vector<Result>& results, int64_t columns,
+                 Host& host, const PoolBand& pool) {
+  const int64_t groups = problem.all_groups();
+  for (int64_t first = 0; first < problem.width; first += columns) {
+    const Band band(problem, first, columns, host);
+    std::vector<Result> own = results;
+    for (Result& result : own) result.data = band.New(groups, problem.BytesOf(result.reduction));
+    pool(band.problem, own);
+    for (size_t at = 0; at < own.size(); ++at) {
+      band.Write(own[at].data, results[at].data, groups, problem.BytesOf(own[at].reduction));
+    }
+  }
+}
+
+void SpreadInBands(const Problem& problem, const std::vector<Upstream>& upstreams,
+                   const Gradients& gradients, int64_t columns, Host& host,
+                   const SpreadBand& spread) {
+  const int64_t rows = problem.positions(), bytes = SizeOf(problem.dtype);
+  for (int64_t first = 0; first < problem.width; first += columns) {
+    const Band band(problem, first, columns, host);
+    std::vector<Upstream> given = upstreams;
+    for (Upstream& upstream : given) upstream.data = band.Read(upstream.data, problem.all_groups());
+    // Every column adds to the gradient of its row's weight.
+    const bool adds = problem.weighted() && first > 0;
+    void* weights = adds ? host.New<char>(rows * SizeOf(RealOf(problem.dtype))) : gradients.weights;
+    const Gradients own = {band.New(rows, bytes), weights, nullptr};
+    spread(band.problem, given, own);
+    band.Write(own.x, gradients.x, rows, bytes);
+    const auto add = problem.dtype == DType::kFloat64 ? AddTo<double> : AddTo<float>;
+    if (adds) add(gradients.weights, weights, rows, host);
+  }
+}
+
+}  // namespace tps::cpu
