@@ -25,6 +25,11 @@ inline constexpr int64_t kChunk = 64;
 // A slot of a pyramid that has taken kChunk messages moves to a spare, which takes so many.
 inline constexpr int64_t kMessagesPerSpare = 16;
 
+// Each spare has taken a full slot, and one in kMessagesPerSpare another spare.
+TPS_INLINE int64_t SparesFor(int64_t messages) {
+  return messages / (kChunk - kChunk / kMessagesPerSpare) + 1;
+}
+
 // Group g is the entries [starts[g], ends[g]) of a source.
 struct Bounds {
   TPS_INLINE bool is_consecutive() const { return starts && ends == starts + 1; }

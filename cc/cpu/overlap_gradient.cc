@@ -18,9 +18,6 @@ int64_t MostMessages(const Course& course, Span entries) {
   return messages;
 }
 
-// Each spare has taken a full slot, and one in kMessagesPerSpare another spare.
-int64_t SparesFor(int64_t messages) { return messages / (kChunk - kChunk / kMessagesPerSpare) + 1; }
-
 // One worker's pyramid of messages for each sender.
 class Inboxes {
  public:

@@ -1,5 +1,6 @@
 #include "cc/cpu/strategy.h"
 
+#include "cc/cpu/pyramid.h"
 #include "cc/cpu/tuning.h"
 
 namespace tps::cpu {
@@ -84,6 +85,14 @@ int64_t KeptBytes(const Job& job, const Census& census, Strategy strategy, bool 
   const int64_t per_range = has_stages ? sizes.both() : sizes.messages;
   return (census.is_coarse ? census.entries * sizes.both() : 0) +
          (strategy == Strategy::kPyramid ? census.groups * per_range : 0);
+}
+
+// Of one inbox, if the ranges are alike and spread evenly. Within a block, each entry is sent to.
+int64_t SpareBytes(const Job& job, const Census& census, const Tiling& tiling) {
+  const bool are_short = census.total <= Pyramid::kLargestBlock * census.groups;
+  const int64_t messages = 4 * census.groups + (are_short ? int64_t(census.total) : 0);
+  const int64_t inboxes = CeilDivide(Greatest<int64_t>(census.entries, 1), tiling.inbox_entries);
+  return SparesFor(messages / inboxes) * StateSizes(job).messages;
 }
 
 bool MayTakeBands(const Job& job) { return !job.is_band && !job.problem.gathers(); }
@@ -211,6 +220,7 @@ int64_t ChooseBandWidth(const Job& job, const Census& census, Strategy strategy)
   const Tiling tiling = ChooseTiling(job, census, strategy);
   int64_t needed = KeptBytes(job, census, strategy, false) + tiling.worker_bytes;
   if (strategy == Strategy::kPyramid) {
+    needed += SpareBytes(job, census, tiling);
     needed = Greatest(needed, KeptBytes(job, census, strategy, tiling.entries < census.entries) +
                                   kSlotsPerEntry * tiling.entries * StateSizes(job).folded);
   }

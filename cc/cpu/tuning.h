@@ -68,7 +68,7 @@ inline constexpr int64_t kFewestTiles = 4;
 inline constexpr int64_t kScratchOfNarrowSlide = 2;
 // Pyramids aim at this many times the input and output, and are free up to a size.
 inline constexpr int64_t kScratchPerData = 2, kFreeScratchTiles = 16;
-// With the states that ranges keep, scratch takes at most so many times that.
+// With the states that ranges keep, scratch beyond so many times that calls for bands.
 inline constexpr int64_t kMostScratchPerAim = 2;
 // Ranges that lie anywhere are each tried on every stage or tile, so there are at most so many.
 inline constexpr int64_t kMostStages = 16;

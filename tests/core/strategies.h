@@ -159,6 +159,12 @@ inline void CheckScratch() {
       }
     }
   }
+  // They send so many messages to each slot that the spares count.
+  std::vector<int64_t> crowded;
+  for (int64_t at = 0; at < kFewer; ++at) crowded.insert(crowded.end(), {at % 7, at % 7 + 30});
+  const Problem few_rows = ProblemOf(Grouping::kRanges, 40, kWidth, kFewer);
+  CheckScratch("crowded ranges", few_rows, crowded, {Reduction::kStd},
+               4 * (few_rows.rows + kFewer) * few_rows.row_bytes());
   cpu::tuning = usual;
 
   Problem gathered({Grouping::kRanges, {}, {10, kWidth}, {20, 2}, {}, {}, Shape{kRows}},
