@@ -40,6 +40,8 @@ struct Call {
 
 inline void Fetch(const Row& row, int ahead) {
   for (size_t at = 0; at < sizeof row; at += 64) __builtin_prefetch((const char*)row + at + ahead);
+  if (GATHERS && sizeof row % 64) __builtin_prefetch(row + WIDTH - 1);
+  asm volatile("");  // or GCC would drop the call
 }
 
 struct Statistics {
@@ -69,7 +71,7 @@ struct Statistics {
     if (Has(kLogSumExp)) EACH_COLUMN spread[c] = greatest[c] + std::log(spread[c]);
   }
 
-  A count, sum[WIDTH], least[WIDTH], greatest[WIDTH], spread[WIDTH];
+  alignas(64) A sum[WIDTH], least[WIDTH], greatest[WIDTH], spread[WIDTH], count;
 };
 
 extern "C" void packed(const Call* given) {

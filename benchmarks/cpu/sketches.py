@@ -12,6 +12,8 @@ from benchmarks.cpu.contender import Contender
 from benchmarks.cpu.limit import LINE
 from benchmarks.cpu.workloads import Array, Workload
 
+# Jamming two rows together would leave the loop over columns without vectors.
+FLAGS = ["-fopenmp", "-ffast-math", "-fno-loop-unroll-and-jam"]
 NAMES = ["sum", "mean", "min", "max", "std", "logsumexp"]
 # The element and the accumulator.
 TYPES = {
@@ -40,7 +42,7 @@ def _kernel(work: Workload, names: Sequence[str]) -> tuple[Any, Array]:
         "GATHERS": int("gather" in work.keywords),
     } | dict(zip(("ELEMENT", "ACCUMULATOR"), TYPES[work.x.dtype.name], strict=True))
     flags = [f"-D{name}={value}" for name, value in defines.items()]
-    library = compiled("sketches.cc", "-fopenmp", "-ffast-math", *flags)
+    library = compiled("sketches.cc", *FLAGS, *flags)
     if "ranges" in work.keywords:
         return library.overlapping, work.keywords["ranges"]
     if "mask" in work.keywords:
