@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from benchmarks.cpu.compiled import compiled
 from benchmarks.cpu.contender import Contender
@@ -53,18 +54,21 @@ def _kernel(work: Workload, names: Sequence[str]) -> tuple[Any, Array]:
 
 
 def contenders(work: Workload, names: Sequence[str], upstream: Array) -> Iterator[Contender]:
-    """It writes to arrays that it already has. Bags have a sketch only forward."""
+    """It writes to arrays that it already has. The gradient of bags has a row for each id."""
     gather = np.pad(work.keywords["gather"], (0, 16)) if "gather" in work.keywords else None
     (kernel, index), mask = _kernel(work, names), work.keywords.get("mask")
     x, given = _aligned(work.table.shape, work.x), _aligned(upstream.shape, upstream)
     x[...], given[...] = work.table, upstream
-    results, gradient = _aligned((len(names), *upstream.shape), x), _aligned(x.shape, x)
+    results = _aligned((len(names), *upstream.shape), x)
+    gradient = rows = _aligned((len(x if gather is None else work.ids), x.shape[1]), x)
+    if gather is not None:
+        gradient = tf.IndexedSlices(rows, work.rows, tf.constant(x.shape))
 
-    def call(gradient: Array | None) -> list[Array]:
-        fields = [x, index, mask, gather, len(x), work.groups, results, given, gradient]
+    def call(rows: Array | None) -> list[Array]:
+        fields = [x, index, mask, gather, len(x), work.groups, results, given, rows]
         numbers = [one.ctypes.data if isinstance(one, np.ndarray) else one or 0 for one in fields]
         kernel((ctypes.c_int64 * len(numbers))(*numbers))
-        return [*results] if gradient is None else [*results, gradient]
+        return [*results] if rows is None else [*results, gradient]
 
-    with_backward = (lambda: call(gradient)) if gather is None else None
+    with_backward = (lambda: call(rows)) if gather is None or list(names) == ["sum"] else None
     yield Contender("sketch", "", lambda: call(None), with_backward)

@@ -1,9 +1,9 @@
 """A small eager call, sparse matrices beside SciPy, and rolling windows beside pandas."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,13 +11,19 @@ import scipy.sparse
 import tensorflow as tf
 
 import tf_partial_sum as tps
-from benchmarks.cpu import workloads
+from benchmarks.cpu import limit, sketches, workloads
+from benchmarks.cpu.contender import Contender
 from benchmarks.cpu.options import Options
-from benchmarks.cpu.race import assert_agree, milliseconds
+from benchmarks.cpu.race import assert_agree, by_family, milliseconds, upstream_for
 from benchmarks.cpu.report import print_header, print_row
 
-# The target, our call, and a peer's name and call.
-Task = tuple[float | None, Callable[[], Any], str, Callable[[], Any]]
+
+class Task(NamedTuple):
+    target: float | None
+    ours: Callable[[], Any]
+    peer: str
+    theirs: Callable[[], Any]
+    sketches: Iterable[Contender] = ()
 
 
 def _small() -> Task:
@@ -25,7 +31,7 @@ def _small() -> Task:
     work = workloads.small()
     x, lengths, ids = map(tf.constant, (work.x, work.keywords["lengths"], work.ids))
     ours = partial(tps.pool, x, "sum", lengths=lengths)
-    return None, ours, "tf.math.segment_sum", partial(tf.math.segment_sum, x, ids)
+    return Task(None, ours, "tf.math.segment_sum", partial(tf.math.segment_sum, x, ids))
 
 
 @cache
@@ -34,18 +40,28 @@ def _matrix() -> Any:
     return scipy.sparse.random_array(shape, density=5e-4, dtype=np.float32, rng=0).tocsr()
 
 
+def _csr_sketches(matrix: Any, axis: int | None) -> Iterator[Contender]:
+    """A sum over columns reads the indices anyway. The others read them only to check them."""
+    if axis == 0:
+        work = workloads.Workload(matrix.data[:, None], {}, matrix.shape[1], None, matrix.indices)
+        yield from sketches.contenders(work, ["sum"], upstream_for(work))
+    else:
+        yield from limit.contenders(matrix.data.nbytes + matrix.indices.nbytes, 1 << 16)
+
+
 def _csr(axis: int | None) -> Task:
     matrix = _matrix()
     csr = tps.CSR(*map(tf.constant, (matrix.data, matrix.indices, matrix.indptr, matrix.shape)))
     ours = partial(tf.function(tps.sparse_reduce), csr, "sum", axis)
-    return 1, ours, "SciPy", partial(matrix.sum, axis)
+    return Task(1, ours, "SciPy", partial(matrix.sum, axis), _csr_sketches(matrix, axis))
 
 
 def _sparse_tensor(axis: int | None) -> Task:
     coo = _matrix().tocoo()
     tensor = tf.SparseTensor(np.stack([coo.row, coo.col], 1), coo.data, coo.shape)
     ours = partial(tf.function(tps.sparse_reduce), tensor, "sum", axis)
-    return 1, ours, "tf.sparse.reduce_sum", partial(tf.function(tf.sparse.reduce_sum), tensor, axis)
+    theirs = partial(tf.function(tf.sparse.reduce_sum), tensor, axis)
+    return Task(1, ours, "tf.sparse.reduce_sum", theirs)
 
 
 def _rolling(name: str, dtype: str, jit_compile: bool) -> Task:
@@ -58,7 +74,7 @@ def _rolling(name: str, dtype: str, jit_compile: bool) -> Task:
     def with_pandas() -> Any:
         return getattr(series.rolling(length, min_periods=1), name)(**keywords)
 
-    return 2, partial(pool, x, tf.constant(work.keywords["ranges"])), "pandas", with_pandas
+    return Task(2, partial(pool, x, tf.constant(work.keywords["ranges"])), "pandas", with_pandas)
 
 
 def _flights() -> Task:
@@ -79,7 +95,7 @@ def _flights() -> Task:
         rolling = series.rolling("7D")
         return [result.to_numpy()[last] for result in (rolling.max(), rolling.mean())]
 
-    return 1, with_pool, "pandas", with_pandas
+    return Task(1, with_pool, "pandas", with_pandas)
 
 
 CASES: dict[str, Callable[[], Task]] = {
@@ -103,8 +119,11 @@ CASES: dict[str, Callable[[], Task]] = {
 def run(labels: Sequence[str], options: Options) -> None:
     print_header(["Task", "Peer", "Times as fast", "Ours, ms", "Peer, ms"])
     for label in labels:
-        target, ours, peer, theirs = CASES[label]()
+        target, ours, peer, theirs, minimal = CASES[label]()
         assert_agree(peer, [np.asarray(ours())], [np.asarray(theirs())], 1e-3)
-        times = milliseconds({"ours": ours, peer: theirs}, options.pace)
+        calls = {("ours", ""): ours, (peer, ""): theirs}
+        if options.sketches:
+            calls |= {("sketch", one.formulation): one.forward for one in minimal}
+        times = by_family(milliseconds(calls, options.pace))
         ratio = options.targets.at_least(times[peer], times, target)
         print_row(label, peer, ratio, f"{times['ours']:.3g}", f"{times[peer]:.4g}")
