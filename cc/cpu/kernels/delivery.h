@@ -181,7 +181,8 @@ class Delivery {
   }
 
   TPS_INLINE void PrefetchSink(int64_t at) const {
-    Prefetch(sink_.data, at * (sink_.holds_accumulators ? sizeof(Accumulator) : sizeof(T)));
+    const int64_t bytes = sink_.holds_accumulators ? sizeof(Accumulator) : sizeof(T);
+    writes_.Fetch(static_cast<const char*>(sink_.data) + at * bytes);
   }
 
   // In elements. A vector holds `stride` of them in whole rows.
@@ -250,9 +251,8 @@ class Delivery {
     const int64_t room = kForm == kWide ? kLanes<V> : owned;
     const T* from = kReadsX ? x_ + source_.lookup.Map(entry) * width : nullptr;
     const int64_t to = sink_.lookup.Map(entry) * width;
-    const int64_t ahead = sink_.lookup
-                              ? sink_.lookup[Least(entry + kRowsAhead, source_.entries - 1)] * width
-                              : to + ahead_of_writes_;
+    const int64_t ahead =
+        sink_.lookup ? sink_.lookup[Least(entry + kRowsAhead, source_.entries - 1)] * width : to;
     Row<V> row = {};
     if constexpr (kWeighted) {
       row.weight = Splat<V>(static_cast<const Accumulator*>(source_.weights)[entry]);
@@ -294,7 +294,8 @@ class Delivery {
   Sink sink_;
   const T* x_;
   const Padded<T, kLanes<V>>& padded_;
-  const int64_t ahead_of_writes_ = BytesAheadOfWrites() / sizeof(T);
+  const Lookahead writes_ =
+      sink_.lookup ? Lookahead::None() : Lookahead::OfWrites(sink_.holds_accumulators);
 };
 
 template <class T, class V>

@@ -48,7 +48,7 @@ class NarrowFold {
     State sum = Monoid::Identity();
     do {
       const T* values = padded_data_(data_ + at);
-      Prefetch(values, kBytesAhead);
+      reads_.Fetch(values);
 #pragma GCC unroll 4
       for (int lane = 0; lane < kStep; lane += kLanes<V>) {
         Row<V> row = {Load<V>(values + lane), V{}, V{}};
@@ -93,6 +93,7 @@ class NarrowFold {
   const Weight* weights_;
   Padded<T, kStep> padded_data_;
   Padded<Weight, kStep> padded_weights_;
+  const Lookahead reads_ = Lookahead::OfReads();
 };
 
 }  // namespace

@@ -21,7 +21,7 @@ void TinyFold(const Source& source, Bounds groups, int64_t longest, States out) 
   const LaneOf<Integers> width = source.width;
   const int64_t together = kLanes<V> / width;
   const Integers owners = LanePattern<V>::Rows(width), columns = LanePattern<V>::Columns(width);
-  const int64_t ahead = BytesAheadOfWrites();
+  const Lookahead reads = Lookahead::OfReads(), writes = Lookahead::OfWrites(/*may_be_short=*/true);
   // Most vectors need no more steps than these. Taking them anyway spares a misprediction.
   const int64_t entries = groups.starts[groups.count] - groups.starts[0];
   const int64_t usual_steps = 1 + 3 * Greatest<int64_t>(entries - groups.count, 0) / groups.count;
@@ -46,8 +46,7 @@ void TinyFold(const Source& source, Bounds groups, int64_t longest, States out) 
     V rows[4];
 #pragma GCC unroll 4
     for (int k = 0; k < 4; ++k) {
-      if (k * sizeof(T) * kLanes<V> % kCacheLine == 0)
-        Prefetch(window + k * kLanes<V>, kBytesAhead);
+      if (k * sizeof(T) * kLanes<V> % kCacheLine == 0) reads.Fetch(window + k * kLanes<V>);
       rows[k] = Load<V>(window + k * kLanes<V>);
     }
     typename Monoid::State sum = Monoid::Identity();
@@ -59,7 +58,7 @@ void TinyFold(const Source& source, Bounds groups, int64_t longest, States out) 
       sum = Choose(picks < ends, Monoid::Combine(sum, Monoid::Lift(row)), sum);
       picks += width;
     } while (--steps > 0 || Any(picks < ends));
-    Prefetch(static_cast<LaneOf<V>*>(out.data) + first * width, ahead);
+    writes.Fetch(static_cast<LaneOf<V>*>(out.data) + first * width);
     StoreState(sum, out, first * width);
   }
 }

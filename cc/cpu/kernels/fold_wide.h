@@ -161,7 +161,7 @@ class WideFold {
 
   // States of one field may go straight to the result, which is in no cache.
   TPS_INLINE void Write(State state, int64_t at) const {
-    if (kHasCopies) Prefetch(static_cast<LaneOf<V>*>(out_.data) + at, ahead_of_writes_);
+    if (kHasCopies) writes_.Fetch(static_cast<LaneOf<V>*>(out_.data) + at);
     StoreState(state, out_, at);
   }
 
@@ -175,9 +175,8 @@ class WideFold {
   template <bool kAreConstant>
   TPS_INLINE void PrefetchAhead(const T* row, int64_t entry, int64_t column, int64_t end) const {
     if (!lookup_) {
-      return ForEachLine<kAreConstant>(column, end, [&](int64_t at) __attribute__((always_inline)) {
-        Prefetch(row + at, kBytesAhead);
-      });
+      return ForEachLine<kAreConstant>(
+          column, end, [&](int64_t at) __attribute__((always_inline)) { reads_.Fetch(row + at); });
     }
     const T* later = data_ + lookup_[Least(entry + rows_ahead_, last_entry_)] * width_;
     for (int plane = 0; plane < Reader::kPlanes; ++plane) {
@@ -202,7 +201,8 @@ class WideFold {
   int64_t last_entry_, rows_ahead_;
   States out_;
   const Reader& reader_;
-  const int64_t ahead_of_writes_ = BytesAheadOfWrites();
+  const Lookahead reads_ = Lookahead::OfReads(),
+                  writes_ = Lookahead::OfWrites(/*may_be_short=*/true);
 };
 
 }  // namespace

@@ -252,7 +252,7 @@ TPS_INLINE void CopyRows(const char* rows, const char* none, Owners owners, int6
   if (kBytes < kVectorBytes && bytes == kBytes) return copy_known(kBytes);
   if (kBytes < kVectorBytes && bytes == kBytes * 3 / 2) return copy_known(kBytes * 3 / 2);
   constexpr int64_t kRowsAhead = 16;
-  [[maybe_unused]] const int64_t ahead = BytesAheadOfWrites();
+  [[maybe_unused]] const Lookahead writes = Lookahead::OfWrites(/*may_be_short=*/false);
   for (int64_t at = 0; at < owners.count; ++at, out += bytes) {
     const char* from = row_of(at, bytes);
     if constexpr (kBytes == kVectorBytes) {
@@ -260,7 +260,7 @@ TPS_INLINE void CopyRows(const char* rows, const char* none, Owners owners, int6
       for (int64_t column = 0; column + kBytes <= bytes; column += kBytes) {
         Prefetch<false>(rows, later + column);
         const auto part = Load<Vector<char>>(from + column);
-        if (!streams) Prefetch(out + column, ahead);
+        if (!streams) writes.Fetch(out + column);
         streams ? Stream(part, out + column) : Store(part, out + column);
       }
       if (bytes % kBytes == 0) continue;

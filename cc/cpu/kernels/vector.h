@@ -16,6 +16,7 @@
 
 #include "cc/core/dtype.h"
 #include "cc/core/inline.h"
+#include "cc/cpu/kernels/prefetch.h"
 
 namespace tps::cpu {
 namespace {
@@ -288,27 +289,6 @@ TPS_INLINE void StoreAtMost(V value, T* to, int64_t room) {
   T few[kLanes<V>];
   Store(value, few);
   CopyFew<kLanes<V> / 2>(few, room, to);
-}
-
-// Into L1, or else L2, which has room for far more scattered lines to be on their way. The offset
-// is added as an integer, because it may lead past the array.
-template <bool kNear = true>
-TPS_INLINE void Prefetch(const void* data, int64_t bytes) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data) + bytes), 0,
-                     kNear ? 3 : 2);
-  asm volatile("");  // or GCC would drop a loop that does nothing else
-}
-
-// For data that is read in order, so much ahead covers the latency of main memory.
-constexpr int64_t kBytesAhead = 4096;
-
-// Intel's cores write rows in order up to a third faster if their lines are fetched. AMD's are
-// faster left alone, so there the line is the one being written.
-TPS_INLINE int64_t BytesAheadOfWrites() {
-#ifdef __x86_64__
-  if (__builtin_cpu_is("intel")) return kBytesAhead / 2;
-#endif
-  return 0;
 }
 
 // Makes it safe to read kReach elements from anywhere in an array, its end included, by turning

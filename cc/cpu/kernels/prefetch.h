@@ -1,0 +1,67 @@
+// Asks for memory before it is needed.
+
+#ifndef TPS_CPU_KERNELS_PREFETCH_H_
+#define TPS_CPU_KERNELS_PREFETCH_H_
+
+#include <cstdint>
+
+#include "cc/core/inline.h"
+
+namespace tps::cpu {
+namespace {
+
+// Into L1, or else L2, which has room for far more scattered lines to be on their way. The offset
+// is added as an integer, because it may lead past the array.
+template <bool kNear = true>
+TPS_INLINE void Prefetch(const void* data, int64_t bytes) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data) + bytes), 0,
+                     kNear ? 3 : 2);
+  asm volatile("");  // or GCC would drop a loop that does nothing else
+}
+
+// So much ahead covers the latency of main memory.
+constexpr int64_t kBytesAhead = 4096;
+
+// Fetches a later line for each line of an array that is gone through in order.
+//
+// Intel's own prefetcher stops at the end of each page, but follows many pages at once. So there
+// the first eighth of a page is asked for eight pages early, the second seven, and so on. With
+// eight pages on their way, a core reads a quarter faster.
+class Lookahead {
+ public:
+  // Fetches the very line that it is given.
+  static TPS_INLINE Lookahead None() { return {0, 0}; }
+
+  static TPS_INLINE Lookahead OfReads() { return {kBytesAhead, IsIntel() * kEighthOfPage}; }
+
+  // AMD's cores write faster left alone. Past a short array, eight pages would only crowd L1.
+  static TPS_INLINE Lookahead OfWrites(bool may_be_short) {
+    if (!IsIntel()) return None();
+    return may_be_short ? Lookahead(kBytesAhead / 2, 0) : OfReads();
+  }
+
+  TPS_INLINE void Fetch(const void* at) const {
+    Prefetch(at, bytes_ + (~reinterpret_cast<uintptr_t>(at) & spread_) * 8);
+  }
+
+ private:
+  // These bits of an address say which eighth of its page it is in.
+  static constexpr int64_t kEighthOfPage = 7 << 9;
+
+  TPS_INLINE Lookahead(int64_t bytes, int64_t spread) : bytes_(bytes), spread_(spread) {}
+
+  static TPS_INLINE bool IsIntel() {
+#ifdef __x86_64__
+    return __builtin_cpu_is("intel");
+#else
+    return false;
+#endif
+  }
+
+  int64_t bytes_, spread_;
+};
+
+}  // namespace
+}  // namespace tps::cpu
+
+#endif  // TPS_CPU_KERNELS_PREFETCH_H_
