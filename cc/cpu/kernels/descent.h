@@ -53,10 +53,9 @@ class Descent {
     for (int level = pyramid.levels(); level >= 0; --level) {
       for (int64_t at = 0; at < 2 * pyramid.blocks(); ++at) {
         const int64_t slot = pyramid.OfBlock(level, at & 1, at >> 1);
-        const Pyramid::Halves halves = pyramid.HalvesOf(level, at & 1, at >> 1);
-        descent.Combine(descent.slots_, slot, halves.own);
-        if (halves.other) descent.Combine(descent.slots_, slot, halves.other);
+        descent.Combine(descent.slots_, slot, pyramid.HalvesOf(level, at & 1, at >> 1).own);
       }
+      if (level > 0) descent.SendToOtherHalves(pyramid, level);
     }
     for (int64_t block = 0; block < pyramid.blocks(); ++block) descent.Unscan(pyramid, block);
   }
@@ -131,6 +130,25 @@ class Descent {
     inbox.counts[slot] = kHasSpare | (slot < first_spare ? 0 : kChunk - kMessagesPerSpare);
     descent.Add(inbox, inbox.slots, slot, inbox.spare_of[slot]);
     descent.Reset(slot, 1);
+  }
+
+  // All the slots of a half that reach across the middle send to one slot. They are added up in
+  // pairs first, or the rounding error would grow with the length of the ranges.
+  TPS_INLINE void SendToOtherHalves(const Pyramid& pyramid, int level) const {
+    const int64_t half = int64_t{1} << (level - 1);
+    const auto side_of = [=](int64_t block) __attribute__((always_inline)) {
+      return block & half ? Pyramid::kPrefix : Pyramid::kSuffix;
+    };
+    for (int64_t step = 1; step < half; step *= 2) {
+      for (int64_t block = step; block < pyramid.blocks(); block += 2 * step) {
+        Combine(slots_, pyramid.OfBlock(level, side_of(block), block),
+                pyramid.OfBlock(level, side_of(block), block - step));
+      }
+    }
+    for (int64_t block = 0; block < pyramid.blocks(); block += half) {
+      const int64_t other = pyramid.HalvesOf(level, side_of(block), block).other;
+      if (other) Combine(slots_, pyramid.OfBlock(level, side_of(block), block), other);
+    }
   }
 
   // An entry hears from the suffixes that start up to it, and the prefixes that end from it on.
