@@ -122,7 +122,7 @@ def test_bands_of_columns(names, weighted, random, tune, run_eagerly):
         forward |= taken
         backward |= library.strategies_taken() - taken
     assert "bands" in backward
-    assert ("bands" in forward) == (not weighted)  # those states are small enough
+    assert "bands" in forward or weighted  # those states need them for few shapes
 
 
 @pytest.mark.parametrize("grouping", problems.GROUPINGS)
