@@ -119,10 +119,12 @@ def test_bands_of_columns(names, weighted, random, tune, run_eagerly):
             tps.pool(problem.x, names, axis=problem.axis, **problem.keywords)
             taken = library.strategies_taken()
             problems.check(problem, run_eagerly)
+        if weighted and problem.x.itemsize > 2:  # those states are small enough
+            assert "bands" not in taken
         forward |= taken
         backward |= library.strategies_taken() - taken
     assert "bands" in backward
-    assert "bands" in forward or weighted  # those states need them for few shapes
+    assert "bands" in forward or weighted
 
 
 @pytest.mark.parametrize("grouping", problems.GROUPINGS)
