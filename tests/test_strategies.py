@@ -79,10 +79,9 @@ def test_many_tenths_stay_accurate_in_both_directions(ends_move, width):
 def test_the_gradient_of_long_ranges_with_many_starts_stays_accurate(lengths, width, random):
     rows = 1_000_000
     ends = np.arange(1, rows + 1)
-    starts = {"half": ends - rows // 2, "random": random.integers(0, ends), "all": 0 * ends}[
-        lengths
-    ]
-    ranges, values = np.stack([starts.clip(0), ends], 1), np.full((rows, width), 1.1, np.float32)
+    starts = {"half": ends - rows // 2, "random": random.integers(0, ends), "all": 0 * ends}
+    ranges = np.stack([starts[lengths].clip(0), ends], 1)
+    values = np.full((rows, width), 1.1, np.float32)
     gradient = sums_and_gradient(values, ranges, values)[1]
     np.testing.assert_allclose(gradient, exact_sums_and_gradient(values, ranges, values)[1], 1e-5)
 
