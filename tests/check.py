@@ -24,7 +24,7 @@ RELEVANT = {
     "cc/tensorflow/": ["raw_ops", "errors", "xla"],
     "cc/xla/": ["xla", "xla_in_jax"],
     "tf_partial_sum/": ["cases", "layout"],
-    "tf_partial_sum/_export/": ["export", "export_folder"],
+    "tf_partial_sum/_export/": ["export", "export_folder", "export_interrupted"],
     "tf_partial_sum/_functions/": ["segments", "sparse", "windows", "pack", "export"],
     "tf_partial_sum/_internals": ["internals"],
     "tf_partial_sum/_moved": ["compatibility"],

@@ -16,7 +16,7 @@ assert library.path, "the tests need the op library, and must not pass on stock 
 # Code that AutoGraph cannot convert would only warn.
 os.environ["AUTOGRAPH_STRICT_CONVERSION"] = "1"
 
-pytest.register_assert_rewrite("problems")
+pytest.register_assert_rewrite("exports", "problems")
 
 ROUTES = {
     "eager": lambda function: function,
