@@ -93,6 +93,17 @@ class TestAgainstOracle:
             problems.check(problem, run_eagerly)
 
 
+@pytest.mark.parametrize("width", [3, 5, 6, 7])
+def test_narrow_rows_that_do_not_divide_a_vector(width, random, tune, run_eagerly):
+    tune(flat_rows_per_group=0, tiny_rows_per_pair=0)
+    for dtype in (np.float32, np.float64, np.float16, np.uint8, np.int64):
+        names = problems.FOR_FLOATS if dtype in problems.FLOATS else problems.FOR_INTEGERS
+        for some in ([name for name in names if name != "prod"], ["prod"]):
+            problem = problems.draw(random, "splits", some, dtype, sizes=[40, 600], widths=[width])
+            with tf.device("CPU"):
+                problems.check(problem, run_eagerly)
+
+
 @pytest.mark.parametrize("name", ["sum", "mean", "min", "max"])
 def test_scatter_at_every_part_of_a_vector(name, random, tune, run_eagerly):
     tune(**SHARED_OUT, widest_scatter=NEVER)

@@ -101,6 +101,35 @@ def test_a_masked_window_after_a_gap(width, later_windows, random):
     np.testing.assert_array_equal(sums, totals[ranges[:, 1]] - totals[ranges[:, 0]])
 
 
+@pytest.mark.parametrize("width", [20, 100])
+@pytest.mark.parametrize(
+    ("step", "longest", "takes_bands"),
+    [(5, 5, False), (500, 3000, False), (5, 300, True)],
+    ids=["disjoint", "few", "many"],
+)
+def test_the_gradient_of_a_small_weighted_table(step, longest, takes_bands, width, random):
+    rows, table = 200_000, 50
+    ends = np.arange(step, rows + 1, step)
+    ranges = np.stack([ends - random.integers(1, longest + 1, len(ends)), ends], 1).clip(0)
+    gather = random.integers(1, table, rows)
+    x, weights, upstream = (
+        np.float32(random.integers(-2, 3, shape))
+        for shape in [(table, width), rows, (len(ranges), width)]
+    )
+    sources = tf.constant(x), tf.constant(weights)
+    with tf.GradientTape() as tape:
+        tape.watch(sources)
+        sums = tps.pool(sources[0], "sum", ranges=ranges, gather=gather, weights=sources[1])
+    of_x, of_weights = tape.gradient(sums, sources, tf.constant(upstream))
+    assert ("bands" in library.strategies_taken()) == takes_bands
+    of_entries = exact_sums_and_gradient(x[gather], ranges, upstream)[1]
+    exact = np.zeros(x.shape)
+    np.add.at(exact, gather, of_entries * weights[:, None])
+    np.testing.assert_array_equal(of_x.indices, np.arange(1, table))
+    np.testing.assert_array_equal(of_x.values, exact[1:])
+    np.testing.assert_array_equal(of_weights, (of_entries * x[gather]).sum(1))
+
+
 @pytest.mark.parametrize(
     ("reduce", "expected"), [("sum", {"scatter"}), ("std", {"sort", "direct"})]
 )

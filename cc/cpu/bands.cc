@@ -79,19 +79,30 @@ void PoolInBands(const Problem& problem, const std::vector<Result>& results, int
 void SpreadInBands(const Problem& problem, const std::vector<Upstream>& upstreams,
                    const Gradients& gradients, int64_t columns, Host& host,
                    const SpreadBand& spread) {
-  const int64_t rows = problem.positions(), bytes = SizeOf(problem.dtype);
+  const int64_t positions = problem.positions(), bytes = SizeOf(problem.dtype);
+  const bool is_sparse = static_cast<bool>(gradients.allocate_rows);
+  int64_t rows = is_sparse ? Least(problem.rows_of_x(), positions) : problem.rows_of_x();
+  SparseRows whole = {nullptr, gradients.x};
   for (int64_t first = 0; first < problem.width; first += columns) {
     const Band band(problem, first, columns, host);
     std::vector<Upstream> given = upstreams;
     for (Upstream& upstream : given) upstream.data = band.Read(upstream.data, problem.all_groups());
     // Every column adds to the gradient of its row's weight.
     const bool adds = problem.weighted() && first > 0;
-    void* weights = adds ? host.New<char>(rows * SizeOf(RealOf(problem.dtype))) : gradients.weights;
-    const Gradients own = {band.New(rows, bytes), weights, nullptr};
+    void* weights =
+        adds ? host.New<char>(positions * SizeOf(RealOf(problem.dtype))) : gradients.weights;
+    Gradients own = {band.New(rows, bytes), weights, nullptr};
+    if (is_sparse) {
+      // Every band finds the same rows.
+      own.allocate_rows = [&](int64_t count) {
+        if (first == 0) whole = gradients.allocate_rows(rows = count);
+        return SparseRows{whole.rows, own.x};
+      };
+    }
     spread(band.problem, given, own);
-    band.Write(own.x, gradients.x, rows, bytes);
+    if (rows > 0) band.Write(own.x, whole.values, rows, bytes);
     const auto add = problem.dtype == DType::kFloat64 ? AddTo<double> : AddTo<float>;
-    if (adds) add(gradients.weights, weights, rows, host);
+    if (adds) add(gradients.weights, weights, positions, host);
   }
 }
 

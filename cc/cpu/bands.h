@@ -18,7 +18,6 @@ using SpreadBand =
 void PoolInBands(const Problem& problem, const std::vector<Result>& results, int64_t columns,
                  Host& host, const PoolBand& pool);
 
-// The problem has no gather.
 void SpreadInBands(const Problem& problem, const std::vector<Upstream>& upstreams,
                    const Gradients& gradients, int64_t columns, Host& host,
                    const SpreadBand& spread);

@@ -81,7 +81,7 @@ Course::Course(Host& host, const Job& job, const Sequence& sequence)
     census.reach = envelope.reach();
     strategy = ChooseStrategy(job, census);
   }
-  if (Take(strategy) != Strategy::kDirect) tiling = ChooseTiling(job, census, strategy);
+  tiling = ChooseTiling(job, census, Take(strategy));
 }
 
 }  // namespace tps::cpu

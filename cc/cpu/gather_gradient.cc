@@ -52,14 +52,29 @@ Groups RunsOfEqual(Indices numbers, int64_t count, Host& host) {
   return Ranks(host, starts, count).Intervals(host);
 }
 
+// The messages of some entries, in their order.
+Indices MessagesOf(Indices entries, int64_t count, Indices of_entry, int64_t bound, Host& host) {
+  const IndexArray messages(host, count, bound);
+  ParallelFor(host, count, 8, [=](int64_t at, int64_t end) {
+    for (; at < end; ++at) messages.Set(at, of_entry[entries[at]]);
+  });
+  return messages;
+}
+
 }  // namespace
 
-void SumByRow(const Problem& problem, const Sequence& sequence, const Kernels& kernels,
-              const Store& messages, Indices message_of, const Gradients& gradients, Host& host) {
+void SumByRow(const Problem& problem, const Sequence& sequence, const std::vector<Sender>& senders,
+              const EntryMessages& messages, const Gradients& gradients, Host& host) {
   const int64_t entries = sequence.entries, row_bytes = problem.row_bytes();
-  const Entries sorted =
-      SortByRow({sequence.source.lookup, message_of}, entries, problem.rows_of_x(),
-                Greatest(entries, 2 * sequence.groups.count), host);
+  const int64_t bound = Greatest(entries, 2 * sequence.groups.count);
+  // To find its weight, an entry takes its own number along.
+  const Entries given = {sequence.source.lookup, messages.weights ? Indices{} : messages.of_entry};
+  Entries sorted = SortByRow(given, entries, problem.rows_of_x(), bound, host);
+  const void* weights = nullptr;
+  if (messages.weights) {
+    weights = PickWeights(messages.weights, problem.dtype, sorted.messages, entries, host);
+    sorted.messages = MessagesOf(sorted.messages, entries, messages.of_entry, bound, host);
+  }
   const Lists lists = {RunsOfEqual(sorted.rows, entries, host), sorted.messages};
   const int64_t count = lists.groups.count;
   const int64_t* used = Tabulate<int64_t>(
@@ -77,15 +92,26 @@ void SumByRow(const Problem& problem, const Sequence& sequence, const Kernels& k
   Source table = sequence.source;
   table.lookup = {used, true};
   table.entries = count;
-  const Sink sink = {out,     false,
-                     false,   is_sparse ? Indices{} : table.lookup,
-                     nullptr, ShouldStream(out, count, row_bytes)};
-  Fold(host, messages.AsSource(lists), lists.groups, {kernels.message},
-       Bundling(host, lists.groups, problem.width, Passes::kOne), [&](const Bundle& bundle) {
-         const Deliveries each = {
-             {nullptr, nullptr, bundle.bounds.count}, bundle.first, nullptr, kAnyLength};
-         kernels.deliver(table, each, bundle.states[0], sink);
-       });
+  Sink sink = {out, false, false, is_sparse ? Indices{} : table.lookup};
+  sink.streams = senders.size() == 1 && ShouldStream(out, count, row_bytes);
+  for (size_t at = 0; at < senders.size(); ++at, sink.adds = true) {
+    Source source = messages.stores[at].AsSource(lists);
+    Kernels kernels = senders[at].kernels;
+    if (weights) {
+      // The first fields of the messages are the rows of a weighted sum.
+      source.holds_states = false;
+      source.weights = weights;
+      source.dtype = RealOf(problem.dtype);
+      kernels = FindKernels(Reduction::kSum, problem.dtype, false);
+      kernels.message = FindKernels(Reduction::kSum, source.dtype, true).forward;
+    }
+    Fold(host, source, lists.groups, {kernels.message},
+         Bundling(host, lists.groups, problem.width, Passes::kOne), [&](const Bundle& bundle) {
+           const Deliveries each = {
+               {nullptr, nullptr, bundle.bounds.count}, bundle.first, nullptr, kAnyLength};
+           kernels.deliver(table, each, bundle.states[0], sink);
+         });
+  }
 }
 
 }  // namespace tps::cpu

@@ -1,17 +1,23 @@
 #ifndef TPS_CPU_GATHER_GRADIENT_H_
 #define TPS_CPU_GATHER_GRADIENT_H_
 
-#include "cc/core/problem.h"
-#include "cc/cpu/fold.h"
-#include "cc/cpu/sequence.h"
+#include <vector>
+
+#include "cc/cpu/senders.h"
 
 namespace tps::cpu {
 
+// What reaches the entries of a sequence.
+struct EntryMessages {
+  std::vector<Store> stores;      // for each sender
+  Indices of_entry = {};          // the number of each entry's message, unless that is its own
+  const void* weights = nullptr;  // of each entry, by which a linear reduction's message is scaled
+};
+
 // Writes the gradient of a gathered x. The entries that read one row have the same values, so their
-// messages combine as those of overlapping groups do. That of an entry is
-// messages[message_of[entry]], or messages[entry] without message_of.
-void SumByRow(const Problem& problem, const Sequence& sequence, const Kernels& kernels,
-              const Store& messages, Indices message_of, const Gradients& gradients, Host& host);
+// messages combine as those of overlapping groups do.
+void SumByRow(const Problem& problem, const Sequence& sequence, const std::vector<Sender>& senders,
+              const EntryMessages& messages, const Gradients& gradients, Host& host);
 
 }  // namespace tps::cpu
 

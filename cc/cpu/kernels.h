@@ -30,6 +30,11 @@ TPS_INLINE int64_t SparesFor(int64_t messages) {
   return messages / (kChunk - kChunk / kMessagesPerSpare) + 1;
 }
 
+// Of a fold along narrow rows. It is a power of two, or 0.
+TPS_INLINE int64_t RowsPerVector(int64_t lanes, int64_t width) {
+  return lanes >> (63 - __builtin_clzll(2 * width - 1));
+}
+
 // Group g is the entries [starts[g], ends[g]) of a source.
 struct Bounds {
   TPS_INLINE bool is_consecutive() const { return starts && ends == starts + 1; }
@@ -62,9 +67,9 @@ struct Source {
 
 // Where the gradients of entries go.
 struct Sink {
-  void* data = nullptr;
+  void* data = nullptr;             // or none, if only the weights' are wanted
   bool holds_accumulators = false;  // rather than the data's own type
-  bool adds = false;                // only to accumulators
+  bool adds = false;                // to what it holds
   Indices lookup = {};              // the row of each entry, unless that is its own number
   void* weights = nullptr;          // one accumulator per entry, always added to
   bool streams = false;             // past the caches; rows must be whole cache lines
@@ -112,8 +117,8 @@ struct MonoidKernels {
   bool reads_rows = true;
   bool reads_row_scalars = false;  // a weight or a position
   FoldKernel rows = nullptr;
-  // Vectors along the rows, for a width that divides `lanes` and a source with no lookup. With row
-  // scalars the width must be 1.
+  // Vectors along the rows, for half a vector of columns at most and no lookup. With row scalars
+  // the width must be 1.
   FoldKernel narrow_rows = nullptr;
   // Vectors across consecutive groups, for half a vector of columns at most and no lookup.
   FoldKernel tiny_groups = nullptr;

@@ -127,6 +127,17 @@ std::vector<Store> DisjointMessages(Host& host, const Sequence& sequence, const 
   return stores;
 }
 
+void SendStored(Host& host, const Source& source, const Groups& groups,
+                const std::vector<Sender>& senders, const std::vector<Store>& stores, Sink sink) {
+  SendInOrder(host, source, groups, senders, sink, [&](const Consumer& consume) {
+    Bundling(host, groups, source.width, Passes::kSeveral)
+        .Run(host, groups, [&](const Bundle& bundle) {
+          consume({bundle.first, bundle.bounds, StatesFrom(stores, bundle.first).data(),
+                   bundle.worker});
+        });
+  });
+}
+
 void Send(Host& host, const Sequence& sequence, const Course& course,
           const std::vector<Sender>& senders, Sink sink) {
   const Source& source = sequence.source;
@@ -144,14 +155,8 @@ void Send(Host& host, const Sequence& sequence, const Course& course,
       ForEachMessage(host, sequence, course, senders, consume);
     });
   } else if (course.intervals) {
-    const std::vector<Store> stores = DisjointMessages(host, sequence, course, senders);
-    SendInOrder(host, source, *course.intervals, senders, sink, [&](const Consumer& consume) {
-      const Bundling bundling(host, *course.intervals, source.width, Passes::kSeveral);
-      bundling.Run(host, *course.intervals, [&](const Bundle& bundle) {
-        consume(
-            {bundle.first, bundle.bounds, StatesFrom(stores, bundle.first).data(), bundle.worker});
-      });
-    });
+    SendStored(host, source, *course.intervals, senders,
+               DisjointMessages(host, sequence, course, senders), sink);
   } else {
     ForEachCombinedMessage(host, sequence, course, senders, [&](const Bundle& entries) {
       const Deliveries each = {entries.bounds, entries.first, nullptr, kAnyLength};

@@ -18,6 +18,10 @@ void Send(Host& host, const Sequence& sequence, const Course& course,
 std::vector<Store> DisjointMessages(Host& host, const Sequence& sequence, const Course& course,
                                     const std::vector<Sender>& senders);
 
+// Send, for such messages and their groups or intervals.
+void SendStored(Host& host, const Source& source, const Groups& groups,
+                const std::vector<Sender>& senders, const std::vector<Store>& stores, Sink sink);
+
 }  // namespace tps::cpu
 
 #endif  // TPS_CPU_MESSAGES_H_

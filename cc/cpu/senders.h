@@ -12,8 +12,8 @@ namespace tps::cpu {
 // One reduction's upstream gradient.
 struct Sender {
   Kernels kernels;
-  const void* upstream;
-  int64_t row_bytes;
+  const void* upstream = nullptr;
+  int64_t row_bytes = 0;
 };
 
 // Works out the messages of several senders, a bundle at a time.

@@ -95,18 +95,18 @@ Indices GatheredRows(const Problem& problem, const Sequence& sequence, Host& hos
   return rows;
 }
 
-const void* WeightsOfEntries(const Problem& problem, const Sequence& sequence, Host& host) {
-  if (!problem.weighted() || !sequence.positions) return problem.weights;
-  const auto reorder = [&](const auto* weights) -> const void* {
-    return Tabulate<std::decay_t<decltype(*weights)>>(
-        host, sequence.entries,
-        [weights, positions = sequence.positions](int64_t at) { return weights[positions[at]]; });
-  };
-  return problem.dtype == DType::kFloat64 ? reorder(static_cast<const double*>(problem.weights))
-                                          : reorder(static_cast<const float*>(problem.weights));
-}
-
 }  // namespace
+
+const void* PickWeights(const void* weights, DType dtype, Indices picks, int64_t count,
+                        Host& host) {
+  if (!picks) return weights;
+  const auto pick = [&](const auto* all) -> const void* {
+    return Tabulate<std::decay_t<decltype(*all)>>(host, count,
+                                                  [=](int64_t at) { return all[picks[at]]; });
+  };
+  return dtype == DType::kFloat64 ? pick(static_cast<const double*>(weights))
+                                  : pick(static_cast<const float*>(weights));
+}
 
 Sequence Lower(const Job& job, Host& host) {
   const Problem& problem = job.problem;
@@ -120,7 +120,10 @@ Sequence Lower(const Job& job, Host& host) {
   if (!sequence.positions) DropUnused(job, sequence, host);
   source.lookup = problem.gathers() ? GatheredRows(problem, sequence, host) : sequence.positions;
   source.entries = sequence.entries;
-  source.weights = WeightsOfEntries(problem, sequence, host);
+  if (problem.weighted()) {
+    source.weights =
+        PickWeights(problem.weights, problem.dtype, sequence.positions, sequence.entries, host);
+  }
   return sequence;
 }
 

@@ -33,6 +33,9 @@ struct Sequence {
 // disjoint, every entry is in some group.
 Sequence Lower(const Job& job, Host& host);
 
+// Of data of this dtype. Without picks, they stay as they are.
+const void* PickWeights(const void* weights, DType dtype, Indices picks, int64_t count, Host& host);
+
 }  // namespace tps::cpu
 
 #endif  // TPS_CPU_SEQUENCE_H_

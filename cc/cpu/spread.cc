@@ -34,10 +34,9 @@ class Backward {
   int64_t RunIfItFits() {
     if (const int64_t columns = course_.BandWidth(job_); columns < problem_.width) return columns;
     if (!problem_.gathers()) {
-      const bool rounds_last = writes_.meets_twice && real_bytes_ != SizeOf(problem_.dtype);
-      rounds_last ? IntoRowsAndRound() : IntoRows(gradients_.x, false);
+      writes_.rounds_last ? IntoRowsAndRound() : IntoRows(gradients_.x, false);
     } else if (ShouldSumMessages(job_, course_.census)) {
-      MessagesIntoTable(SenderOf(upstreams_[0].reduction, upstreams_[0].data));
+      MessagesIntoTable();
     } else {
       EntriesIntoTable();
     }
@@ -48,6 +47,15 @@ class Backward {
   Sender SenderOf(Reduction reduction, const void* upstream) const {
     return {FindKernels(reduction, problem_.dtype, problem_.weighted()), upstream,
             problem_.row_bytes()};
+  }
+
+  std::vector<Sender> FoldSenders() const {
+    std::vector<Sender> senders;
+    for (const Upstream& upstream : upstreams_) {
+      if (FamilyOf(upstream.reduction) == Family::kFold)
+        senders.push_back(SenderOf(upstream.reduction, upstream.data));
+    }
+    return senders;
   }
 
   void IntoRows(void* rows, bool holds_accumulators) {
@@ -92,8 +100,9 @@ class Backward {
   }
 
   // All entries of a group or interval have the same message, so none needs to be written out.
-  void MessagesIntoTable(const Sender& sender) {
-    const Store messages = DisjointMessages(host_, sequence_, course_, {sender})[0];
+  void MessagesIntoTable() {
+    const std::vector<Sender> senders = FoldSenders();
+    const std::vector<Store> messages = DisjointMessages(host_, sequence_, course_, senders);
     const Groups& groups = course_.intervals ? *course_.intervals : sequence_.groups;
     const IndexArray group_of(host_, sequence_.entries, groups.count);
     Bundling(host_, groups, 1, Passes::kOne).Run(host_, groups, [=](const Bundle& bundle) {
@@ -104,7 +113,16 @@ class Backward {
         }
       }
     });
-    SumByRow(problem_, sequence_, sender.kernels, messages, group_of, gradients_, host_);
+    if (problem_.weighted()) {
+      Sink sink;
+      sink.weights = ZeroedWeightGradients();
+      for (size_t at = 0; at < senders.size(); ++at) {
+        SendStored(host_, sequence_.source, groups, {senders[at]}, {messages[at]}, sink);
+      }
+      if (sequence_.positions) PlaceWeightGradients(sink.weights);
+    }
+    SumByRow(problem_, sequence_, senders, {messages, group_of, sequence_.source.weights},
+             gradients_, host_);
   }
 
   void EntriesIntoTable() {
@@ -112,17 +130,15 @@ class Backward {
     void* data = entries.From(0).data;
     if (writes_.starts_at_zero) Zero(host_, data, sequence_.entries * problem_.width * real_bytes_);
     Into({data, true, adds(), {}, nullptr});
-    SumByRow(problem_, sequence_, sum_, entries, {}, gradients_, host_);
+    SumByRow(problem_, sequence_, {{sum_}}, {{entries}}, gradients_, host_);
   }
 
   void Into(Sink sink) {
     if (problem_.weighted()) sink.weights = ZeroedWeightGradients();
-    std::vector<Sender> senders;
     for (const Upstream& upstream : upstreams_) {
       switch (FamilyOf(upstream.reduction)) {
         case Family::kFold:
-          senders.push_back(SenderOf(upstream.reduction, upstream.data));
-          break;
+          break;  // they go together, below
         case Family::kPick:
           AddPicks(upstream, sink);
           break;
@@ -134,7 +150,7 @@ class Backward {
           break;  // they have no gradient
       }
     }
-    Send(host_, sequence_, course_, senders, sink);
+    Send(host_, sequence_, course_, FoldSenders(), sink);
     if (problem_.weighted() && sequence_.positions) PlaceWeightGradients(sink.weights);
   }
 

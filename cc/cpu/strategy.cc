@@ -21,7 +21,11 @@ bool ShouldScatter(const Job& job) {
   if (!tally.add || tuning.widest_scatter == 0) return false;
   if (job.backward && problem.positions() / ShardsOfScatter(problem) >= kMostRowsPerShard)
     return false;
-  if (problem.width <= tuning.widest_scatter) return true;
+  if (problem.width <= tuning.widest_scatter) {
+    const double states = 1.0 * ShardsOfScatter(problem) * problem.all_groups();
+    const double free = 1.0 * kIndexBytes * (problem.positions() + problem.all_groups());
+    return states * problem.width * tally.column_bytes <= Greatest<double>(free, kFreeTallyBytes);
+  }
   return problem.positions() / kRowsPerShardedState >= problem.all_groups() &&
          problem.all_groups() * problem.width <= tuning.scattered_bytes / tally.column_bytes;
 }
@@ -38,8 +42,8 @@ bool AreShort(const Source& source, int lanes, const Groups& groups) {
 }
 
 bool FitsAlongRows(const Source& source, const MonoidKernels& monoid) {
-  return monoid.narrow_rows && !source.lookup && source.width < monoid.lanes &&
-         monoid.lanes % source.width == 0 && (source.width == 1 || !monoid.reads_row_scalars);
+  return monoid.narrow_rows && !source.lookup && 2 * source.width <= monoid.lanes &&
+         (source.width == 1 || !monoid.reads_row_scalars);
 }
 
 bool AreFew(const Census& census) {
@@ -79,11 +83,23 @@ int64_t ScratchBytes(const Job& job) {
                   kFreeScratchTiles * tuning.tile_bytes);
 }
 
-// The states of any intervals, and those that ranges keep between stages and as messages.
+// The gradient of each entry, if that is not written straight to its place.
+int64_t StagedBytes(const Job& job, const Census& census) {
+  const Problem& problem = job.problem;
+  if (!job.backward) return 0;
+  if (problem.gathers() ? ShouldSumMessages(job, census) : !ChooseWrites(job, census).rounds_last)
+    return 0;
+  const int64_t rows =
+      problem.gathers() && !census.is_coarse ? census.entries : problem.positions();
+  return rows * problem.width * SizeOf(RealOf(problem.dtype));
+}
+
+// With that, the states of any intervals, and those that ranges keep between stages and as
+// messages.
 int64_t KeptBytes(const Job& job, const Census& census, Strategy strategy, bool has_stages) {
   const StateSizes sizes(job);
   const int64_t per_range = has_stages ? sizes.both() : sizes.messages;
-  return (census.is_coarse ? census.entries * sizes.both() : 0) +
+  return StagedBytes(job, census) + (census.is_coarse ? census.entries * sizes.both() : 0) +
          (strategy == Strategy::kPyramid ? census.groups * per_range : 0);
 }
 
@@ -95,12 +111,10 @@ int64_t SpareBytes(const Job& job, const Census& census, const Tiling& tiling) {
   return SparesFor(messages / inboxes) * StateSizes(job).messages;
 }
 
-bool MayTakeBands(const Job& job) { return !job.is_band && !job.problem.gathers(); }
-
 // For the tiles or the pyramid, beside that. Below some size, bands cost less than more stages.
 int64_t Room(const Job& job, const Census& census, Strategy strategy, bool has_stages = false) {
   const int64_t aim = ScratchBytes(job);
-  if (!MayTakeBands(job)) return aim;
+  if (job.is_band) return aim;
   const int64_t left = kMostScratchPerAim * aim - KeptBytes(job, census, strategy, has_stages);
   const bool has_whole_vectors_in_half = job.problem.width >= 2 * kSlack;
   return std::clamp<int64_t>(left, aim / (has_whole_vectors_in_half ? 2 : 4), aim);
@@ -187,6 +201,7 @@ Strategy ChooseStrategy(const Job& job, const Census& census) {
 }
 
 Tiling ChooseTiling(const Job& job, const Census& census, Strategy strategy) {
+  if (strategy == Strategy::kDirect) return {};
   const int64_t scratch = ScratchBytes(job), entries = Greatest<int64_t>(census.entries, 1);
   const int64_t room = Room(job, census, strategy);
   if (strategy == Strategy::kSliding) {
@@ -216,7 +231,7 @@ Tiling ChooseTiling(const Job& job, const Census& census, Strategy strategy) {
 int64_t ChooseBandWidth(const Job& job, const Census& census, Strategy strategy) {
   const Problem& problem = job.problem;
   const bool keeps_states = census.is_coarse || strategy == Strategy::kPyramid;
-  if (!keeps_states || !MayTakeBands(job)) return problem.width;
+  if (job.is_band || (!keeps_states && StagedBytes(job, census) == 0)) return problem.width;
   const Tiling tiling = ChooseTiling(job, census, strategy);
   int64_t needed = KeptBytes(job, census, strategy, false) + tiling.worker_bytes;
   if (strategy == Strategy::kPyramid) {
@@ -228,9 +243,15 @@ int64_t ChooseBandWidth(const Job& job, const Census& census, Strategy strategy)
   const int64_t limit = kMostScratchPerAim * ScratchBytes(job);
   if (needed <= limit + int64_t{sizeof(Span)} * problem.positions()) return problem.width;
   // A band has a whole pyramid, and copies of its columns, which take no more than that.
-  const int64_t in_bands = KeptBytes(job, census, strategy, true) + 2 * ScratchBytes(job);
+  int64_t in_bands = KeptBytes(job, census, strategy, true) + 2 * ScratchBytes(job), fewest = 1;
+  if (problem.gathers()) {
+    // A pyramid over far more entries than rows is too large even in stages. Each band sorts the
+    // entries again, so none is narrower than their indices.
+    in_bands = Greatest(in_bands, needed + ScratchBytes(job));
+    fewest = Least(kIndexBytes / SizeOf(RealOf(problem.dtype)), problem.width);
+  }
   const int64_t columns = problem.width / CeilDivide(in_bands, limit);
-  return columns > kSlack ? columns / kSlack * kSlack : Greatest<int64_t>(columns, 1);
+  return columns > kSlack ? columns / kSlack * kSlack : Greatest(columns, fewest);
 }
 
 bool ShouldUseScalars(int64_t width) { return width <= kWidestScalars; }
@@ -284,7 +305,7 @@ int64_t LongestPiece(const Source& source, const std::vector<MonoidKernels>& mon
                                kFewestRowsPerPiece, kMostRowsPerPiece);
   for (const MonoidKernels& monoid : monoids) {
     if (source.holds_states || !FitsAlongRows(source, monoid)) continue;
-    longest = Least(longest, kChunk * monoid.lanes / source.width);
+    longest = Least(longest, kChunk * RowsPerVector(monoid.lanes, source.width));
   }
   return longest;
 }
@@ -295,7 +316,14 @@ bool ShouldFuse(const Source& source, const MonoidKernels& fused, int parts, Str
 }
 
 bool ShouldSumMessages(const Job& job, const Census& census) {
-  return IsOnePlainFold(job) && (census.order == Order::kDisjoint || census.is_coarse);
+  const Problem& problem = job.problem;
+  // A row of 16 bits would be rounded once for each reduction.
+  if (job.reductions.size() > 1 && problem.dtype != RealOf(problem.dtype)) return false;
+  for (const Reduction reduction : job.reductions) {
+    if (FamilyOf(reduction) != Family::kFold || (problem.weighted() && !IsLinear(reduction)))
+      return false;
+  }
+  return census.order == Order::kDisjoint || census.is_coarse;
 }
 
 Writes ChooseWrites(const Job& job, const Census& census) {
@@ -317,6 +345,7 @@ Writes ChooseWrites(const Job& job, const Census& census) {
         break;
     }
   }
+  writes.rounds_last = writes.meets_twice && overlaps && problem.dtype != RealOf(problem.dtype);
   return writes;
 }
 

@@ -47,7 +47,7 @@ struct Tiling {
   int64_t room;           // for the tiles of all workers
 };
 
-// For kSliding, kTiles and kPyramid.
+// For kSliding, kTiles and kPyramid. kDirect has none.
 Tiling ChooseTiling(const Job& job, const Census& census, Strategy strategy);
 
 // How many columns to take at a time, so that scratch stays within its limit.
@@ -84,9 +84,10 @@ bool ShouldSumMessages(const Job& job, const Census& census);
 
 // How the backward pass writes the gradient of an entry.
 struct Writes {
-  bool meets_twice;     // it may come back to add to it, so it keeps accumulators
-  bool starts_at_zero;  // some step skips entries, or only adds
-  bool blanks = false;  // masked rows get a gradient as the others do, and are then zeroed
+  bool meets_twice;          // it may come back to add to it
+  bool starts_at_zero;       // some step skips entries, or only adds
+  bool blanks = false;       // masked rows get a gradient as the others do, and are then zeroed
+  bool rounds_last = false;  // a 16-bit row may get many terms, so it keeps accumulators
 };
 
 Writes ChooseWrites(const Job& job, const Census& census);

@@ -66,6 +66,8 @@ inline constexpr int64_t kPassesOfCoarse = 2, kPassesOfPyramid = 4;
 inline constexpr int64_t kFewestTiles = 4;
 // Rows of one vector may slide with so many times the scratch, as a pyramid would take more.
 inline constexpr int64_t kScratchOfNarrowSlide = 2;
+// Any call may take so much scratch for each row and group.
+inline constexpr int64_t kIndexBytes = 32;
 // Pyramids aim at this many times the input and output, and are free up to a size.
 inline constexpr int64_t kScratchPerData = 2, kFreeScratchTiles = 16;
 // With the states that ranges keep, scratch beyond so many times that calls for bands.
@@ -82,6 +84,8 @@ inline constexpr int64_t kMostCopiedRowBytes = 16;
 
 // A scatter has a copy of the groups for each shard, which must pay for filling and merging it.
 inline constexpr int64_t kMostShards = 16, kRowsPerShardedState = 20;
+// Narrow rows are scattered while the tally takes no more than their indices may, or than this.
+inline constexpr int64_t kFreeTallyBytes = 2 << 20;
 // A float32 counts ties up to this many.
 inline constexpr int64_t kMostRowsPerShard = 1 << 24;
 inline constexpr int64_t kIdsPerBundle = 256;

@@ -183,7 +183,7 @@ struct Case {
   const bool weighted = properties.weights == Weights::kRequired ||
                         (properties.weights == Weights::kOptional && IsFloat(dtype) && Below(2));
   const int64_t batch = OneOf({1, 1, 2}), outer = OneOf({1, 1, 1, 2}), table = OneOf({1, 40});
-  const int64_t width = OneOf({1, 1, 1, 2, 3, 4, 8, 17, 32, 70}),
+  const int64_t width = OneOf({1, 1, 1, 2, 3, 3, 4, 6, 8, 17, 32, 70}),
                 groups = OneOf({0, 1, 3, 3, 19, 19, width < 4 ? 70 : 19});
   const int64_t rows = OneOf({0, 1, 7, 7, 40, 40, width < 4 ? 1300 : 90});
   const int64_t positions = batch * outer * rows;

@@ -4,6 +4,7 @@
 #define TPS_TESTS_CORE_STRATEGIES_H_
 
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <vector>
 
@@ -101,6 +102,8 @@ inline void CheckScratch(const char* what, Problem problem, const std::vector<in
   std::vector<char> results(reductions.size() * result_bytes);
   problem.x = x.data();
   problem.index = {index.data(), true};
+  std::vector<float> weights(problem.positions(), 1), of_weights = weights;
+  if (problem.weighted()) problem.weights = weights.data();
   std::vector<Result> outputs;
   std::vector<Upstream> upstreams;
   for (const Reduction reduction : reductions) {
@@ -109,7 +112,7 @@ inline void CheckScratch(const char* what, Problem problem, const std::vector<in
   }
   CountingHost forward, backward;
   cpu::Pool(problem, outputs, forward);
-  cpu::Spread(problem, upstreams, {gradient.data(), nullptr, nullptr}, backward);
+  cpu::Spread(problem, upstreams, {gradient.data(), of_weights.data(), nullptr}, backward);
   if (Greatest(forward.bytes, backward.bytes) <= allowed + 32 * (problem.rows + problem.groups))
     return;
   Fail<std::logic_error>(what, " take ", forward.bytes, " and ", backward.bytes,
@@ -125,6 +128,13 @@ inline void CheckScratch() {
   CheckScratch("products", packed(DType::kFloat32), lengths, {Reduction::kProd}, 0);
   CheckScratch("16-bit lists", packed(DType::kBFloat16), lengths,
                {Reduction::kMean, Reduction::kMax}, 0);
+  CheckScratch("16-bit lists with a pick", packed(DType::kBFloat16), lengths,
+               {Reduction::kMean, Reduction::kLast, Reduction::kProd}, 0);
+
+  std::vector<int64_t> ids(kRows);
+  for (int64_t at = 0; at < kRows; ++at) ids[at] = at * 7919 % (kRows / 2);
+  CheckScratch("ids in many groups", ProblemOf(Grouping::kIds, kRows, 8, kRows / 2), ids,
+               {Reduction::kSum}, 0);
 
   for (const int64_t length : {65, 130, 600}) {
     const Problem wide = ProblemOf(Grouping::kLengths, 20 * length, 1024, 20, DType::kBFloat16);
@@ -165,12 +175,32 @@ inline void CheckScratch() {
   const Problem few_rows = ProblemOf(Grouping::kRanges, 40, kWidth, kFewer);
   CheckScratch("crowded ranges", few_rows, crowded, {Reduction::kStd},
                4 * (few_rows.rows + kFewer) * few_rows.row_bytes());
-  cpu::tuning = usual;
 
-  Problem gathered({Grouping::kRanges, {}, {10, kWidth}, {20, 2}, {}, {}, Shape{kRows}},
-                   DType::kFloat32);
-  gathered.gather = {gather.data(), true};
-  CheckScratch("gathered ranges", gathered, few, {Reduction::kMax}, kBytes / 20);
+  constexpr int64_t kTable = 10;
+  const auto gathered = [&](Grouping grouping, Shape index, std::optional<Shape> weights = {}) {
+    Problem problem({grouping, {}, {kTable, kWidth}, index, {}, weights, Shape{kRows}},
+                    DType::kFloat32);
+    problem.gather = {gather.data(), true};
+    return problem;
+  };
+  const auto allowed_for = [](int64_t results) { return 4 * (kTable + results) * kWidth * 4; };
+  const int64_t bags = lengths.size();
+  CheckScratch("weighted bags", gathered(Grouping::kLengths, {bags}, Shape{kRows}), lengths,
+               {Reduction::kMean}, allowed_for(bags));
+  CheckScratch("attention over bags", gathered(Grouping::kLengths, {bags}, Shape{kRows}), lengths,
+               {Reduction::kAttention}, allowed_for(bags));
+  CheckScratch("lists of bags", gathered(Grouping::kLengths, {bags}), lengths,
+               {Reduction::kMax, Reduction::kLast}, allowed_for(2 * bags));
+  constexpr int64_t kMany = kRows / 5;
+  std::vector<int64_t> many;
+  for (int64_t at = 1; at <= kMany; ++at) many.insert(many.end(), {at * 7919 % (5 * at), 5 * at});
+  for (const Reduction reduction : {Reduction::kSum, Reduction::kStd}) {
+    CheckScratch("many gathered ranges", gathered(Grouping::kRanges, {kMany, 2}), many, {reduction},
+                 allowed_for(kMany));
+  }
+  cpu::tuning = usual;
+  CheckScratch("gathered ranges", gathered(Grouping::kRanges, {20, 2}), few, {Reduction::kMax},
+               kBytes / 20);
 }
 
 }  // namespace tps::test

@@ -19,9 +19,12 @@ TPS_INLINE Sink Rebased(Sink sink, int64_t width) {
 }
 
 // What the sink holds at `at`, if it adds, and else 0.
-template <class V>
+template <class T, class V>
 TPS_INLINE V Earlier(const Sink& sink, int64_t at, int64_t room) {
-  return sink.adds ? LoadAtMost<V>(static_cast<const LaneOf<V>*>(sink.data) + at, room) : V{};
+  if (!sink.adds) return V{};
+  if (std::is_same_v<T, LaneOf<V>> || sink.holds_accumulators)
+    return LoadAtMost<V>(static_cast<const LaneOf<V>*>(sink.data) + at, room);
+  return LoadAtMost<V>(static_cast<const T*>(sink.data) + at, room);
 }
 
 template <class T, class V>
@@ -35,7 +38,7 @@ TPS_INLINE void Overwrite(V gradient, const Sink& sink, int64_t at, int64_t room
 
 template <class T, class V>
 TPS_INLINE void Put(V gradient, const Sink& sink, int64_t at, int64_t room) {
-  Overwrite<T>(sink.adds ? Earlier<V>(sink, at, room) + gradient : gradient, sink, at, room);
+  Overwrite<T>(sink.adds ? Earlier<T, V>(sink, at, room) + gradient : gradient, sink, at, room);
 }
 
 template <class On, class T, bool kWeighted>
@@ -50,7 +53,9 @@ class Delivery {
       if (is_plain && (is_wide || deliveries.across == Across::kEntries)) {
         return RunPlainly(source, deliveries, messages, sink);
       }
-      if (is_in_order && is_wide && sink.adds) return RunAdding(source, deliveries, messages, sink);
+      if (is_in_order && is_wide && sink.adds &&
+          (std::is_same_v<T, Accumulator> || sink.holds_accumulators))
+        return RunAdding(source, deliveries, messages, sink);
     }
     const Padded<T, kLanes<V>> padded(kReadsX ? static_cast<const T*>(source.data) : nullptr,
                                       source.size);
@@ -108,7 +113,7 @@ class Delivery {
     }
   }
 
-  // The same for wide rows that are added to.
+  // The same for wide rows of accumulators that are added to.
   static __attribute__((noinline)) void RunAdding(Source source, const Deliveries& deliveries,
                                                   States messages, const Sink& given) {
     const Padded<T, kLanes<V>> unused(nullptr, 0);
@@ -189,6 +194,7 @@ class Delivery {
   TPS_INLINE void AlongRows(int64_t start, int64_t end, State message, int64_t stride,
                             int64_t owned) const {
     while (__builtin_expect(IsPlain() && start + kVectorsPerStep * kLanes<V> <= owned, 1)) {
+      Prefetch(static_cast<T*>(sink_.data) + start, kBytesAhead / 2);
 #pragma GCC unroll 4
       for (int k = 0; k < kVectorsPerStep; ++k, start += stride) {
         Store(GradientAlong(message, start), static_cast<T*>(sink_.data) + start);
@@ -251,8 +257,10 @@ class Delivery {
     const int64_t room = kForm == kWide ? kLanes<V> : owned;
     const T* from = kReadsX ? x_ + source_.lookup.Map(entry) * width : nullptr;
     const int64_t to = sink_.lookup.Map(entry) * width;
-    const int64_t ahead =
-        sink_.lookup ? sink_.lookup[Least(entry + kRowsAhead, source_.entries - 1)] * width : to;
+    const int64_t next = Least(entry + kRowsAhead, source_.entries - 1);
+    const int64_t ahead = sink_.lookup ? sink_.lookup[next] * width : to;
+    const int64_t later = kReadsX && source_.lookup ? source_.lookup[next] * width : 0;
+    const bool writes = !kWeighted || sink_.data;
     Row<V> row = {};
     if constexpr (kWeighted) {
       row.weight = Splat<V>(static_cast<const Accumulator*>(source_.weights)[entry]);
@@ -262,9 +270,10 @@ class Delivery {
       const State message = MessageAt(message_at + column);
       if constexpr (kReadsX) {
         row.value = Load<V>(kForm == kWide ? from + column : padded_(from));
+        if (source_.lookup) Prefetch(x_ + later + column, 0);
         if (!source_.lookup && !sink_.adds) Prefetch<false>(from + column, kNextBundleBytes);
       }
-      if (!sink_.streams) PrefetchSink(ahead + column);
+      if (!sink_.streams && writes) PrefetchSink(ahead + column);
       if constexpr (kWeighted) weight_gradient += is_new ? On::WeightGradient(message, row) : V{};
       return On::Gradient(message, row);
     };
@@ -273,14 +282,15 @@ class Delivery {
         Stream(gradient_at(column, true), static_cast<T*>(sink_.data) + to + column);
       }
     } else {
-      const V earlier = Earlier<V>(sink_, to + last, room);
+      const V earlier = Earlier<T, V>(sink_, to + last, room);
       int64_t column = 0;
-      for (; column < last; column += kLanes<V>) {
+      for (; column < last && writes; column += kLanes<V>) {
         Put<T>(gradient_at(column, true), sink_, to + column, kLanes<V>);
       }
+      for (; column < last; column += kLanes<V>) gradient_at(column, true);
       const auto is_new = kForm == kWide ? ~FirstLanes<V>(column - last) : FirstLanes<V>(width);
       const V gradient = gradient_at(last, is_new);
-      Overwrite<T>(sink_.adds ? earlier + gradient : gradient, sink_, to + last, room);
+      if (writes) Overwrite<T>(sink_.adds ? earlier + gradient : gradient, sink_, to + last, room);
     }
     if constexpr (kWeighted) {
       Accumulator total = 0;

@@ -13,17 +13,23 @@ template <class Monoid, class T>
 class NarrowFold {
  public:
   static void Run(const Source& source, Bounds groups, int64_t longest, States out) {
-    const NarrowFold fold(source);
-    const int64_t width = source.width, together = kLanes<V> / width;
+    const int64_t width = source.width, together = RowsPerVector(kLanes<V>, width);
+    const NarrowFold fold(source, together * width);
+    // Halving needs each row in a power of two of lanes, so other widths get gaps for its time.
+    const LaneOf<Integers> columns = width, slot = kLanes<V> / together;
+    const bool has_gaps = kPermutesFast && slot != columns;
+    const Integers apart = Pattern::Rows(slot) * columns + Pattern::Columns(slot);
+    const Integers closed = Pattern::Rows(width) * slot + Pattern::Columns(width);
     for (int64_t first = 0; first < groups.count; first += together) {
       State states[kLanes<V>];
       for (int64_t at = 0; at < together; ++at) {
         const int64_t group = Least(first + at, groups.count - 1);
         const int64_t start = groups.starts[group], length = groups.ends[group] - start;
-        states[at] = fold.Lanewise(start * width, length > longest ? 0 : length * width);
+        const State sum = fold.Lanewise(start * width, length > longest ? 0 : length * width);
+        states[at] = has_gaps ? Pick(sum, apart) : sum;
       }
       Halve<kLanes<V> / 2>(states, together);
-      StoreState(states[0], out, first * width);
+      StoreState(has_gaps ? Pick(states[0], closed) : states[0], out, first * width);
     }
   }
 
@@ -31,43 +37,43 @@ class NarrowFold {
   using V = VectorOf<Monoid>;
   using State = typename Monoid::State;
   using Weight = LaneOf<V>;
+  using Integers = IntegersLike<V>;
+  using Pattern = LanePattern<V>;
 
   // A step takes so many elements that most short groups need one, whatever their length. A loop
   // whose count varied from group to group would spend most of its time on mispredictions.
   static constexpr int kVectors = Monoid::kFields == 1 ? Greatest(1, 64 / kVectorBytes) : 1;
   static constexpr int kStep = kVectors * kLanes<V>;
 
-  TPS_INLINE explicit NarrowFold(const Source& source)
-      : data_(static_cast<const T*>(source.data)),
+  TPS_INLINE NarrowFold(const Source& source, int64_t stride)
+      : stride_(stride),
+        data_(static_cast<const T*>(source.data)),
         weights_(static_cast<const Weight*>(source.weights)),
         padded_data_(data_, source.size),
         padded_weights_(Monoid::kReadsWeights ? weights_ : nullptr, source.size) {}
 
-  // Folds `count` elements from `at`, each into the lane that it is loaded to.
+  // Folds `count` elements from `at`, each into the lane that it is loaded to. Lanes past the
+  // stride end up with any state.
   TPS_INLINE State Lanewise(int64_t at, int64_t count) const {
     State sum = Monoid::Identity();
     do {
       const T* values = padded_data_(data_ + at);
       reads_.Fetch(values);
 #pragma GCC unroll 4
-      for (int lane = 0; lane < kStep; lane += kLanes<V>) {
+      for (int k = 0; k < kVectors; ++k) {
+        const int64_t lane = k * stride_;
         Row<V> row = {Load<V>(values + lane), V{}, V{}};
         if constexpr (Monoid::kReadsWeights) {
           row.weight = Load<V>(padded_weights_(weights_ + at) + lane);
         }
         if constexpr (Monoid::kReadsPositions) row.position = Iota<V>() + Splat<V>(at + lane);
-        sum = Monoid::Combine(sum, KeepFirst(Monoid::Lift(row), lane, count));
+        sum = Monoid::Combine(
+            sum, Choose(FirstLanes<V>(count - lane), Monoid::Lift(row), Monoid::Identity()));
       }
-      at += kStep;
-      count -= kStep;
+      at += kVectors * stride_;
+      count -= kVectors * stride_;
     } while (count > 0);
     return sum;
-  }
-
-  static TPS_INLINE State KeepFirst(State state, int first_lane, int64_t count) {
-    using Integers = IntegersLike<V>;
-    const auto keep = Iota<Integers>() + first_lane < static_cast<LaneOf<Integers>>(count);
-    return Choose(keep, state, Monoid::Identity());
   }
 
   // Turns a vector per group into one vector of all the groups, side by side. Each combine serves
@@ -89,6 +95,7 @@ class NarrowFold {
     if constexpr (kUnit > 1) Halve<kUnit / 2>(states, count);
   }
 
+  int64_t stride_;
   const T* data_;
   const Weight* weights_;
   Padded<T, kStep> padded_data_;

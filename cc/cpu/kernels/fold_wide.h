@@ -28,8 +28,6 @@ class WideFold {
                                       : kVectorBytes == 64 || Monoid::kFields == 2 ? 4
                                                                                    : 2;
   static constexpr int kInMemory = 0;
-  // Larger states are then loaded and stored once for two rows.
-  static constexpr int kRowsAtOnce = Monoid::kFields > 1 && Reader::kIsBusy ? 2 : 1;
   // With one operation a vector, the branches would be most of the work. So the cheapest monoids
   // have copies of the loop for rows in order, and for rows of up to two and four vectors.
   static constexpr bool kHasCopies = Monoid::kFields == 1 && Reader::kIsBusy;
@@ -48,6 +46,10 @@ class WideFold {
     if (vectors == 1) loop = Loop<kMayLookUp, 1, 1>;
     if constexpr (kHasCopies) {
       if (vectors == 2) loop = Loop<kMayLookUp, 2, 2>;
+      // A few of these spill, but a short loop still lets the next rows' fetches start early.
+      if (vectors > kInRegisters && vectors <= 2 * kInRegisters) {
+        loop = Loop<true, kInRegisters + 1, 2 * kInRegisters>;
+      }
       if (vectors == 3 || vectors == 4) loop = Loop<kMayLookUp, 3, 4>;
     }
     loop(source, groups, longest, out);
@@ -58,7 +60,9 @@ class WideFold {
     Source source = given;
     if (!kMayLookUp) source.lookup = {};
     const Reader reader(source);
-    WideFold(source, reader, out).template EachGroup<kFewest, kMost>(groups, longest);
+    // States in memory are then loaded and stored once for two rows.
+    constexpr int kRowsAtOnce = kMayLookUp && Reader::kIsBusy ? 2 : 1;
+    WideFold(source, reader, out).template EachGroup<kFewest, kMost, kRowsAtOnce>(groups, longest);
   }
 
   TPS_INLINE WideFold(const Source& source, const Reader& reader, States out)
@@ -74,7 +78,7 @@ class WideFold {
         out_(out),
         reader_(reader) {}
 
-  template <int kFewest, int kVectors>
+  template <int kFewest, int kVectors, int kRowsAtOnce>
   TPS_INLINE void EachGroup(Bounds groups, int64_t longest) const {
     for (int64_t group = 0, own = 0; group < groups.count; ++group, own += width_) {
       int64_t entry = groups.starts[group];
@@ -83,7 +87,7 @@ class WideFold {
       for (int64_t to = own;; to = own + width_) {
         const int64_t stop = Least(entry + kChunk, end);
         if constexpr (kVectors == kInMemory) {
-          InMemory(entry, stop, to);
+          InMemory<kRowsAtOnce>(entry, stop, to);
         } else {
           InRegisters<kFewest, kVectors>(entry, stop, to);
         }
@@ -97,21 +101,21 @@ class WideFold {
   template <int kFewest, int kVectors>
   TPS_INLINE void InRegisters(int64_t entry, int64_t end, int64_t to) const {
     State sums[kVectors], last = Monoid::Identity();
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (State& sum : sums) sum = last;
     for (; entry < end; ++entry) {
       const T* row = data_ + lookup_.Map(entry) * width_;
-      PrefetchAhead<true>(row, entry, 0, kVectors * kLanes<V>);
+      PrefetchAhead<kFewest>(row, entry, 0, kVectors * kLanes<V>);
       const Row<V> scalars = reader_.Scalars(entry);
       const State before = last;
       last = Monoid::Combine(before, reader_.template Read<kVectors == 1>(row + last_, scalars));
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int k = 0; k < kVectors - 1; ++k) {
         if (k >= kFewest - 1 && k * kLanes<V> >= last_) break;
         sums[k] = Add(sums[k], before, row + k * kLanes<V>, scalars);
       }
     }
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int k = 0; k < kVectors - 1; ++k) {
       if (k >= kFewest - 1 && k * kLanes<V> >= last_) break;
       Write(WithUniformFields<Monoid>(sums[k], last), to + k * kLanes<V>);
@@ -119,6 +123,7 @@ class WideFold {
     Write(last, to + last_);
   }
 
+  template <int kRowsAtOnce>
   TPS_INLINE void InMemory(int64_t entry, int64_t end, int64_t to) const {
     State last = Monoid::Identity();
     for (int64_t column = 0; entry == end && column < last_; column += kLanes<V>) {
@@ -148,7 +153,7 @@ class WideFold {
       const int64_t stop = column + kColumnsPerPrefetch;
 #pragma GCC unroll 2
       for (int k = 0; k < kRows; ++k)
-        PrefetchAhead<false>(rows[k], entry + k, column, Least(stop, width_));
+        PrefetchAhead<kInMemory>(rows[k], entry + k, column, Least(stop, width_));
       for (const int64_t end = Least(stop, last_); column < end; column += kLanes<V>) {
         State sum =
             is_first ? Monoid::Identity() : LoadState<Monoid>(out_.data, out_.plane, to + column);
@@ -171,9 +176,10 @@ class WideFold {
     return Monoid::Combine(WithUniformFields<Monoid>(sum, uniform), next);
   }
 
-  // Fetches these columns of a later row.
-  template <bool kAreConstant>
+  // Fetches these columns of a later row, which has at least kFewest vectors.
+  template <int kFewest>
   TPS_INLINE void PrefetchAhead(const T* row, int64_t entry, int64_t column, int64_t end) const {
+    constexpr bool kAreConstant = kFewest != kInMemory;
     if (!lookup_) {
       return ForEachLine<kAreConstant>(
           column, end, [&](int64_t at) __attribute__((always_inline)) { reads_.Fetch(row + at); });
@@ -182,7 +188,8 @@ class WideFold {
     for (int plane = 0; plane < Reader::kPlanes; ++plane) {
       if (plane > 0) later += plane_;
       ForEachLine<kAreConstant>(column, end, [&](int64_t at) __attribute__((always_inline)) {
-        Prefetch<false>(later + (kAreConstant ? Least(at, last_) : at), 0);
+        const bool may_be_past = kAreConstant && at > (kFewest - 1) * kLanes<V>;
+        Prefetch<false>(later + (may_be_past ? Least(at, last_) : at), 0);
       });
       Prefetch<false>(later + Least(end, width_) - 1, 0);
     }
@@ -190,7 +197,7 @@ class WideFold {
 
   template <bool kUnrolls, class Body>
   static TPS_INLINE void ForEachLine(int64_t column, int64_t end, Body body) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (; kUnrolls && column < end; column += kLine) body(column);
     for (; column < end; column += kLine) body(column);
   }
