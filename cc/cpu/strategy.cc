@@ -26,19 +26,27 @@ bool ShouldScatter(const Job& job) {
     const double free = 1.0 * kIndexBytes * (problem.positions() + problem.all_groups());
     return states * problem.width * tally.column_bytes <= Greatest<double>(free, kFreeTallyBytes);
   }
+  const int64_t vector_bytes = kernels.forward.lanes * kernels.forward.element_bytes;
+  const bool is_laborious = !job.backward && tally.column_bytes > SizeOf(problem.dtype) &&
+                            problem.width * tally.column_bytes > kMostWidenedVectors * vector_bytes;
+  if (is_laborious && problem.positions() < tuning.streamed_bytes / problem.row_bytes())
+    return false;
   return problem.positions() / kRowsPerShardedState >= problem.all_groups() &&
          problem.all_groups() * problem.width <= tuning.scattered_bytes / tally.column_bytes;
 }
 
 bool AreTiny(const Source& source, int lanes, const Groups& groups) {
-  return !source.lookup && kFewestGroupsPerVector * source.width <= lanes &&
-         groups.are_consecutive() &&
-         2 * groups.lengths.total <= tuning.tiny_rows_per_pair * groups.count;
+  const int64_t together = lanes / source.width;
+  const int64_t most =
+      tuning.tiny_rows_per_pair - (together == kFewestGroupsPerVector) * kTinyRowsLess;
+  return !source.lookup && together >= kFewestGroupsPerVector && groups.are_consecutive() &&
+         2 * groups.lengths.total <= most * groups.count;
 }
 
-bool AreShort(const Source& source, int lanes, const Groups& groups) {
+// The other choice takes a group in half as many steps if it can run along the rows.
+bool AreShort(const Source& source, int lanes, const Groups& groups, bool along_rows) {
   return groups.are_consecutive() && source.width <= lanes &&
-         groups.lengths.total <= tuning.flat_rows_per_group * groups.count;
+         groups.lengths.total * (along_rows ? 2 : 1) <= tuning.flat_rows_per_group * groups.count;
 }
 
 bool FitsAlongRows(const Source& source, const MonoidKernels& monoid) {
@@ -285,14 +293,16 @@ Across ChooseLanes(const Source& source, const MonoidKernels& monoid, const Grou
   if (monoid.tiny_groups && AreTiny(source, monoid.lanes, groups)) return Across::kGroups;
   const bool along_rows = FitsAlongRows(source, monoid);
   if (along_rows && kFewestGroupsPerVector * source.width <= monoid.lanes) return Across::kRows;
-  if (monoid.short_groups && AreShort(source, monoid.lanes, groups)) return Across::kEntries;
+  if (monoid.short_groups && AreShort(source, monoid.lanes, groups, along_rows))
+    return Across::kEntries;
   return along_rows ? Across::kRows : Across::kColumns;
 }
 
 Across ChooseLanesBackward(const Source& source, int lanes, const Groups& groups) {
   if (AreTiny(source, lanes, groups)) return Across::kGroups;
   if (kFewestGroupsPerVector * source.width <= lanes) return Across::kRows;
-  return AreShort(source, lanes, groups) ? Across::kEntries : Across::kColumns;
+  return AreShort(source, lanes, groups, source.width < lanes) ? Across::kEntries
+                                                               : Across::kColumns;
 }
 
 int64_t LongestPiece(const Source& source, const std::vector<MonoidKernels>& monoids) {

@@ -52,6 +52,8 @@ inline constexpr int64_t kFewestRowsPerPiece = 64, kPiecePerState = 40;
 
 // Fewer narrow rows or groups than this do not repay the shuffles of sharing a vector.
 inline constexpr int64_t kFewestGroupsPerVector = 4;
+// With just so many, a pair of tiny groups may have this many rows less.
+inline constexpr int64_t kTinyRowsLess = 2;
 
 // Rows that are read once need not stay in L1, so a bundle takes so many times more of them.
 inline constexpr int64_t kBundlesInOnePass = 16;
@@ -86,6 +88,8 @@ inline constexpr int64_t kMostCopiedRowBytes = 16;
 inline constexpr int64_t kMostShards = 16, kRowsPerShardedState = 20;
 // Narrow rows are scattered while the tally takes no more than their indices may, or than this.
 inline constexpr int64_t kFreeTallyBytes = 2 << 20;
+// A sum in float64 of more vectors a row costs more than a sort, while the rows are in the caches.
+inline constexpr int64_t kMostWidenedVectors = 4;
 // A float32 counts ties up to this many.
 inline constexpr int64_t kMostRowsPerShard = 1 << 24;
 inline constexpr int64_t kIdsPerBundle = 256;

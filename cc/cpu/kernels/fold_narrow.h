@@ -16,7 +16,7 @@ class NarrowFold {
     const int64_t width = source.width, together = RowsPerVector(kLanes<V>, width);
     const NarrowFold fold(source, together * width);
     // Halving needs each row in a power of two of lanes, so other widths get gaps for its time.
-    const LaneOf<Integers> columns = width, slot = kLanes<V> / together;
+    const Lane columns = width, slot = kLanes<V> / together;
     const bool has_gaps = kPermutesFast && slot != columns;
     const Integers apart = Pattern::Rows(slot) * columns + Pattern::Columns(slot);
     const Integers closed = Pattern::Rows(width) * slot + Pattern::Columns(width);
@@ -38,6 +38,7 @@ class NarrowFold {
   using State = typename Monoid::State;
   using Weight = LaneOf<V>;
   using Integers = IntegersLike<V>;
+  using Lane = LaneOf<Integers>;
   using Pattern = LanePattern<V>;
 
   // A step takes so many elements that most short groups need one, whatever their length. A loop
@@ -67,8 +68,8 @@ class NarrowFold {
           row.weight = Load<V>(padded_weights_(weights_ + at) + lane);
         }
         if constexpr (Monoid::kReadsPositions) row.position = Iota<V>() + Splat<V>(at + lane);
-        sum = Monoid::Combine(
-            sum, Choose(FirstLanes<V>(count - lane), Monoid::Lift(row), Monoid::Identity()));
+        const auto keep = Iota<Integers>() + Lane(lane) < Lane(count);
+        sum = Monoid::Combine(sum, Choose(keep, Monoid::Lift(row), Monoid::Identity()));
       }
       at += kVectors * stride_;
       count -= kVectors * stride_;

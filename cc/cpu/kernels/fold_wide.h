@@ -28,6 +28,8 @@ class WideFold {
                                       : kVectorBytes == 64 || Monoid::kFields == 2 ? 4
                                                                                    : 2;
   static constexpr int kInMemory = 0;
+  // They are then loaded and stored once for two rows.
+  static constexpr int kRowsAtOnce = Reader::kIsBusy ? 2 : 1;
   // With one operation a vector, the branches would be most of the work. So the cheapest monoids
   // have copies of the loop for rows in order, and for rows of up to two and four vectors.
   static constexpr bool kHasCopies = Monoid::kFields == 1 && Reader::kIsBusy;
@@ -60,9 +62,7 @@ class WideFold {
     Source source = given;
     if (!kMayLookUp) source.lookup = {};
     const Reader reader(source);
-    // States in memory are then loaded and stored once for two rows.
-    constexpr int kRowsAtOnce = kMayLookUp && Reader::kIsBusy ? 2 : 1;
-    WideFold(source, reader, out).template EachGroup<kFewest, kMost, kRowsAtOnce>(groups, longest);
+    WideFold(source, reader, out).template EachGroup<kFewest, kMost>(groups, longest);
   }
 
   TPS_INLINE WideFold(const Source& source, const Reader& reader, States out)
@@ -78,7 +78,7 @@ class WideFold {
         out_(out),
         reader_(reader) {}
 
-  template <int kFewest, int kVectors, int kRowsAtOnce>
+  template <int kFewest, int kVectors>
   TPS_INLINE void EachGroup(Bounds groups, int64_t longest) const {
     for (int64_t group = 0, own = 0; group < groups.count; ++group, own += width_) {
       int64_t entry = groups.starts[group];
@@ -87,7 +87,7 @@ class WideFold {
       for (int64_t to = own;; to = own + width_) {
         const int64_t stop = Least(entry + kChunk, end);
         if constexpr (kVectors == kInMemory) {
-          InMemory<kRowsAtOnce>(entry, stop, to);
+          InMemory(entry, stop, to);
         } else {
           InRegisters<kFewest, kVectors>(entry, stop, to);
         }
@@ -123,7 +123,6 @@ class WideFold {
     Write(last, to + last_);
   }
 
-  template <int kRowsAtOnce>
   TPS_INLINE void InMemory(int64_t entry, int64_t end, int64_t to) const {
     State last = Monoid::Identity();
     for (int64_t column = 0; entry == end && column < last_; column += kLanes<V>) {

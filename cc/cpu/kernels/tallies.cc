@@ -124,7 +124,7 @@ class Tally {
           const T* from = static_cast<const T*>(x) + (first + row) * width + column;
           Accumulator* own = StateOf(states, owners.groups[row], width, column);
           if (column == 0 || sizeof(typename P::V) == kVectorBytes) {
-            Prefetch(from, kBytesAhead);
+            if (width > 1) Prefetch(from, kBytesAhead);
             PrefetchState(own, owners, row, width);
           }
           const auto next = Monoid<P>::Lift(RowOf(P::Read(from)));
