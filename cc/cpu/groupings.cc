@@ -29,21 +29,23 @@ void ForEachGroup(const Problem& problem, int64_t begin, int64_t end, Visitor vi
   }
 }
 
-// Repeats each example's consecutive groups for its slices. split_of(example, g) is sound.
+// Repeats each example's consecutive groups, which have these lengths, for its slices.
+// split_of(example, g) is sound.
 template <class SplitOf>
-Groups Flatten(const Problem& problem, Host& host, SplitOf split_of) {
+Groups Flatten(const Problem& problem, Lengths lengths, Host& host, SplitOf split_of) {
   const int64_t count = problem.all_groups();
-  int64_t* starts = host.New<int64_t>(count);
-  int64_t* ends = host.New<int64_t>(count);
-  return {{starts, ends, count}, SurveyAll(host, count, [&](int64_t begin, int64_t end) {
-            Lengths lengths;
-            ForEachGroup(problem, begin, end, [&](auto group, auto example, auto own, auto offset) {
-              starts[group] = offset + split_of(example, own);
-              ends[group] = offset + split_of(example, own + 1);
-              lengths.Add(ends[group] - starts[group]);
-            });
-            return lengths;
-          })};
+  lengths.total *= problem.outer;
+  const bool has_gaps = lengths.total < problem.positions();
+  int64_t* starts = host.New<int64_t>(count + 1);
+  int64_t* ends = has_gaps ? host.New<int64_t>(count) : starts + 1;
+  starts[0] = 0;
+  ParallelFor(host, count, 2, [=](int64_t begin, int64_t end) {
+    ForEachGroup(problem, begin, end, [=](auto group, auto example, auto own, auto offset) {
+      if (has_gaps) starts[group] = offset + split_of(example, own);
+      ends[group] = offset + split_of(example, own + 1);
+    });
+  });
+  return {{starts, ends, count}, lengths};
 }
 
 template <class Index>
@@ -67,7 +69,7 @@ Groups ReadSplits(const Problem& problem, const Index* splits, Host& host) {
   }
   if (!sound || lengths.shortest < 0) ValidateGrouping(problem);
   if (problem.slices() != 1) {
-    return Flatten(problem, host, [=](int64_t example, int64_t at) {
+    return Flatten(problem, lengths, host, [=](int64_t example, int64_t at) {
       return splits[example * (groups + 1) + at];
     });
   }
@@ -94,7 +96,8 @@ Groups ReadLengths(const Problem& problem, Host& host) {
   }
   if (!sound) ValidateGrouping(problem);
   const bool fills_every_slice = all.lengths.total == problem.positions();
-  return problem.outer == 1 && fills_every_slice ? all : Flatten(problem, host, split_of);
+  return problem.outer == 1 && fills_every_slice ? all
+                                                 : Flatten(problem, all.lengths, host, split_of);
 }
 
 // Negative ids, which pad, sort last.
@@ -142,7 +145,7 @@ std::optional<Groups> ReadSortedIds(const Problem& problem, Host& host) {
     lengths.Add({split, longest, shortest});
   }
   if (problem.slices() == 1) return FromSplits(splits, groups, lengths);
-  return Flatten(problem, host,
+  return Flatten(problem, lengths, host,
                  [=](int64_t example, int64_t at) { return splits[example * (groups + 1) + at]; });
 }
 

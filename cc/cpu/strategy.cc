@@ -295,7 +295,8 @@ Across ChooseLanes(const Source& source, const MonoidKernels& monoid, const Grou
   if (along_rows && kFewestGroupsPerVector * source.width <= monoid.lanes) return Across::kRows;
   if (monoid.short_groups && AreShort(source, monoid.lanes, groups, along_rows))
     return Across::kEntries;
-  return along_rows ? Across::kRows : Across::kColumns;
+  const bool fill_vectors = groups.lengths.total >= kFewestRowsAlong * groups.count;
+  return along_rows && fill_vectors ? Across::kRows : Across::kColumns;
 }
 
 Across ChooseLanesBackward(const Source& source, int lanes, const Groups& groups) {

@@ -52,6 +52,8 @@ inline constexpr int64_t kFewestRowsPerPiece = 64, kPiecePerState = 40;
 
 // Fewer narrow rows or groups than this do not repay the shuffles of sharing a vector.
 inline constexpr int64_t kFewestGroupsPerVector = 4;
+// With fewer of them in a vector, groups must have so many rows on average.
+inline constexpr int64_t kFewestRowsAlong = 3;
 // With just so many, a pair of tiny groups may have this many rows less.
 inline constexpr int64_t kTinyRowsLess = 2;
 

@@ -55,6 +55,7 @@ TPS_INLINE void ForAllColumns(int64_t rows, int64_t width, Body body) {
       for (int64_t at = 0; at + kCount <= width; at += kCount) body(kColumns, row, at);
     }
   } else if (width & kCount) {
+#pragma GCC unroll 2
     for (int64_t row = 0; row < rows; ++row) body(kColumns, row, width & -2 * kCount);
   }
   if constexpr (kCount > 1) ForAllColumns<Accumulator, kCount / 2>(rows, width, body);
