@@ -18,7 +18,7 @@ struct Lanes {
   // Both give `a` unless `b` beats it.
   static TPS_INLINE V Max(V a, V b) { return b > a ? b : a; }
   static TPS_INLINE V Min(V a, V b) { return b < a ? b : a; }
-  static TPS_INLINE V Abs(V v) { return std::fabs(v); }
+  static TPS_INLINE V MinusAbs(V v) { return -std::fabs(v); }
   static TPS_INLINE V Sqrt(V v) { return std::sqrt(v); }
   static TPS_INLINE V ExpOfNonPositive(V v) { return std::exp(v); }
   static TPS_INLINE V LogOfAtLeastOne(V v) { return std::log(v); }

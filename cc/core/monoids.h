@@ -179,7 +179,7 @@ struct Line : Monoid<V, 3> {
   using State = Fields<V, 3>;
   static TPS_INLINE V At(State line, V x) { return line.at[0] * (x - line.at[1]) + line.at[2]; }
   static TPS_INLINE State Combine(State a, State b) {
-    const V pivot = Lanes<V>::Abs(b.at[0]) > Lanes<V>::Abs(a.at[0]) ? b.at[1] : a.at[1];
+    const V pivot = Lanes<V>::MinusAbs(b.at[0]) < Lanes<V>::MinusAbs(a.at[0]) ? b.at[1] : a.at[1];
     return {a.at[0] + b.at[0], pivot, At(a, pivot) + At(b, pivot)};
   }
 };
@@ -187,7 +187,7 @@ struct Line : Monoid<V, 3> {
 // exp(-|a - b|), and 1 for equal infinities.
 template <class V>
 TPS_INLINE V Decay(V a, V b) {
-  return Lanes<V>::ExpOfNonPositive(a == b ? V{} : -Lanes<V>::Abs(a - b));
+  return Lanes<V>::ExpOfNonPositive(a == b ? V{} : Lanes<V>::MinusAbs(a - b));
 }
 
 // A level, and then sums that are each scaled by exp(-level). Forward they move to the greater of

@@ -30,7 +30,9 @@ struct Lanes<V, std::enable_if_t<!std::is_arithmetic_v<V>>> {
   static TPS_INLINE V Max(V a, V b) { return Beat<true>(a, b); }
   static TPS_INLINE V Min(V a, V b) { return Beat<false>(a, b); }
 
-  static TPS_INLINE V Abs(V v) { return cpu::BitCast<V>(cpu::BitCast<Bits>(v) & (~Bits{} >> 1)); }
+  static TPS_INLINE V MinusAbs(V v) {
+    return cpu::BitCast<V>(cpu::BitCast<Bits>(v) | ~(~Bits{} >> 1));
+  }
 
   static TPS_INLINE V Quotient(V a, V b) { return a / b; }
 
