@@ -185,6 +185,28 @@ def test_every_16_bit_float_survives_and_means_round_to_even(dtype):
             np.testing.assert_array_equal(actual[normal], expected[normal])
 
 
+@pytest.mark.parametrize("gather", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "rows", "upstreams", "expected"),
+    [
+        (tf.float16, [2, 3], {"prod": 30_720, "sum": -40_960}, [51_200, 20_480]),
+        (tf.float16, [1], {"first": 40_000, "last": 40_000, "sum": -40_000}, [40_000]),
+        (tf.bfloat16, [1, 17], {"prod": 17, "sum": -288}, [1, -272]),
+        (tf.bfloat16, [1], {"first": 256, "last": 1, "sum": -256}, [1]),
+        (tf.bfloat16, [1], {"max": 256, "mean": 1, "sum": -256}, [1]),
+    ],
+)
+def test_the_gradient_of_a_16_bit_list_is_rounded_once(dtype, rows, upstreams, expected, gather):
+    x = tf.constant(rows, dtype)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        picks = np.arange(len(rows)) if gather else None
+        results = tps.pool(x, list(upstreams), lengths=[len(rows)], gather=picks)
+    given = [tf.constant([value], dtype) for value in upstreams.values()]
+    gradient = tf.convert_to_tensor(tape.gradient(list(results), x, given))
+    assert tf.cast(gradient, tf.float32).numpy().tolist() == expected
+
+
 def test_no_target_exports_code_that_the_linker_could_hand_to_another():
     table = subprocess.check_output(["nm", "-C", "-g", "--defined-only", NATIVE / CORE], text=True)
     targets = [

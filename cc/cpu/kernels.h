@@ -69,7 +69,7 @@ struct Source {
 struct Sink {
   void* data = nullptr;             // or none, if only the weights' are wanted
   bool holds_accumulators = false;  // rather than the data's own type
-  bool adds = false;                // to what it holds
+  bool adds = false;                // only to accumulators
   Indices lookup = {};              // the row of each entry, unless that is its own number
   void* weights = nullptr;          // one accumulator per entry, always added to
   bool streams = false;             // past the caches; rows must be whole cache lines

@@ -356,7 +356,7 @@ Writes ChooseWrites(const Job& job, const Census& census) {
         break;
     }
   }
-  writes.rounds_last = writes.meets_twice && overlaps && problem.dtype != RealOf(problem.dtype);
+  writes.rounds_last = writes.meets_twice && problem.dtype != RealOf(problem.dtype);
   return writes;
 }
 

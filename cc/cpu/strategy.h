@@ -87,7 +87,7 @@ struct Writes {
   bool meets_twice;          // it may come back to add to it
   bool starts_at_zero;       // some step skips entries, or only adds
   bool blanks = false;       // masked rows get a gradient as the others do, and are then zeroed
-  bool rounds_last = false;  // a 16-bit row may get many terms, so it keeps accumulators
+  bool rounds_last = false;  // it then keeps accumulators for rows of 16 bits
 };
 
 Writes ChooseWrites(const Job& job, const Census& census);

@@ -17,7 +17,8 @@ struct Tuning {
   // Overlapping ranges are read directly up to this many rows on average, some passes over the
   // data aside. If negative, none are.
   int64_t direct_rows_per_range = 6;
-  // Unsorted ids are added straight into their groups, with no sort, up to this width.
+  // Unsorted ids are added straight into their groups, with no sort, up to this width and if the
+  // tally fits.
   int64_t widest_scatter = 8;
   // An output of this size would not stay in the caches, so it is written past them.
   int64_t streamed_bytes = 32 << 20;
@@ -35,7 +36,8 @@ struct Tuning {
   int64_t ranges_per_chunk = 64;
   // Wider rows are scattered too if their groups' states take at most this.
   int64_t scattered_bytes = 2 << 20;
-  // Groups whose rows fit a vector are one run of entries up to this many each, on average.
+  // Groups whose rows fit a vector are one run of entries up to this many each, on average,
+  // or half as many if vectors can run along their rows.
   int64_t flat_rows_per_group = 12;
   // The results of one bundle. The next one's reads then overlap with these writes.
   int64_t bundle_results = 1024;

@@ -128,8 +128,6 @@ inline void CheckScratch() {
   CheckScratch("products", packed(DType::kFloat32), lengths, {Reduction::kProd}, 0);
   CheckScratch("16-bit lists", packed(DType::kBFloat16), lengths,
                {Reduction::kMean, Reduction::kMax}, 0);
-  CheckScratch("16-bit lists with a pick", packed(DType::kBFloat16), lengths,
-               {Reduction::kMean, Reduction::kLast, Reduction::kProd}, 0);
 
   std::vector<int64_t> ids(kRows);
   for (int64_t at = 0; at < kRows; ++at) ids[at] = at * 7919 % (kRows / 2);

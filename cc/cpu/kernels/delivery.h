@@ -19,12 +19,9 @@ TPS_INLINE Sink Rebased(Sink sink, int64_t width) {
 }
 
 // What the sink holds at `at`, if it adds, and else 0.
-template <class T, class V>
+template <class V>
 TPS_INLINE V Earlier(const Sink& sink, int64_t at, int64_t room) {
-  if (!sink.adds) return V{};
-  if (std::is_same_v<T, LaneOf<V>> || sink.holds_accumulators)
-    return LoadAtMost<V>(static_cast<const LaneOf<V>*>(sink.data) + at, room);
-  return LoadAtMost<V>(static_cast<const T*>(sink.data) + at, room);
+  return sink.adds ? LoadAtMost<V>(static_cast<const LaneOf<V>*>(sink.data) + at, room) : V{};
 }
 
 template <class T, class V>
@@ -38,7 +35,7 @@ TPS_INLINE void Overwrite(V gradient, const Sink& sink, int64_t at, int64_t room
 
 template <class T, class V>
 TPS_INLINE void Put(V gradient, const Sink& sink, int64_t at, int64_t room) {
-  Overwrite<T>(sink.adds ? Earlier<T, V>(sink, at, room) + gradient : gradient, sink, at, room);
+  Overwrite<T>(sink.adds ? Earlier<V>(sink, at, room) + gradient : gradient, sink, at, room);
 }
 
 template <class On, class T, bool kWeighted>
@@ -53,9 +50,7 @@ class Delivery {
       if (is_plain && (is_wide || deliveries.across == Across::kEntries)) {
         return RunPlainly(source, deliveries, messages, sink);
       }
-      if (is_in_order && is_wide && sink.adds &&
-          (std::is_same_v<T, Accumulator> || sink.holds_accumulators))
-        return RunAdding(source, deliveries, messages, sink);
+      if (is_in_order && is_wide && sink.adds) return RunAdding(source, deliveries, messages, sink);
     }
     const Padded<T, kLanes<V>> padded(kReadsX ? static_cast<const T*>(source.data) : nullptr,
                                       source.size);
@@ -113,7 +108,7 @@ class Delivery {
     }
   }
 
-  // The same for wide rows of accumulators that are added to.
+  // The same for wide rows that are added to.
   static __attribute__((noinline)) void RunAdding(Source source, const Deliveries& deliveries,
                                                   States messages, const Sink& given) {
     const Padded<T, kLanes<V>> unused(nullptr, 0);
@@ -282,7 +277,7 @@ class Delivery {
         Stream(gradient_at(column, true), static_cast<T*>(sink_.data) + to + column);
       }
     } else {
-      const V earlier = Earlier<T, V>(sink_, to + last, room);
+      const V earlier = Earlier<V>(sink_, to + last, room);
       int64_t column = 0;
       for (; column < last && writes; column += kLanes<V>) {
         Put<T>(gradient_at(column, true), sink_, to + column, kLanes<V>);

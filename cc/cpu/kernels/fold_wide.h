@@ -31,7 +31,7 @@ class WideFold {
   // They are then loaded and stored once for two rows.
   static constexpr int kRowsAtOnce = Reader::kIsBusy ? 2 : 1;
   // With one operation a vector, the branches would be most of the work. So the cheapest monoids
-  // have copies of the loop for rows in order, and for rows of up to two and four vectors.
+  // have copies of the loop for rows in order, and for rows of up to 2, 4 and 16 vectors.
   static constexpr bool kHasCopies = Monoid::kFields == 1 && Reader::kIsBusy;
   // Scattered rows take longer to arrive.
   static constexpr int64_t kScatteredBytesAhead = 2 * kBytesAhead, kMostRowsAhead = 32;
