@@ -6,17 +6,13 @@
 namespace tps::cpu {
 namespace {
 
-bool IsOnePlainFold(const Job& job) {
-  return job.reductions.size() == 1 && FamilyOf(job.reductions[0]) == Family::kFold &&
-         !job.problem.weighted();
-}
-
 bool ShouldScatter(const Job& job) {
   const Problem& problem = job.problem;
   if (problem.gathers() || problem.weighted() || job.reductions.size() > 1) return false;
-  if (job.backward && IsOnePlainFold(job) && IsLinear(job.reductions[0]))
+  const Reduction reduction = job.reductions[0];
+  if (job.backward && FamilyOf(reduction) == Family::kFold && IsLinear(reduction))
     return tuning.widest_scatter > 0;
-  const Kernels kernels = FindKernels(job.reductions[0], problem.dtype, false);
+  const Kernels kernels = FindKernels(reduction, problem.dtype, false);
   const TallyKernels& tally = job.backward ? kernels.tally_backward : kernels.tally;
   if (!tally.add || tuning.widest_scatter == 0) return false;
   if (job.backward && problem.positions() / ShardsOfScatter(problem) >= kMostRowsPerShard)
