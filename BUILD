@@ -122,7 +122,6 @@ CUDA_SOURCES = glob(["cc/**/*.cu"])
         srcs = [source] + glob([
             "cc/core/*.h",
             "cc/cuda/**/*.h",
-            "cc/xla/download.h",
         ]),
         outs = [source + ".pic.o"],
         cmd = "$(location @cuda//:nvcc) -I. -c $(location {}) -o $@".format(source),

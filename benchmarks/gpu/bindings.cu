@@ -31,6 +31,20 @@ class PooledDevice : public cuda::Device {
   }
   bool can_raise() const override { return true; }
 
+  // Calls come one after another, and each waits for its own work.
+  int32_t* NewFlag() override {
+    static int32_t* flag = nullptr;
+    if (!flag) cuda::Check(cudaMallocHost(&flag, sizeof *flag));
+    *flag = 0;
+    return flag;
+  }
+
+  void Then(const void* report, int64_t bytes, std::function<void(const void*)> next) override {
+    std::vector<char> copy(bytes);
+    cuda::CopyToHost(copy.data(), report, bytes, *this);
+    next(copy.data());
+  }
+
  private:
   static bool KeepMemory() {
     cudaMemPool_t pool;
@@ -95,7 +109,7 @@ extern "C" const char* tps_run(const Call* call) {
     if (call->gradient) {
       cuda::Spread(problem, upstreams, {call->gradient}, device);
     } else {
-      cuda::Pool(problem, results, device);
+      cuda::Pool(problem, results, "", device);
     }
   });
 }

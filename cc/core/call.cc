@@ -133,8 +133,8 @@ std::vector<Upstream> UpstreamsOf(const Call& call) {
 Gradients GradientsOf(const Call& call, const Outputs& outputs) {
   Gradients gradients;
   if (call.sparse) {
-    gradients.allocate_rows = [&](int64_t count) -> SparseRows {
-      Array values = call.like_x;
+    gradients.allocate_rows = [like_x = call.like_x, outputs](int64_t count) -> SparseRows {
+      Array values = like_x;
       values.shape[0] = count;
       return {static_cast<int64_t*>(outputs(kSparseRows, {kInt64, {count}})),
               outputs(kXGradient, values)};

@@ -65,22 +65,41 @@ std::vector<Result> ResultsOf(const Call& call, const Problem& problem, const Ou
 std::vector<Upstream> UpstreamsOf(const Call& call);
 Gradients GradientsOf(const Call& call, const Outputs& outputs);
 
+// These two serve a backend that answers at once. One that answers later has its own.
+template <class Device, class Next>
+auto CountGroups(const Problem& problem, Device& device, Next next)
+    -> decltype(next(CountGroups(problem, device))) {
+  next(CountGroups(problem, device));
+}
+
+template <class Device>
+auto Pool(const Problem& problem, const std::vector<Result>& results, const std::string& fault,
+          Device& device) -> decltype(Pool(problem, results, device)) {
+  try {
+    Pool(problem, results, device);
+  } catch (const InvalidArgument&) {
+    if (fault.empty()) throw;
+    Fail(fault);
+  }
+}
+
+template <class Device>
+void Solve(const Call& call, const Problem& problem, const Outputs& outputs, Device& device) {
+  if (call.op == Op::kPool) {
+    return Pool(problem, ResultsOf(call, problem, outputs), call.fault, device);
+  }
+  Spread(problem, UpstreamsOf(call), GradientsOf(call, outputs), device);
+}
+
+// A backend that answers later keeps copies of `call` and `outputs`.
 template <class Device>
 void Run(const Call& call, const Outputs& outputs, Device& device) {
   Problem problem = call.Read();
-  if (call.MustCountGroups()) problem.SetGroups(CountGroups(problem, device));
-  switch (call.op) {
-    case Op::kPool:
-      try {
-        return Pool(problem, ResultsOf(call, problem, outputs), device);
-      } catch (const InvalidArgument&) {
-        if (call.fault.empty()) throw;
-        Fail(call.fault);
-      }
-    case Op::kSpread:
-    case Op::kSoftmax:
-      return Spread(problem, UpstreamsOf(call), GradientsOf(call, outputs), device);
-  }
+  if (!call.MustCountGroups()) return Solve(call, problem, outputs, device);
+  CountGroups(problem, device, [call, problem, outputs, &device](int64_t groups) mutable {
+    problem.SetGroups(groups);
+    Solve(call, problem, outputs, device);
+  });
 }
 
 template <class Device>

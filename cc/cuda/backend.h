@@ -7,6 +7,7 @@
 #define TPS_CUDA_BACKEND_H_
 
 #include <cstdint>
+#include <functional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -28,9 +29,24 @@ class Device {
   // `bytes` is positive. Throws ResourceExhausted.
   virtual void* Allocate(int64_t bytes) = 0;
 
-  // If so, a call waits for at most one small read back, and throws InvalidArgument for bad
-  // indices. If not, it never waits, and bad indices turn float results into NaN.
+  // If so, a call ends in Then, whose `next` throws InvalidArgument for bad indices. If not, bad
+  // indices turn float results into NaN.
   virtual bool can_raise() const = 0;
+
+  // A word of pinned host memory that holds 0. Kernels set it for a bad index, so that a check
+  // costs the stream no fill and no copy. It lives until the op's work on the stream is done, even
+  // if the call throws. It needs a device that can raise.
+  virtual int32_t* NewFlag() = 0;
+
+  // Copies `bytes` of device memory to the host once the stream gets there, and then calls
+  // next(copy), perhaps on another thread and after the call has returned. `next` may throw, queue
+  // more work and call Then again. Operands, outputs, scratch and this Device live until the last
+  // `next` has returned.
+  //
+  // With 0 bytes nothing is copied, and `next` still comes after the work that was queued.
+  // It needs a device that can raise, and is the last thing that its caller queues. `next` owns the
+  // host state that it uses. It waits for the stream only to name a bad index.
+  virtual void Then(const void* report, int64_t bytes, std::function<void(const void*)> next) = 0;
 };
 
 // A call into the CUDA runtime failed.
@@ -38,15 +54,20 @@ struct DeviceError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// The largest id plus one, for ids without num_groups. It needs a device that can raise.
-int64_t CountGroups(const Problem& problem, Device& device);
+// Hands on the largest id plus one, for ids without num_groups. It needs a device that can raise.
+void CountGroups(const Problem& problem, Device& device, std::function<void(int64_t)> next);
 
-void Pool(const Problem& problem, const std::vector<Result>& results, Device& device);
+// `fault`, unless it is empty, is the message for a bad index.
+void Pool(const Problem& problem, const std::vector<Result>& results, const std::string& fault,
+          Device& device);
 
 // Writes the sum of the gradients of all upstreams. The gradient of a gathered x is sparse if
 // `allocate_rows` is set, which needs a device that can raise, and else [rows_of_x, width].
 void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
             const Gradients& gradients, Device& device);
+
+// Copies device memory to the host, and waits for the stream.
+void CopyToHost(void* to, const void* from, int64_t bytes, Device& device);
 
 // Writes [rows, 2] bounds.
 void WindowRanges(const Windows& windows, int64_t* ranges, Device& device);

@@ -76,6 +76,12 @@ void LowerBounds(const Problem& problem, const Layout& layout, Device& device) {
   if (grouping == Grouping::kLengths) {
     index = {TotalsOfLengths(device, index, problem.batch * groups, rows), true};
   }
+  if (grouping == Grouping::kSplits && groups == 0) {
+    const Faults faults(layout);
+    ForEach(device, problem.batch, [=] __device__(int64_t example) {
+      if (index[example] < 0 || index[example] > rows) faults.Report(example);
+    });
+  }
   FillSpans(problem, layout, device, [=] __device__(int64_t example, int64_t group) {
     const int64_t at = example * groups + group;
     if (grouping == Grouping::kRanges) {
@@ -94,9 +100,8 @@ KeyedItems KeyIds(const Problem& problem, const Layout& layout, Device& device) 
   const Extent extent(problem);
   const Faults faults(layout);
   const Indices ids = problem.index;
-  const KeyedItems items =
-      AllocateKeyedItems(device, problem.outer == 0 ? 0 : problem.batch * problem.rows,
-                         CheckedProduct(problem.batch, problem.groups + 1) - 1);
+  const KeyedItems items = AllocateKeyedItems(
+      device, problem.batch * problem.rows, CheckedProduct(problem.batch, problem.groups + 1) - 1);
   RaiseToGreatest(device, &layout.survey->unsorted_ids, items.count, [=] __device__(int64_t at) {
     const int64_t example = at / extent.rows, id = Greatest<int64_t>(ids[at], -1);
     if (id >= extent.groups) faults.Report(example);
@@ -109,11 +114,6 @@ KeyedItems KeyIds(const Problem& problem, const Layout& layout, Device& device) 
 void LowerIds(const Problem& problem, Layout& layout, Device& device) {
   const Extent extent(problem);
   KeyedItems items = KeyIds(problem, layout, device);
-  // With no gather to check, the read back is best spent here, where it may spare the sort.
-  if (!problem.gathers()) {
-    Settle(problem, layout, device);
-    layout.known.longest = problem.rows;
-  }
   if (layout.known.unsorted_ids) {
     Sort(device, items);
     int64_t* positions = Allocate<int64_t>(device, layout.slots);
@@ -179,9 +179,19 @@ void ApplyGather(const Problem& problem, Layout& layout, Device& device) {
   layout.sources = {sources};
 }
 
+// There is nothing to compute, but the grouping is checked as that of one slice for each example.
+Layout LowerNoSlices(Problem problem, Device& device) {
+  problem.outer = 1;
+  problem.signature.mask = problem.signature.gather = std::nullopt;
+  Layout layout = Lower(problem, device);
+  layout.groups = layout.slots = 0;
+  return layout;
+}
+
 }  // namespace
 
 Layout Lower(const Problem& problem, Device& device) {
+  if (problem.outer == 0) return LowerNoSlices(problem, device);
   Layout layout = {};
   layout.groups = problem.all_groups();
   layout.slots = problem.positions();
@@ -191,12 +201,6 @@ Layout Lower(const Problem& problem, Device& device) {
   layout.known.unsorted_ids = 1;
   layout.known.longest = problem.rows;
   layout.known.overlap = problem.grouping() == Grouping::kRanges ? problem.rows : 0;
-  layout.settled = problem.grouping() == Grouping::kWhole && !problem.gathers();
-  if (layout.groups == 0 && device.can_raise()) {
-    // With no span to fill, no kernel would look at the bounds.
-    ValidateGroupingOnHost(problem, device);
-    layout.settled = true;
-  }
   if (problem.grouping() == Grouping::kIds) {
     LowerIds(problem, layout, device);
   } else {
@@ -208,21 +212,28 @@ Layout Lower(const Problem& problem, Device& device) {
   return layout;
 }
 
-void Settle(const Problem& problem, Layout& layout, Device& device) {
-  if (layout.settled || !device.can_raise()) return;
-  layout.known = Download(device, layout.survey, 1)[0];
-  layout.settled = true;
-  if (layout.known.faulty) FailOnFault(problem, layout.known, device);
+void Settle(const Problem& problem, const Layout& layout, const std::string& fault, Device& device,
+            std::function<void(const Survey&)> next) {
+  if (!device.can_raise()) return;
+  ThenRead(device, layout.survey, [=, &device](const Survey& survey) {
+    try {
+      if (survey.faulty) FailOnFault(problem, survey, device);
+    } catch (const InvalidArgument&) {
+      if (fault.empty()) throw;
+      Fail(fault);
+    }
+    if (next) next(survey);
+  });
 }
 
-int64_t CountGroups(const Problem& problem, Device& device) {
+void CountGroups(const Problem& problem, Device& device, std::function<void(int64_t)> next) {
   if (!device.can_raise()) Fail("ids need num_groups where shapes must be static");
   constexpr int64_t kGreatestId = std::numeric_limits<int64_t>::max() - 1;
   const Indices ids = problem.index;
   int64_t* count = AllocateZeros<int64_t>(device, 1);
   RaiseToGreatest(device, count, problem.batch * problem.rows,
                   [=] __device__(int64_t at) { return Least(ids[at], kGreatestId) + 1; });
-  return Download(device, count, 1)[0];
+  ThenRead(device, count, next);
 }
 
 }  // namespace tps::cuda

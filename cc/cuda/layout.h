@@ -42,15 +42,15 @@ struct Layout {
   Lookup sources;    // each slot's row of x
   bool* spoiled;     // for each example, whether it has a bad index
   Survey* survey;
-  // The host's view: upper bounds until it is settled. It only spares launches and scratch.
-  Survey known;
-  bool settled;
+  Survey known;  // the upper bounds that the host has
 };
 
 Layout Lower(const Problem& problem, Device& device);
 
-// If the device can raise, reads the survey back, unless that is done, and throws for a bad index.
-void Settle(const Problem& problem, Layout& layout, Device& device);
+// Ends a call. If the device can raise, it later throws for a bad index, with `fault` as the
+// message unless that is empty, and else hands the survey to any `next`.
+void Settle(const Problem& problem, const Layout& layout, const std::string& fault, Device& device,
+            std::function<void(const Survey&)> next = nullptr);
 
 }  // namespace tps::cuda
 

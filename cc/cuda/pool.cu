@@ -36,9 +36,9 @@ void Pick(const Result& result, const Layout& layout, const Rows& rows, Device& 
 
 }  // namespace
 
-void Pool(const Problem& problem, const std::vector<Result>& results, Device& device) {
-  Layout layout = Lower(problem, device);
-  Settle(problem, layout, device);
+void Pool(const Problem& problem, const std::vector<Result>& results, const std::string& fault,
+          Device& device) {
+  const Layout layout = Lower(problem, device);
   const Rows rows = RowsOf(problem, layout);
   const int64_t size = SizeOf(problem.dtype);
   const auto pick = size == 1   ? Pick<uint8_t>
@@ -60,11 +60,13 @@ void Pool(const Problem& problem, const std::vector<Result>& results, Device& de
         folded.push_back(result);
     }
   }
-  if (folded.empty()) return;
-  const FoldPlan plan = PlanFold(problem, layout, device);
-  VisitDType(problem.dtype, [&](auto tag) {
-    RowFolds<typename decltype(tag)::Type>::Pool(problem, rows, plan, folded, device);
-  });
+  if (!folded.empty()) {
+    const FoldPlan plan = PlanFold(problem, layout, device);
+    VisitDType(problem.dtype, [&](auto tag) {
+      RowFolds<typename decltype(tag)::Type>::Pool(problem, rows, plan, folded, device);
+    });
+  }
+  Settle(problem, layout, fault, device);
 }
 
 }  // namespace tps::cuda

@@ -16,6 +16,11 @@ void WithScratch(Device& device, Call call) {
 
 }  // namespace
 
+void CopyToHost(void* to, const void* from, int64_t bytes, Device& device) {
+  if (bytes > 0) Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, StreamOf(device)));
+  Check(cudaStreamSynchronize(StreamOf(device)));
+}
+
 void Accumulate(Device& device, int64_t* numbers, int64_t count) {
   // The CUB of CUDA 12 counts in an int. Each piece starts on the last total of the one before.
   constexpr int64_t kPiece = int64_t{1} << 30;

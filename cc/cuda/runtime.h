@@ -6,6 +6,7 @@
 #include <cuda_runtime.h>
 
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <vector>
 
@@ -46,10 +47,7 @@ T* AllocateZeros(Device& device, int64_t count) {
 template <class T>
 std::vector<T> Download(Device& device, const T* data, int64_t count) {
   std::vector<T> copy(count);
-  if (count == 0) return copy;
-  const cudaStream_t stream = StreamOf(device);
-  Check(cudaMemcpyAsync(copy.data(), data, count * sizeof(T), cudaMemcpyDeviceToHost, stream));
-  Check(cudaStreamSynchronize(stream));
+  CopyToHost(copy.data(), data, count * sizeof(T), device);
   return copy;
 }
 
@@ -59,6 +57,16 @@ inline Indices Download(Device& device, Indices indices, int64_t count,
   const int64_t bytes = count * (indices.is_64_bit ? 8 : 4);
   storage = Download(device, static_cast<const char*>(indices.data), bytes);
   return {storage.data(), indices.is_64_bit};
+}
+
+// Calls next(*report) on the host, as Device::Then does.
+template <class Report, class Next>
+void ThenRead(Device& device, const Report* report, Next next) {
+  device.Then(report, sizeof(Report), [next](const void* bytes) {
+    Report copy;
+    std::memcpy(&copy, bytes, sizeof copy);
+    next(copy);
+  });
 }
 
 // Runs a kernel on at least this many threads.

@@ -20,14 +20,17 @@ __device__ Span SeriesOf(const Windows& windows, const int64_t* splits, int64_t 
 
 template <class Time>
 void Search(Windows windows, const Time* times, const int64_t* splits, int64_t* ranges,
-            int64_t* faulty, Device& device) {
+            int32_t* faulty, Device& device) {
   // One more thread checks the total length, even if there are no rows.
-  RaiseToGreatest(device, faulty, windows.rows + 1, [=] __device__(int64_t row) {
-    if (row == windows.rows) return splits && splits[windows.series] > windows.rows;
+  ForEach(device, windows.rows + 1, [=] __device__(int64_t row) {
+    if (row == windows.rows) {
+      if (faulty && splits && splits[windows.series] > windows.rows) *faulty = 1;
+      return;
+    }
     const Span series = SeriesOf(windows, splits, row);
     if (series.size() == 0) {
       ranges[2 * row] = ranges[2 * row + 1] = series.end;
-      return false;
+      return;
     }
     const Time now = times[row];
     const int64_t end =
@@ -38,7 +41,7 @@ void Search(Windows windows, const Time* times, const int64_t* splits, int64_t* 
         {series.start, end}, [&](int64_t at) { return !windows.reach.Covers(now, times[at]); });
     ranges[2 * row + 1] = end;
     // The first row meets itself, which fails for a NaN.
-    return !(times[Greatest(row - 1, series.start)] <= now);
+    if (faulty && !(times[Greatest(row - 1, series.start)] <= now)) *faulty = 1;
   });
 }
 
@@ -60,9 +63,12 @@ void WindowRanges(const Windows& windows, int64_t* ranges, Device& device) {
   if (windows.has_lengths) {
     splits = TotalsOfLengths(device, windows.lengths, windows.series, windows.rows);
   }
-  int64_t* faulty = AllocateZeros<int64_t>(device, 1);
+  int32_t* faulty = device.can_raise() ? device.NewFlag() : nullptr;
   windows.Visit([&](const auto* times) { Search(windows, times, splits, ranges, faulty, device); });
-  if (device.can_raise() && Download(device, faulty, 1)[0]) ValidateOnHost(windows, device);
+  if (!faulty) return;
+  device.Then(nullptr, 0, [windows, faulty, &device](const void*) {
+    if (*faulty) ValidateOnHost(windows, device);
+  });
 }
 
 }  // namespace tps::cuda

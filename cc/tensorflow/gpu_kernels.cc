@@ -31,6 +31,20 @@ class GpuDevice : public cuda::Device {
 
   bool can_raise() const override { return true; }
 
+  int32_t* NewFlag() override {
+    tensorflow::AllocatorAttributes pinned;
+    pinned.set_on_host(true);
+    pinned.set_gpu_compatible(true);
+    Check(context_->allocate_temp(tensorflow::DT_INT32, {}, &scratch_.emplace_back(), pinned));
+    return &(scratch_.back().scalar<int32_t>()() = 0);
+  }
+
+  void Then(const void* report, int64_t bytes, std::function<void(const void*)> next) override {
+    std::vector<char> copy(bytes);
+    cuda::CopyToHost(copy.data(), report, bytes, *this);
+    next(copy.data());
+  }
+
   // The allocator retries for seconds before it refuses, even what could never fit.
   template <class Allocation>
   auto Reserve(int64_t bytes, Allocation allocate) {

@@ -3,7 +3,6 @@
 // XLA makes the card's context current before it calls a handler.
 
 #include "cc/cuda/backend.h"
-#include "cc/xla/download.h"
 #include "cc/xla/error.h"
 #include "cc/xla/handlers.h"
 
@@ -28,6 +27,12 @@ class GpuDevice : public cuda::Device {
   // Waiting for a verdict would drain the stream at every op.
   bool can_raise() const override { return false; }
 
+  int32_t* NewFlag() override { Fail<std::logic_error>("nothing is read back under XLA"); }
+
+  void Then(const void*, int64_t, std::function<void(const void*)>) override {
+    Fail<std::logic_error>("nothing is read back under XLA");
+  }
+
  private:
   void* stream_;
   ffi::ScratchAllocator& scratch_;
@@ -38,7 +43,9 @@ ffi::Error RunOnGpu(void* stream, ffi::ScratchAllocator scratch, ffi::RemainingA
   return ToError([&] {
     GpuDevice device(stream, scratch);
     CustomCall call(operands, results, attributes, [&](const int64_t* words, int64_t count) {
-      return DownloadWords(device, words, count);
+      std::vector<int64_t> copy(count);
+      cuda::CopyToHost(copy.data(), words, count * sizeof(int64_t), device);
+      return copy;
     });
     call.RunOn(device);
   });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "tests/cuda/expect.h"
 
@@ -89,12 +90,11 @@ Problem Upload(const Example& example, TestDevice& device) {
   return problem;
 }
 
-template <class Call>
-void CountingWaits(Mode mode, Call call) {
+void WithoutWaiting(const std::function<void()>& call) {
 #ifdef TPS_CUDA_SHIM
   shim::waits = 0;
   call();
-  Expect(shim::waits <= (mode == Mode::kNeverRaises ? 0 : 1), shim::waits, " waits in one op");
+  Expect(shim::waits == 0, shim::waits, " waits in one op");
 #else
   call();
 #endif
@@ -110,6 +110,7 @@ TestDevice::TestDevice(bool can_raise, bool misaligns)
 TestDevice::~TestDevice() {
   cudaStreamSynchronize(stream_);
   for (void* data : allocations_) cudaFree(data);
+  for (void* flag : flags_) cudaFreeHost(flag);
   cudaStreamDestroy(stream_);
 }
 
@@ -117,6 +118,30 @@ void* TestDevice::Allocate(int64_t bytes) {
   Expect(bytes > 0, "an allocation of ", bytes, " bytes");
   Succeed(cudaMalloc(&allocations_.emplace_back(), bytes));
   return allocations_.back();
+}
+
+int32_t* TestDevice::NewFlag() {
+  Expect(can_raise_, "a flag that nothing may ask for");
+  Succeed(cudaMallocHost(&flags_.emplace_back(), sizeof(int32_t)));
+  return new (flags_.back()) int32_t{0};
+}
+
+void TestDevice::Then(const void* report, int64_t bytes, std::function<void(const void*)> next) {
+  Expect(can_raise_ && !next_, "a report that nothing may ask for");
+  report_.resize(bytes);
+  if (bytes > 0) {
+    Succeed(cudaMemcpyAsync(report_.data(), report, bytes, cudaMemcpyDeviceToHost, stream_));
+  }
+  next_ = std::move(next);
+}
+
+void TestDevice::Complete(const std::function<void()>& call) {
+  WithoutWaiting(call);
+  while (const auto next = std::exchange(next_, nullptr)) {
+    Succeed(cudaStreamSynchronize(stream_));
+    const std::vector<char> report = std::move(report_);
+    WithoutWaiting([&] { next(report.data()); });
+  }
 }
 
 void* TestDevice::NewArray(DType dtype, int64_t count) {
@@ -169,7 +194,8 @@ std::vector<Numbers> RunPool(const Example& example, const std::vector<Reduction
     results.push_back(
         {reduction, device.NewArray(dtype, example.results()), Encode(dtype, example.empty)});
   }
-  CountingWaits(mode, [&] { cuda::Pool(problem, results, device); });
+  // The operands are copies, so that a `next` that does not own them is caught.
+  device.Complete([&] { cuda::Pool(Problem(problem), std::vector(results), "", device); });
   std::vector<Numbers> numbers;
   for (const Result& result : results) {
     const DType dtype = ResultType(example, result.reduction);
@@ -203,7 +229,9 @@ Spreading RunSpread(const Example& example, const std::vector<Seed>& seeds, Mode
   } else {
     output.values = gradients.x = device.NewArray(dtype, rows * example.width);
   }
-  CountingWaits(mode, [&] { cuda::Spread(problem, upstreams, gradients, device); });
+  device.Complete([&] {
+    cuda::Spread(Problem(problem), std::vector(upstreams), Gradients(gradients), device);
+  });
   return {device.Download(dtype, output.values, rows * example.width),
           device.Download(RealOf(dtype), gradients.weights, weights),
           device.Download(DType::kInt64, output.rows, output.rows ? rows : 0)};
@@ -211,7 +239,11 @@ Spreading RunSpread(const Example& example, const std::vector<Seed>& seeds, Mode
 
 int64_t RunCountGroups(const Example& example) {
   TestDevice device(true);
-  return cuda::CountGroups(Upload(example, device), device);
+  const Problem problem = Upload(example, device);
+  int64_t groups = -1;
+  device.Complete(
+      [&] { cuda::CountGroups(problem, device, [&](int64_t count) { groups = count; }); });
+  return groups;
 }
 
 }  // namespace tps::testing

@@ -21,6 +21,11 @@ class TestDevice : public cuda::Device {
   void* stream() const override { return stream_; }
   void* Allocate(int64_t bytes) override;
   bool can_raise() const override { return can_raise_; }
+  int32_t* NewFlag() override;
+  void Then(const void* report, int64_t bytes, std::function<void(const void*)> next) override;
+
+  // Makes a call, and only then runs each `next`. Under the shim it throws if either waits.
+  void Complete(const std::function<void()>& call);
 
   // Null if it is empty, as a framework's may be.
   void* NewArray(DType dtype, int64_t count);
@@ -31,7 +36,9 @@ class TestDevice : public cuda::Device {
  private:
   bool can_raise_, misaligns_;
   cudaStream_t stream_;
-  std::vector<void*> allocations_;
+  std::vector<void*> allocations_, flags_;
+  std::vector<char> report_;
+  std::function<void(const void*)> next_;
 };
 
 struct Spreading {
@@ -42,7 +49,6 @@ struct Spreading {
 // Whether a bad index raises, and if so whether a gathered x gets a sparse gradient.
 enum class Mode { kNeverRaises, kRaises, kSparse };
 
-// Under the shim these also throw if the backend waits more often than it may.
 std::vector<Numbers> RunPool(const Example& example, const std::vector<Reduction>& reductions,
                              Mode mode);
 Spreading RunSpread(const Example& example, const std::vector<Seed>& seeds, Mode mode);

@@ -90,7 +90,6 @@ def build_for_gpu(folder: Path, architecture: str) -> tuple[Path, Path, Path | N
         handler = folder / "handler.so"
         host = ["g++", "-O2", "-fPIC", f"-isystem{Path(jaxlib.origin).with_name('include')}"]
         glue = compile_all(host, sources("cc/xla/call.cc", "cc/xla/gpu_handler.cc"), folder)
-        glue += compile_all(compiler, sources("cc/xla/*.cu"), folder)
         run(*linker, "-shared", *backend, *glue, "-o", handler)
     return folder / "check", folder / "benchmark.so", handler
 

@@ -175,14 +175,21 @@ void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
   if (problem.gathers()) {
     uses = FindTableUses(problem, routes.layout, routes.coverage, sparse, device);
   }
-  Settle(problem, routes.layout, device);
   const SlotGradients terms = problem.dtype == DType::kFloat64
                                   ? SpreadAll<double>(problem, routes, upstreams, gradients, device)
                                   : SpreadAll<float>(problem, routes, upstreams, gradients, device);
+  if (sparse) {
+    return Settle(problem, routes.layout, "", device, [=, &device](const Survey& survey) {
+      Layout layout = routes.layout;
+      layout.known = survey;
+      SumIntoTable(problem, layout, routes.coverage, uses, terms, gradients, device);
+    });
+  }
   if (problem.gathers()) {
     SumIntoTable(problem, routes.layout, routes.coverage, uses, terms, gradients, device);
   }
   if (!device.can_raise()) SpoilGradients(problem, routes.layout, gradients, device);
+  Settle(problem, routes.layout, "", device);
 }
 
 }  // namespace tps::cuda
