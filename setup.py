@@ -11,6 +11,9 @@ from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parent
 NATIVE = Path("tf_partial_sum", "native")
+# Importing the package would try to load the library.
+BUILD = runpy.run_path(str(ROOT / "tf_partial_sum/_install/build.py"))
+NVCC = runpy.run_path(str(ROOT / "tf_partial_sum/_install/nvcc.py"))
 
 
 def tensorflow_requirements() -> tuple[str, str]:
@@ -26,11 +29,8 @@ def tensorflow_requirements() -> tuple[str, str]:
 
 class BuildLibrary(build_ext):
     def run(self) -> None:
-        # Importing the package would try to load the library.
-        build = runpy.run_path(str(ROOT / "tf_partial_sum/_install/build.py"))
-        cuda = runpy.run_path(str(ROOT / "tf_partial_sum/_install/nvcc.py"))["plan"](ROOT)
         # Into the checkout first, so that the package also imports from there.
-        build["build_all"](ROOT, ROOT / NATIVE, *cuda)
+        BUILD["build_all"](ROOT, ROOT / NATIVE, *NVCC["plan"](ROOT))
         # Nothing of an earlier build may stay, least of all its CUDA runtime.
         shutil.rmtree(self.build_lib / NATIVE, ignore_errors=True)
         shutil.copytree(ROOT / NATIVE, self.build_lib / NATIVE, dirs_exist_ok=True)
@@ -44,7 +44,7 @@ class BuildLibrary(build_ext):
 
 build_time, run_time = tensorflow_requirements()
 setup(
-    setup_requires=[build_time],
+    setup_requires=[build_time, *NVCC["build_requirements"]()],
     install_requires=[run_time, "filelock", "keras>=3.5"],
     # It makes the wheel specific to the platform.
     ext_modules=[Extension("tf_partial_sum.native", sources=[])],

@@ -23,6 +23,7 @@ cc_library(
 def _local_cuda(repository):
     script = Label("//:tf_partial_sum/_install/nvcc.py")
     repository.watch(script)
+    repository.watch(Label("//:tf_partial_sum/_install/driver.py"))
     answer = repository.execute([repository.getenv("PYTHON", "python3"), "-c", _DESCRIBE, script])
     if answer.return_code != 0:
         fail("The GPU kernels cannot be built: " + answer.stderr.splitlines()[-1])
@@ -33,6 +34,6 @@ def _local_cuda(repository):
 
 local_cuda = repository_rule(
     _local_cuda,
-    environ = ["CUDA_HOME", "CXX", "PATH", "TPS_CUDA_ARCHITECTURES"],
+    environ = ["CUDA_HOME", "CUDA_VISIBLE_DEVICES", "CXX", "PATH", "TPS_CUDA_ARCHITECTURES"],
     local = True,
 )

@@ -1,9 +1,12 @@
 """What can be checked of the GPU support without a GPU. tests/cuda/ checks the kernels."""
 
+import ctypes
+import functools
 import os
 import subprocess
 import sys
 import warnings
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -11,7 +14,8 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels
 
 import tf_partial_sum as tps
-from tf_partial_sum._install import build, loader, nvcc
+from tf_partial_sum import __main__ as main
+from tf_partial_sum._install import build, driver, loader, nvcc
 from tf_partial_sum._routes.native import gpu, library
 
 ROOT = Path(__file__).parents[1]
@@ -46,26 +50,107 @@ def test_no_cuda_symbol_is_shared_with_tensorflow():
     assert not [name for name in names if name.lstrip("_").startswith("cu") or "N3cub" in name]
 
 
-@needs_cuda_build
-@pytest.mark.parametrize(("driver", "has_kernels"), [(11080, False), (13000, True)])
-def test_an_old_driver_leaves_the_ops_to_the_cpu(driver, has_kernels, tmp_path):
-    source = f'extern "C" int cuDriverGetVersion(int* version) {{ *version = {driver}; return 0; }}'
-    stand_in = tmp_path / "libcuda.so.1"
-    flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-x", "c++", "-", "-o", stand_in]
-    subprocess.run([*build.compiler(), *flags], input=source, text=True, check=True)
-    script = (
-        f"import ctypes; ctypes.CDLL('{stand_in}')\n"
-        "from tf_partial_sum._routes.native import library\n"
-        "print('GPU' in library.kernel_devices())"
+@pytest.fixture(scope="module")
+def mock_driver(tmp_path_factory):
+    path = tmp_path_factory.mktemp("driver") / driver.LIBRARY
+    source = ROOT / "tests/mock_driver.cc"
+    subprocess.run([*build.compiler(), "-shared", "-fPIC", source, "-o", path], check=True)
+    return path
+
+
+@pytest.fixture
+def machine(mock_driver, monkeypatch):
+    """machine(cuda, cards) sets the driver that Python and new processes find. At first, none."""
+    load = ctypes.CDLL
+
+    def install(cuda, cards=""):
+        found = mock_driver if cuda is not None else mock_driver.with_name("missing")
+        monkeypatch.setattr(
+            ctypes, "CDLL", lambda name: load(found if name == driver.LIBRARY else name)
+        )
+        monkeypatch.setenv("MOCK_CUDA", str(cuda or 0))
+        monkeypatch.setenv("MOCK_CARDS", cards)
+
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(mock_driver.parent), prepend=os.pathsep)
+    monkeypatch.delenv("TPS_CUDA_ARCHITECTURES", raising=False)
+    install(None)
+    return install
+
+
+def fields(printed):
+    return {
+        name: value.strip() for name, value in (line.split(":", 1) for line in printed.splitlines())
+    }
+
+
+class TestReport:
+    @needs_cuda_build
+    @pytest.mark.parametrize(
+        ("cuda", "has_kernels", "verdict"),
+        [
+            (11080, "no", "the NVIDIA driver supports only CUDA 11.8. Update the driver"),
+            # The mock is too thin for the real runtime.
+            (13000, "yes", "CUDA does not start"),
+        ],
     )
-    output = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert output.split()[-1] == str(has_kernels)
+    def test_an_old_driver_leaves_the_ops_to_the_cpu(
+        self, cuda, has_kernels, verdict, machine, tmp_path
+    ):
+        machine(cuda, "90 75")
+        command = [sys.executable, "-m", "tf_partial_sum"]
+        report = fields(subprocess.check_output(command, text=True, cwd=tmp_path))
+        assert report["GPU kernels"] == has_kernels
+        assert report["GPUs seen"] == "Mock 90, Mock 75"
+        assert report["GPUs usable"].startswith("no, ") and verdict in report["GPUs usable"]
+
+    @pytest.mark.parametrize(
+        ("cuda", "verdict"),
+        [(None, "no NVIDIA driver"), (0, "no NVIDIA driver"), (13000, "CUDA_VISIBLE_DEVICES")],
+    )
+    def test_no_gpu(self, cuda, verdict, machine, capsys):
+        machine(cuda)
+        main.report()
+        report = fields(capsys.readouterr().out)
+        assert report["GPUs seen"] == "none"
+        assert report["GPUs usable"].startswith("no, ") and verdict in report["GPUs usable"]
+
+    @pytest.mark.parametrize(
+        ("has_cuda", "gpus", "verdict"),
+        [
+            (True, ["a GPU"], "yes"),
+            (True, [], 'no, TensorFlow sees none. `pip install ".[gpu]"`'),
+            (False, [], "no, this TensorFlow is for the CPU only"),
+        ],
+    )
+    def test_tensorflow_must_see_them_too(
+        self, has_cuda, gpus, verdict, machine, monkeypatch, capsys
+    ):
+        machine(13000, "90")
+        monkeypatch.setattr(gpu, "obstacle", lambda: "")
+        monkeypatch.setattr(tf.test, "is_built_with_cuda", lambda: has_cuda)
+        monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: gpus)
+        main.report()
+        assert fields(capsys.readouterr().out)["GPUs usable"].startswith(verdict)
+
+    @pytest.mark.parametrize(
+        ("cuda", "card", "remedy"),
+        [
+            (13000, "90", "back. Reinstall it with `TPS_CUDA=1"),
+            (12040, "90", "Update the driver to 580 or later, or put nvcc 12 on PATH"),
+            (13000, "70", "the GPU has 7.0. Put nvcc 12 on PATH"),
+        ],
+    )
+    def test_a_build_without_cuda(self, cuda, card, remedy, machine, monkeypatch):
+        """pip hides what the build printed, so the remedy has to come again."""
+        machine(cuda, card)
+        monkeypatch.setattr(library, "path", "libm.so.6")
+        assert remedy in gpu.obstacle()
 
 
 @pytest.mark.parametrize("gpus", [[], ["a GPU"]])
 def test_an_unusable_gpu_is_named_once(gpus, monkeypatch):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: gpus)
-    if tf.config.list_physical_devices("GPU"):
+    if is_real := tf.config.list_physical_devices("GPU"):
         monkeypatch.setattr(gpu, "obstacle", lambda: "an old driver")
     gpu.warn_if_unusable.cache_clear()
     with warnings.catch_warnings(record=True) as caught:
@@ -76,57 +161,124 @@ def test_an_unusable_gpu_is_named_once(gpus, monkeypatch):
     assert len(notices) == len(gpus)
     for notice in notices:
         assert notice.filename == __file__
-        assert ("driver" if HAS_CUDA else "TPS_CUDA=1") in str(notice.message)
+        assert ("driver" if HAS_CUDA or is_real else "TPS_CUDA=1") in str(notice.message)
 
 
-class TestSettings:
+def install_nvcc(top, release, compiles="true"):
+    for folder in ("bin", "lib"):
+        (top / folder).mkdir(parents=True)
+    (top / "lib/libcudart_static.a").touch()
+    (top / "bin/nvcc").write_text(
+        f"""#!/bin/sh
+        case "$*" in
+          *--version) echo "release {release}, V0" ;;
+          *--list-gpu-code) echo sm_50 sm_75 sm_80 sm_86 sm_90 ;;
+          *) echo '#$ TOP={top}' >&2; {compiles} ;;
+        esac"""
+    )
+    (top / "bin/nvcc").chmod(0o755)
+
+
+class TestBuild:
     @pytest.fixture(autouse=True)
-    def toolkit(self, tmp_path, monkeypatch):
+    def toolkit(self, machine, tmp_path, monkeypatch):
         """toolkit(release) puts a stand-in for nvcc in CUDA_HOME, which starts empty."""
-        monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+        monkeypatch.setenv("CUDA_HOME", str(tmp_path / "own"))
         monkeypatch.delenv("TPS_CUDA", raising=False)
-        monkeypatch.delenv("TPS_CUDA_ARCHITECTURES", raising=False)
+        return functools.partial(install_nvcc, tmp_path / "own")
 
-        def install(release, compiles="true"):
-            for folder in ("bin", "lib"):
-                (tmp_path / folder).mkdir()
-            (tmp_path / "lib/libcudart_static.a").touch()
-            (tmp_path / "bin/nvcc").write_text(
-                f"""#!/bin/sh
-                case "$*" in
-                  *--version) echo "release {release}, V0" ;;
-                  *--list-gpu-code) echo sm_50 sm_75 sm_80 sm_86 sm_90 ;;
-                  *) echo '#$ TOP={tmp_path}' >&2; {compiles} ;;
-                esac"""
-            )
-            (tmp_path / "bin/nvcc").chmod(0o755)
+    @pytest.fixture(autouse=True)
+    def fetch(self, tmp_path, monkeypatch):
+        """fetch() installs a stand-in for NVIDIA's wheel, among packages that start empty."""
+        packages = tmp_path / "packages"
+        search = functools.partial(metadata.distributions, path=[str(packages)])
+        monkeypatch.setattr(metadata, "distributions", search)
+
+        def install():
+            install_nvcc(packages / "nvidia/cu13", "13.0")
+            (packages / "nvidia_cuda_nvcc-13.0.88.dist-info").mkdir()
+            return packages / "nvidia/cu13"
 
         return install
 
     @pytest.mark.parametrize(
-        ("setting", "code"),
-        [("", "sm_75,sm_80,sm_90,compute_75"), ("9.0;sm_86", "sm_86,sm_90,compute_86")],
+        ("setting", "cards", "expected"),
+        [
+            ("", "", [75, 80, 90]),
+            ("", "90 86 90", [86, 90]),
+            ("", "89 120", [86, 90]),
+            ("", "52 80", [80]),
+            ("9.0;sm_86", "75", [86, 90]),
+        ],
     )
-    def test_architectures(self, setting, code, toolkit, monkeypatch, capsys):
+    def test_architectures(self, setting, cards, expected, toolkit, machine, monkeypatch, capsys):
         toolkit("12.5")
+        machine(12050, cards)
         monkeypatch.setenv("TPS_CUDA_ARCHITECTURES", setting)
         commands, runtime = nvcc.plan(ROOT)
         assert {command[-1] for command in commands} == set(map(str, ROOT.glob("cc/**/*.cu")))
-        assert all(f"-code={code}" in command for command in commands)
+        for command in commands:
+            assert [flag for flag in command if "compute_" in flag] == [
+                f"-gencode=arch=compute_{each},code=[sm_{each},compute_{each}]" for each in expected
+            ]
         assert runtime.exists()
         assert "building the GPU kernels" in capsys.readouterr().err
 
     @pytest.mark.parametrize(
-        ("installed", "reason"),
+        ("setting", "cuda", "own", "is_fetched"),
         [
-            (None, "there is no nvcc"),
-            (["11.8"], "is not from CUDA 12 or 13"),
-            (["13.0", "echo unsupported GNU version >&2; false"], "unsupported GNU version"),
+            ("", None, None, False),
+            ("", 0, None, False),
+            ("", 13000, None, True),
+            ("", 13000, "11.8", True),
+            ("", 13000, "12.5", False),
+            ("0", 13000, None, False),
+            ("1", None, None, True),
+            ("1", None, "13.0", False),
         ],
     )
-    def test_without_a_working_nvcc(self, installed, reason, toolkit, monkeypatch, capsys):
+    def test_when_nvcc_is_fetched(
+        self, setting, cuda, own, is_fetched, toolkit, fetch, machine, monkeypatch
+    ):
+        monkeypatch.setenv("TPS_CUDA", setting)
+        machine(cuda, "90")
+        if own:
+            toolkit(own)
+        assert nvcc.build_requirements() == [nvcc.FROM_PYPI] * is_fetched
+        if is_fetched:
+            top = fetch()
+            commands, runtime = nvcc.plan(ROOT)
+            assert {command[0] for command in commands} == {str(top / "bin/nvcc")}
+            assert runtime == top / "lib/libcudart_static.a"
+
+    def test_the_users_own_nvcc_comes_first(self, toolkit, fetch):
+        toolkit("12.5")
+        fetch()
+        assert nvcc.toolchain()[0][0] == os.environ["CUDA_HOME"] + "/bin/nvcc"
+
+    @pytest.mark.parametrize(
+        ("installed", "cuda", "cards", "reason"),
+        [
+            (None, None, "", "there is no nvcc"),
+            (["11.8"], None, "", "is not from CUDA 12 or 13"),
+            (["13.0", "echo unsupported GNU >&2; false"], None, "", "unsupported GNU"),
+            (
+                None,
+                12040,
+                "90",
+                "only CUDA 12.4. Update the driver to 580 or later, or put nvcc 12",
+            ),
+            (None, 13000, "70", "the GPU has 7.0. Put nvcc 12 on PATH"),
+            (["13.0"], 13000, "70", "bin/nvcc needs compute capability 7.5"),
+        ],
+    )
+    def test_without_a_working_nvcc(
+        self, installed, cuda, cards, reason, toolkit, machine, monkeypatch, capsys
+    ):
+        machine(cuda, cards)
         if installed:
             toolkit(*installed)
+        assert nvcc.build_requirements() == []
         assert nvcc.plan(ROOT) == ([], None)
         message = capsys.readouterr().err
         assert "CPU only" in message and reason in message

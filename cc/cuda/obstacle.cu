@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <set>
 #include <string>
 
 #include "cc/cuda/backend.h"
@@ -11,7 +12,7 @@
 namespace tps::cuda {
 namespace {
 
-// The build embeds PTX for its oldest architecture, so every later card can run it.
+// The build embeds machine code and PTX for each of its architectures, so every later card can run.
 constexpr int kOldestCapability = std::min({__CUDA_ARCH_LIST__}) / 10;
 
 std::string Release(int version) {
@@ -22,9 +23,14 @@ std::string Dotted(int capability) {
   return std::to_string(capability / 10) + "." + std::to_string(capability % 10);
 }
 
+int DriverVersion() {
+  int version = 0;
+  return cudaDriverGetVersion(&version) == cudaSuccess ? version : 0;
+}
+
 std::string OldDriver() {
-  int driver = 0;
-  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
+  const int driver = DriverVersion();
+  if (driver == 0) {
     return "no NVIDIA driver is installed. Install one that supports CUDA " +
            Release(CUDART_VERSION) + ".";
   }
@@ -42,6 +48,25 @@ int CapabilityOf(int card) {
   return 10 * major + minor;
 }
 
+// Machine code also runs on the later cards of its generation. The others compile PTX.
+bool HasMachineCode(int capability) {
+  for (const int architecture : {__CUDA_ARCH_LIST__}) {
+    if (architecture / 100 == capability / 10 && architecture / 10 <= capability) return true;
+  }
+  return false;
+}
+
+std::string OldCard(const std::set<int>& capabilities) {
+  const int oldest = *capabilities.begin();
+  std::string list;
+  for (const int each : capabilities) list += (list.empty() ? "" : ",") + std::to_string(each);
+  return "the GPU kernels need compute capability " + Dotted(kOldestCapability) +
+         ", but a GPU has " + Dotted(oldest) +
+         ". Reinstall tf_partial_sum with TPS_CUDA_ARCHITECTURES=" + list +
+         (oldest < 75 ? " and nvcc 12" : "") +
+         (capabilities.size() > 1 ? ", or hide that GPU with CUDA_VISIBLE_DEVICES." : ".");
+}
+
 }  // namespace
 
 std::string Obstacle() {
@@ -52,13 +77,14 @@ std::string Obstacle() {
     return std::string("CUDA does not start: ") + cudaGetErrorString(status) +
            ". Check nvidia-smi and CUDA_VISIBLE_DEVICES.";
   }
-  int newest = 0;
-  for (int card = 0; card < cards; ++card) newest = std::max(newest, CapabilityOf(card));
-  if (newest >= kOldestCapability) return "";
-  return "the GPU kernels need compute capability " + Dotted(kOldestCapability) +
-         ", but the GPU has " + Dotted(newest) +
-         ". Reinstall tf_partial_sum with TPS_CUDA_ARCHITECTURES=" + std::to_string(newest) +
-         (newest < 75 ? " and nvcc 12." : ".");
+  std::set<int> capabilities;
+  for (int card = 0; card < cards; ++card) capabilities.insert(CapabilityOf(card));
+  for (const int capability : capabilities) {
+    if (capability < kOldestCapability) return OldCard(capabilities);
+    // A driver cannot read the PTX of a toolkit that is newer than itself.
+    if (!HasMachineCode(capability) && DriverVersion() < CUDART_VERSION) return OldDriver();
+  }
+  return "";
 }
 
 bool DriverIsTooOld() {

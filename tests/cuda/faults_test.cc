@@ -119,7 +119,11 @@ TPS_TEST(NamesObstacles) {
   ExpectToContain(cuda::Obstacle(), "TPS_CUDA_ARCHITECTURES=61 and nvcc 12");
   shim::capability = 75;
   shim::driver_version = 12040;
-  ExpectToContain(cuda::Obstacle(), "CUDA 13.0, but the NVIDIA driver supports only CUDA 12.4");
+  ExpectToContain(cuda::Obstacle(), "CUDA 13.1, but the NVIDIA driver supports only CUDA 12.4");
+  shim::driver_version = 13000;
+  Expect(cuda::Obstacle().empty(), cuda::Obstacle());
+  shim::capability = 90;
+  ExpectToContain(cuda::Obstacle(), "supports only CUDA 13.0");
   shim::driver_version = CUDART_VERSION;
 }
 #endif

@@ -2,16 +2,23 @@
 
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
+from importlib import metadata
 from pathlib import Path
 
-# Machine code for one architecture also runs on the later ones of its generation, so 80 serves the
-# A10 and the L4. Those that this nvcc does not know are left out.
-ARCHITECTURES = [60, 70, 75, 80, 90, 100, 120]
+# Importing the package would try to load the library.
+DRIVER = runpy.run_path(str(Path(__file__).with_name("driver.py")))
+
+# NVIDIA's wheels for CUDA 12 hold no compiler. Every driver for CUDA 13 reads the PTX of 13.0.
+FROM_PYPI = "cuda-toolkit[nvcc,cccl,cudart]==13.0.*"
+OLDEST_ARCHITECTURE = 60
+# For a build that sees no card. Each one adds to the install, and later cards compile PTX.
+WITHOUT_A_CARD = [75, 80, 90]
 FLAGS = ["-std=c++17", "-O2", "--extended-lambda", "-Xcompiler=-fPIC,-fvisibility=hidden"]
 # The warning is for `unsigned < 0` in templates that serve signed types too.
 FLAGS += ["-Xfatbin=-compress-all", "-Wno-deprecated-gpu-targets", "-diag-suppress=186"]
@@ -29,22 +36,46 @@ def output_of(*command: str) -> str:
     return done.stdout + done.stderr
 
 
-def find_nvcc() -> list[str]:
+def own_nvcc() -> str:
     home = os.environ.get("CUDA_HOME")
     places = [f"{home}/bin"] if home else [os.environ.get("PATH", ""), "/usr/local/cuda/bin"]
     nvcc = shutil.which("nvcc", path=os.pathsep.join(places))
     if not nvcc:
         raise NoToolkit(f"there is no nvcc in {places[0] if home else 'PATH or ' + places[1]}")
-    if not re.search(r"release 1[23]\.", output_of(nvcc, "--version")):
-        raise NoToolkit(f"{nvcc} is not from CUDA 12 or 13")
-    host = shlex.split(os.environ.get("CXX", ""))
-    return [nvcc, f"-ccbin={host[0]}"] if len(host) == 1 else [nvcc]
+    return nvcc
+
+
+def why_not_from_pypi() -> str:
+    """Why the nvcc on PyPI cannot serve this machine, with the remedy. Empty if it can."""
+    release = DRIVER["cuda_release"]()
+    if release and release < (13, 0):
+        return (
+            "the nvcc on PyPI is for CUDA 13, and the NVIDIA driver supports only CUDA "
+            "{}.{}. Update the driver to 580 or later, or put nvcc 12 on PATH".format(*release)
+        )
+    newest = max((card.architecture for card in DRIVER["cards"]()), default=75)
+    if newest < 75 and not os.environ.get("TPS_CUDA_ARCHITECTURES"):
+        return (
+            f"the nvcc on PyPI needs compute capability 7.5, and the GPU has {newest / 10}. "
+            "Put nvcc 12 on PATH"
+        )
+    return ""
+
+
+def nvcc_from_pypi() -> str:
+    if reason := why_not_from_pypi():
+        raise NoToolkit(reason)
+    for wheel in metadata.distributions(name="nvidia-cuda-nvcc"):
+        return str(wheel.locate_file("nvidia/cu13/bin/nvcc"))
+    raise NoToolkit(f"`{FROM_PYPI}` is not installed")
 
 
 def find_runtime(nvcc: list[str]) -> Path:
-    """The static CUDA runtime. Finding it also shows that nvcc and the host compiler agree."""
+    """The static CUDA runtime. Finding it also shows that nvcc has CUB and a host compiler."""
     with tempfile.TemporaryDirectory() as folder:
-        steps = output_of(*nvcc, *FLAGS, "-v", "-x", "cu", "-c", os.devnull, "-o", f"{folder}/0.o")
+        source = Path(folder, "empty.cu")
+        source.write_text("#include <cub/version.cuh>\n")
+        steps = output_of(*nvcc, *FLAGS, "-v", "-c", str(source), "-o", f"{folder}/empty.o")
     # NVIDIA's and conda's toolkits name the folder, PyPI's has it at the top, Debian's is /usr/lib.
     folders = re.findall(r'-L([^"\s]+)', steps)
     folders += [f"{top}/lib" for top in re.findall(r"^#\$ TOP=(.*)", steps, re.MULTILINE)]
@@ -54,32 +85,72 @@ def find_runtime(nvcc: list[str]) -> Path:
     raise NoToolkit(f"{nvcc[0]} comes without libcudart_static.a")
 
 
-def choose_architectures(nvcc: list[str]) -> list[int]:
-    names = re.findall(r"sm_(\d+)\b", output_of(*nvcc, "--list-gpu-code"))
-    known = sorted({int(name) for name in names if int(name) >= ARCHITECTURES[0]})
+def choose_architectures(nvcc: str) -> list[int]:
+    names = re.findall(r"sm_(\d+)\b", output_of(nvcc, "--list-gpu-code"))
+    known = sorted({int(name) for name in names if int(name) >= OLDEST_ARCHITECTURE})
     setting = os.environ.get("TPS_CUDA_ARCHITECTURES", "")
-    wanted = re.findall(r"[^\s,;]+", setting.replace(".", "").replace("sm_", ""))
-    if not set(wanted) <= set(map(str, known)):
-        sys.exit(f"TPS_CUDA_ARCHITECTURES={setting!r} must list some of {known}")
-    return sorted(set(map(int, wanted)) or set(ARCHITECTURES) & set(known))
+    if wanted := re.findall(r"[^\s,;]+", setting.replace(".", "").replace("sm_", "")):
+        if not set(wanted) <= set(map(str, known)):
+            sys.exit(f"TPS_CUDA_ARCHITECTURES={setting!r} must list some of {known}")
+        return sorted(set(map(int, wanted)))
+    seen = [card.architecture for card in DRIVER["cards"]()]
+    if seen and max(seen) < known[0]:
+        raise NoToolkit(
+            f"{nvcc} needs compute capability {known[0] / 10}, and the GPU has {max(seen) / 10}"
+        )
+    # A card that is newer than nvcc gets the last architecture before it.
+    usable = [card for card in seen or WITHOUT_A_CARD if card >= known[0]]
+    return sorted({max(number for number in known if number <= card) for card in usable})
+
+
+def toolchain_of(nvcc: str) -> tuple[list[str], Path]:
+    if not re.search(r"release 1[23]\.", output_of(nvcc, "--version")):
+        raise NoToolkit(f"{nvcc} is not from CUDA 12 or 13")
+    host = shlex.split(os.environ.get("CXX", ""))
+    command = [nvcc, f"-ccbin={host[0]}"] if len(host) == 1 else [nvcc]
+    runtime = find_runtime(command)
+    # Each has its own PTX, since CUB's tunings and bfloat16's rounding are chosen there. Keeping
+    # all of those lets every card after the oldest run the nearest.
+    targets = [
+        f"-gencode=arch=compute_{number},code=[sm_{number},compute_{number}]"
+        for number in choose_architectures(nvcc)
+    ]
+    return [*command, *FLAGS, *targets], runtime
 
 
 def toolchain() -> tuple[list[str], Path]:
-    """The command that compiles a kernel file, and the runtime to link. Bazel uses it too."""
-    nvcc = find_nvcc()
-    runtime = find_runtime(nvcc)
-    architectures = choose_architectures(nvcc)
-    # One PTX, of the oldest, spares the compiler's front end a run per architecture.
-    ptx = f"compute_{architectures[0]}"
-    code = ",".join([*(f"sm_{number}" for number in architectures), ptx])
-    return [*nvcc, *FLAGS, f"-arch={ptx}", f"-code={code}"], runtime
+    """The command that compiles a kernel file, and the runtime to link. Every build uses it."""
+    reasons = []
+    for find in (own_nvcc, nvcc_from_pypi):
+        try:
+            return toolchain_of(find())
+        except NoToolkit as reason:
+            reasons.append(str(reason))
+    raise NoToolkit("; ".join(reasons))
+
+
+def cuda_setting() -> str:
+    setting = os.environ.get("TPS_CUDA", "")
+    if setting not in ("", "0", "1"):
+        sys.exit(f"TPS_CUDA={setting!r} must be 0, 1 or unset")
+    return setting
+
+
+def build_requirements() -> list[str]:
+    """What an isolated build must fetch. It cannot see extras, so the machine decides."""
+    is_wanted = {"0": False, "1": True, "": bool(DRIVER["cuda_release"]())}[cuda_setting()]
+    if not is_wanted or why_not_from_pypi():
+        return []
+    try:
+        toolchain_of(own_nvcc())
+    except NoToolkit:
+        return [FROM_PYPI]
+    return []
 
 
 def plan(root: Path) -> tuple[list[list[str]], Path | None]:
     """The commands that compile the kernels, and the runtime to link. Says what it has decided."""
-    setting = os.environ.get("TPS_CUDA", "")
-    if setting not in ("", "0", "1"):
-        sys.exit(f"TPS_CUDA={setting!r} must be 0, 1 or unset")
+    setting = cuda_setting()
     try:
         if setting == "0":
             raise NoToolkit("TPS_CUDA=0")

@@ -15,7 +15,7 @@
 #define __device__
 #define __launch_bounds__(...)
 #define __CUDA_ARCH_LIST__ 750
-#define CUDART_VERSION 13000
+#define CUDART_VERSION 13010
 
 enum cudaError_t {
   cudaSuccess,

@@ -6,6 +6,7 @@ import warnings
 
 import tensorflow as tf
 
+from tf_partial_sum._install import nvcc
 from tf_partial_sum._routes.native import library
 
 
@@ -13,9 +14,10 @@ def obstacle() -> str:
     """Why the GPU kernels cannot run here, with the remedy. Empty if they can."""
     ask = getattr(ctypes.CDLL(str(library.path)), "tps_gpu_obstacle", None)
     if ask is None:
-        return (
-            "it was built without CUDA, so data goes to the CPU and back. Put nvcc 12 or 13 on "
-            "PATH and reinstall it with `TPS_CUDA=1 pip install .`"
+        return "it was built without CUDA, so data goes to the CPU and back. " + (
+            f"Here {reason}, and reinstall it with `TPS_CUDA=1 pip install .`"
+            if (reason := nvcc.why_not_from_pypi())
+            else "Reinstall it with `TPS_CUDA=1 pip install .`"
         )
     ask.restype = ctypes.c_char_p
     return str(ask().decode())
