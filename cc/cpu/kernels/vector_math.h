@@ -47,10 +47,10 @@ struct Lanes<V, std::enable_if_t<!std::is_arithmetic_v<V>>> {
 
   // 2^n · exp(r) with |r| <= ln 2 / 2, by the series of exp(r). Subnormal results become 0.
   static TPS_INLINE V ExpOfNonPositive(V v) {
-    const V shifted = v * Element(1.4426950408889634) + IntegerShift();
-    const V n = shifted - IntegerShift();
+    const V shift = IntegerShift() + Element(kBias);
+    const V shifted = v * Element(1.4426950408889634) + shift, n = shifted - shift;
     const V r = (v - n * Element(kLn2High)) - n * Element(kLn2Low);
-    const V power = cpu::BitCast<V>((cpu::BitCast<Bits>(shifted) + kBias) << kFraction);
+    const V power = cpu::BitCast<V>(cpu::BitCast<Bits>(shifted) << kFraction);
     const V result = ExpSeries<0>(r, 1.0) * power;
     return v < Element((1 - kBias) * kLn2High) ? V{} : result;
   }
@@ -92,12 +92,16 @@ struct Lanes<V, std::enable_if_t<!std::is_arithmetic_v<V>>> {
   // Numbers near this one are spaced by 1, so adding it rounds to an integer, held in the low bits.
   static TPS_INLINE V IntegerShift() { return Splat(Element(int64_t{3} << (kFraction - 1))); }
 
+  // For floats, a minimax fit is within 5e-9 of exp(r) with a term less than Taylor's series needs.
   template <int kTerm>
-  static TPS_INLINE V ExpSeries(V r, double coefficient) {
-    if constexpr (kTerm == (kDouble ? 13 : 7)) {
-      return Splat(coefficient);
+  static TPS_INLINE V ExpSeries(V r, double taylor) {
+    constexpr float kFit[] = {
+        1, 1, 0.49999994f, 0.1666652f, 0.041668393f, 0.008368781f, 0.0013814467f};
+    const V coefficient = Splat(kDouble ? taylor : kFit[kDouble ? 0 : kTerm]);
+    if constexpr (kTerm == (kDouble ? 13 : 6)) {
+      return coefficient;
     } else {
-      return ExpSeries<kTerm + 1>(r, coefficient / (kTerm + 1)) * r + Element(coefficient);
+      return ExpSeries<kTerm + 1>(r, taylor / (kTerm + 1)) * r + coefficient;
     }
   }
 
