@@ -8,8 +8,8 @@
 namespace tps::cpu {
 namespace {
 
-// The last vector of a row is moved back to end with it. Some columns are then folded twice, to the
-// same value, and none needs a mask.
+// The last vector of a row is moved back to end with it. Some columns are then folded twice, and
+// none needs a mask.
 template <class Monoid, class Reader>
 class WideFold {
  public:
@@ -30,6 +30,9 @@ class WideFold {
   static constexpr int kInMemory = 0;
   // They are then loaded and stored once for two rows.
   static constexpr int kRowsAtOnce = Reader::kIsBusy ? 2 : 1;
+  // Costly states take in the two together, and need no identity to start from.
+  static constexpr bool kJoinsRowsFirst =
+      Monoid::kFields > 1 && !Monoid::kUniformFields && Reader::kPlanes == 1;
   // With one operation a vector, the branches would be most of the work. So the cheapest monoids
   // have copies of the loop for rows in order, and for rows of up to 2, 4 and 16 vectors.
   static constexpr bool kHasCopies = Monoid::kFields == 1 && Reader::kIsBusy;
@@ -103,8 +106,12 @@ class WideFold {
     State sums[kVectors], last = Monoid::Identity();
 #pragma GCC unroll 16
     for (State& sum : sums) sum = last;
+    // A chunk of short rows reaches at most two pages.
+    constexpr bool kAreShort = kChunk * kVectors * kLanes<V> * sizeof(T) <= kPageBytes;
+    if (kAreShort && !lookup_) reads_.FetchPage(data_ + entry * width_);
     for (; entry < end; ++entry) {
       const T* row = data_ + lookup_.Map(entry) * width_;
+      if (!kAreShort && !lookup_) reads_.FetchPage(row);
       PrefetchAhead<kFewest>(row, entry, 0, kVectors * kLanes<V>);
       const Row<V> scalars = reader_.Scalars(entry);
       const State before = last;
@@ -151,14 +158,21 @@ class WideFold {
     for (int64_t column = 0; column < last_;) {
       const int64_t stop = column + kColumnsPerPrefetch;
 #pragma GCC unroll 2
-      for (int k = 0; k < kRows; ++k)
+      for (int k = 0; k < kRows; ++k) {
+        if (!lookup_) reads_.FetchPage(rows[k] + column);
         PrefetchAhead<kInMemory>(rows[k], entry + k, column, Least(stop, width_));
+      }
       for (const int64_t end = Least(stop, last_); column < end; column += kLanes<V>) {
-        State sum =
-            is_first ? Monoid::Identity() : LoadState<Monoid>(out_.data, out_.plane, to + column);
+        const auto earlier = [&]() __attribute__((always_inline)) {
+          return LoadState<Monoid>(out_.data, out_.plane, to + column);
+        };
+        State sum = kJoinsRowsFirst ? reader_.template Read<false>(rows[0] + column, scalars[0])
+                    : is_first      ? Monoid::Identity()
+                                    : earlier();
 #pragma GCC unroll 2
-        for (int k = 0; k < kRows; ++k) sum = Add(sum, before[k], rows[k] + column, scalars[k]);
-        Write(sum, to + column);
+        for (int k = kJoinsRowsFirst; k < kRows; ++k)
+          sum = Add(sum, before[k], rows[k] + column, scalars[k]);
+        Write(kJoinsRowsFirst && !is_first ? Monoid::Combine(earlier(), sum) : sum, to + column);
       }
     }
   }
