@@ -26,6 +26,8 @@ Entries SortByRow(Entries given, int64_t entries, int64_t table, int64_t message
     const auto place = [=](int64_t at, int64_t end, int64_t* next) {
       for (; at < end; ++at) {
         const int64_t row = given.rows[at], to = next[digit_of(row)]++;
+        room.first.Fetch(to + 2);
+        room.second.Fetch(to + 2);
         room.first.Set(to, row);
         room.second.Set(to, given.messages.Map(at));
       }

@@ -167,7 +167,6 @@ Sequence SortIds(const Problem& problem, Host& host) {
     if (!ForEachOwners(problem, begin, end, visit)) sound = false;
   };
   const IndexArray positions(host, problem.positions(), problem.positions());
-  // A store that misses the cache holds up all later ones, so a bundle's lines are fetched first.
   const auto place = [&](int64_t begin, int64_t end, int64_t* next) {
     ForEachOwners(problem, begin, end, [=](int64_t first, Owners owners) {
       int64_t places[kIdsPerBundle];

@@ -25,8 +25,10 @@ class IndexArray {
     }
   }
 
+  // Stores that miss the cache wait for each other, and fetches do not. `at` may be past the end.
   void Fetch(int64_t at) const {
-    __builtin_prefetch(static_cast<int32_t*>(data_) + (at << is_64_bit_));
+    const uintptr_t bytes = sizeof(int32_t) * at << is_64_bit_;
+    __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data_) + bytes));
   }
 
   operator Indices() const { return {data_, is_64_bit_}; }
