@@ -158,7 +158,7 @@ struct DescentKernels {
   void (*descend)(Inbox&) = nullptr;
 };
 
-inline constexpr int64_t kOwnersAhead = 16;
+inline constexpr int64_t kOwnersAhead = 32;
 
 // The group of each of some rows, or -1. kOwnersAhead more follow, to fetch states ahead by.
 struct Owners {
@@ -171,7 +171,9 @@ struct TallyKernels {
   int64_t column_bytes = 0;
   // It may write up to 64 bytes more.
   void (*clear)(void* states, int64_t groups, int64_t width) = nullptr;
-  void (*add)(const void* x, int64_t first, Owners, int64_t width, void* states) = nullptr;
+  // Unless it `fetches`, it may leave it to the core to load the states early.
+  void (*add)(const void* x, int64_t first, Owners, int64_t width, void* states,
+              bool fetches) = nullptr;
   void (*merge)(const void* from, int64_t groups, int64_t width, void* into) = nullptr;
   // Returns whether some group looks as an empty one would.
   bool (*finish)(const void* states, const int64_t* counts, Span groups, int64_t width,

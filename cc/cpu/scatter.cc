@@ -36,7 +36,7 @@ char* Tally(const Problem& problem, const TallyKernels& kernels, int64_t width, 
       char* own = states + shard * size;
       kernels.clear(own - bytes, groups + 1, width);
       const auto add = [&](int64_t first, Owners owners) {
-        kernels.add(problem.x, first, owners, width, own);
+        kernels.add(problem.x, first, owners, width, own, ShouldFetchTally(size));
       };
       const int64_t begin = positions * shard / shards, stop = positions * (shard + 1) / shards;
       if (!ForEachOwners(problem, begin, stop, add)) sound = false;
@@ -54,7 +54,7 @@ char* Tally(const Problem& problem, const TallyKernels& kernels, int64_t width, 
 
 const int64_t* CountRows(const Problem& problem, Host& host) {
   TallyKernels ones = FindKernels(Reduction::kSum, DType::kInt64, false).tally;
-  ones.add = [](const void*, int64_t, Owners owners, int64_t, void* counts) {
+  ones.add = [](const void*, int64_t, Owners owners, int64_t, void* counts, bool) {
     for (int64_t at = 0; at < owners.count; ++at)
       ++static_cast<int64_t*>(counts)[owners.groups[at]];
   };

@@ -284,6 +284,8 @@ int64_t ShardsOfScatter(const Problem& problem) {
   return std::clamp(affordable & -2, least, kMostShards);
 }
 
+bool ShouldFetchTally(int64_t bytes) { return bytes > kCachedTallyBytes; }
+
 Across ChooseLanes(const Source& source, const MonoidKernels& monoid, const Groups& groups) {
   if (source.holds_states) return Across::kColumns;
   if (monoid.tiny_groups && AreTiny(source, monoid.lanes, groups)) return Across::kGroups;

@@ -66,6 +66,8 @@ int DigitBits(int64_t items, int bits);
 
 // How many parts of the rows get their own copy of the states.
 int64_t ShardsOfScatter(const Problem& problem);
+// Whether the states in one such copy are worth asking for ahead of their rows.
+bool ShouldFetchTally(int64_t bytes);
 
 Across ChooseLanes(const Source& source, const MonoidKernels& monoid, const Groups& groups);
 

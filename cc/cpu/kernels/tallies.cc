@@ -46,19 +46,23 @@ TPS_INLINE Row<V> RowOf(V value) {
   return {value, V{}, V{}};
 }
 
+template <class Accumulator, int kCount, class Body>
+TPS_INLINE void ForRestOfRow(int64_t row, int64_t width, Body body) {
+  if (width & kCount) body(Columns<Accumulator, kCount>{}, row, width & -2 * kCount);
+  if constexpr (kCount > 1) ForRestOfRow<Accumulator, kCount / 2>(row, width, body);
+}
+
 // Calls body(Columns, row, column) for all of `rows` rows: whole vectors first, then halves, ...
-template <class Accumulator, int kCount = kVectorBytes / sizeof(Accumulator), class Body>
+template <class Accumulator, class Body>
 TPS_INLINE void ForAllColumns(int64_t rows, int64_t width, Body body) {
-  constexpr Columns<Accumulator, kCount> kColumns;
-  if constexpr (kCount * sizeof(Accumulator) == kVectorBytes) {
-    for (int64_t row = 0; width >= kCount && row < rows; ++row) {
-      for (int64_t at = 0; at + kCount <= width; at += kCount) body(kColumns, row, at);
-    }
-  } else if (width & kCount) {
-#pragma GCC unroll 2
-    for (int64_t row = 0; row < rows; ++row) body(kColumns, row, width & -2 * kCount);
+  constexpr int kCount = kVectorBytes / sizeof(Accumulator);
+  for (int64_t row = 0; width >= kCount && row < rows; ++row) {
+    for (int64_t at = 0; at + kCount <= width; at += kCount)
+      body(Columns<Accumulator, kCount>{}, row, at);
   }
-  if constexpr (kCount > 1) ForAllColumns<Accumulator, kCount / 2>(rows, width, body);
+  if (width % kCount == 0) return;
+#pragma GCC unroll 2
+  for (int64_t row = 0; row < rows; ++row) ForRestOfRow<Accumulator, kCount / 2>(row, width, body);
 }
 
 template <template <class> class Over, class T, class Accumulator, bool kBackward>
@@ -111,20 +115,25 @@ class Tally {
     }
   }
 
-  // For one column, a copy of the loop has no multiplications.
-  static void Add(const void* x, int64_t first, Owners owners, int64_t width, void* states) {
-    width == 1 ? AddRows(x, first, owners, 1, states) : AddRows(x, first, owners, width, states);
+  // The narrowest rows have copies of the loop with no multiplications.
+  static void Add(const void* x, int64_t first, Owners owners, int64_t width, void* states,
+                  bool fetches) {
+    if (width == 1 && !fetches) return AddRows(x, first, owners, 1, states, false);
+    if (width == 1) return AddRows(x, first, owners, 1, states, true);
+    if (width == 2) return AddRows(x, first, owners, 2, states, true);
+    if (width == 3) return AddRows(x, first, owners, 3, states, true);
+    AddRows(x, first, owners, width, states, true);
   }
 
   static TPS_INLINE void AddRows(const void* x, int64_t first, Owners owners, int64_t width,
-                                 void* states) {
+                                 void* states, bool fetches) {
     ForAllColumns<Accumulator>(
         owners.count, width,
         [=](auto columns, int64_t row, int64_t column) __attribute__((always_inline)) {
           using P = decltype(columns);
           const T* from = static_cast<const T*>(x) + (first + row) * width + column;
           Accumulator* own = StateOf(states, owners.groups[row], width, column);
-          if (column == 0 || sizeof(typename P::V) == kVectorBytes) {
+          if (fetches && (column == 0 || sizeof(typename P::V) == kVectorBytes)) {
             if (width > 1) Prefetch(from, kBytesAhead);
             PrefetchState(own, owners, row, width);
           }

@@ -179,11 +179,21 @@ TPS_INLINE V Extend(From lanes) {
                 std::is_integral_v<LaneOf<V>>) {
     return BitCast<V>(_mm512_maskz_cvtepi32_epi64(-1, BitCast<__m256i>(lanes)));
   }
+  if constexpr (std::is_same_v<From, Vector<float, 8>> && std::is_same_v<V, Vector<double>>) {
+    return _mm512_maskz_cvtps_pd(-1, lanes);
+  }
 #elif defined(__AVX2__)
   if constexpr (sizeof(T) == 1 && sizeof(From) == 8 && sizeof(V) == 32) {
     const __m128i bytes = _mm_cvtsi64_si128(BitCast<int64_t>(lanes));
     return BitCast<V>(std::is_signed_v<T> ? _mm256_cvtepi8_epi32(bytes)
                                           : _mm256_cvtepu8_epi32(bytes));
+  }
+  if constexpr (std::is_same_v<From, Vector<int32_t, 4>> && sizeof(V) == 32 &&
+                std::is_integral_v<LaneOf<V>>) {
+    return BitCast<V>(_mm256_cvtepi32_epi64(BitCast<__m128i>(lanes)));
+  }
+  if constexpr (std::is_same_v<From, Vector<float, 4>> && std::is_same_v<V, Vector<double>>) {
+    return _mm256_cvtps_pd(lanes);
   }
 #endif
   if constexpr (sizeof(V) > 2 * sizeof(From)) {
