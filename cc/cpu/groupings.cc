@@ -169,12 +169,11 @@ Sequence SortIds(const Problem& problem, Host& host) {
   const IndexArray positions(host, problem.positions(), problem.positions());
   const auto place = [&](int64_t begin, int64_t end, int64_t* next) {
     ForEachOwners(problem, begin, end, [=](int64_t first, Owners owners) {
-      int64_t places[kIdsPerBundle];
-      ForEachCursor(owners, next,
-                    [&](int64_t at, int64_t& cursor) { positions.Fetch(places[at] = cursor++); });
-      for (int64_t at = 0; at < owners.count; ++at) {
-        if (owners.groups[at] >= 0) positions.Set(places[at], first + at);
-      }
+      ForEachCursor(owners, next, [=](int64_t at, int64_t& cursor) {
+        const int64_t to = cursor++;
+        positions.Fetch(to);
+        positions.Set(to, first + at);
+      });
     });
   };
   const Groups groups = CountingSort(host, problem.positions(), problem.all_groups(), count, place);

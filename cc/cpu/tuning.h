@@ -38,7 +38,7 @@ struct Tuning {
   int64_t scattered_bytes = 2 << 20;
   // Groups whose rows fit a vector are one run of entries up to this many each, on average,
   // or half as many if vectors can run along their rows.
-  int64_t flat_rows_per_group = 12;
+  int64_t flat_rows_per_group = 9;
   // The results of one bundle. The next one's reads then overlap with these writes.
   int64_t bundle_results = 1024;
 };
