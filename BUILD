@@ -94,7 +94,10 @@ cc_library(
         "cc/xla/call.cc",
         "cc/xla/cpu_handler.cc",
     ],
-    hdrs = ["cc/cuda/backend.h"] + glob(["cc/xla/*.h"]),
+    hdrs = [
+        "cc/cuda/backend.h",
+        "cc/cuda/scratch.h",
+    ] + glob(["cc/xla/*.h"]),
     copts = FLAGS,
     tags = ["manual"],
     deps = [

@@ -1,7 +1,7 @@
 """Times the CUDA backend beside PyTorch, CUB and a copy. `tests/cuda/run.py gpu` runs it.
 
-Our times include checking the indices and the one read back. "Of copy" is the bytes that a forward
-pass must read and write, per second, as a share of what a plain copy moves.
+Our times include checking the indices and reading the verdict. "Of copy" is the bytes that
+a forward pass must read and write, per second, as a share of what a plain copy moves.
 """
 
 import argparse

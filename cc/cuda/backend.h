@@ -29,8 +29,11 @@ class Device {
   // `bytes` is positive. Throws ResourceExhausted.
   virtual void* Allocate(int64_t bytes) = 0;
 
-  // If so, a call ends in Then, whose `next` throws InvalidArgument for bad indices. If not, bad
-  // indices turn float results into NaN.
+  // If so, a call only allocates, and puts nothing on the stream.
+  virtual bool rehearses() const { return false; }
+
+  // If so, a call that has indices ends in Then, whose `next` throws InvalidArgument for bad
+  // indices. If not, bad indices turn float results into NaN.
   virtual bool can_raise() const = 0;
 
   // A word of pinned host memory that holds 0. Kernels set it for a bad index, so that a check

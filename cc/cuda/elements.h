@@ -73,6 +73,36 @@ __device__ Pack<To, kColumns> ConvertPack(const Pack<From, kColumns>& pack) {
   return converted;
 }
 
+// The type whose folds also serve T. Twins have one size and the same accumulators, so they differ
+// only in how a value is converted, and sharing kernels spares a quarter of the build.
+template <class T>
+using FoldedAs = std::conditional_t<
+    std::is_same_v<T, BFloat16>, Float16,
+    std::conditional_t<std::is_same_v<T, uint8_t>, int8_t,
+                       std::conditional_t<std::is_same_v<T, uint16_t>, int16_t, T>>>;
+
+inline bool IsTwin(DType dtype) {
+  return VisitDType(dtype, [](auto tag) {
+    using T = typename decltype(tag)::Type;
+    return !std::is_same_v<T, FoldedAs<T>>;
+  });
+}
+
+// Convert, where the data may hold the bits of its type's twin.
+template <class To, class From>
+__device__ To ConvertData(From value, bool is_twin) {
+  if constexpr (std::is_same_v<From, Float16>) {
+    return is_twin ? Convert<To>(BFloat16{value.bits}) : Convert<To>(value);
+  } else if constexpr (std::is_same_v<To, Float16>) {
+    return {is_twin ? Convert<BFloat16>(value).bits : Convert<To>(value).bits};
+  } else if constexpr (sizeof(From) < 4) {
+    return is_twin ? Convert<To>(static_cast<std::make_unsigned_t<From>>(value))
+                   : Convert<To>(value);
+  } else {
+    return Convert<To>(value);
+  }
+}
+
 template <class T>
 __device__ T FromLowBits(uint64_t bits) {
   T value;

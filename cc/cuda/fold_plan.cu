@@ -1,58 +1,80 @@
 #include <algorithm>
 
 #include "cc/cuda/fold_plan.h"
-#include "cc/cuda/primitives.h"
 
 namespace tps::cuda {
 namespace {
 
 // As many lanes as each get a full round of loads, and as fit in a warp beside the row's packs.
-int LaneBitsFor(int64_t rows, int64_t row_bytes) {
-  const int64_t packs = std::max<int64_t>(CeilDivide<int64_t>(row_bytes, kLoadBytes), 1);
+int LaneBitsFor(int64_t rows, int64_t packs) {
   return std::max(BitWidth(std::min(rows / kRowsInFlight, kWarpThreads / packs)) - 1, 0);
 }
 
-int64_t NodesFor(const Tree& tree, int64_t longest) {
-  if (!tree.IsLong(longest)) return 0;
-  Level level = tree.leaves;
-  for (int64_t nodes = longest >> tree.leaf_bits; nodes > 0; nodes >>= kFanOutBits) {
-    level = level.Above();
+// Where the spans are too few to fill the card, they take more lanes, and then smaller leaves.
+void ChooseSizes(FoldPlan& plan, int64_t packs) {
+  const Bounds& bounds = plan.bounds;
+  Tree& tree = plan.tree;
+  const int64_t mean = bounds.slots() / bounds.count(), teams = bounds.count() * packs;
+  plan.lane_bits = LaneBitsFor(mean, packs);
+  tree.leaf_bits = kLeafRowBits + plan.lane_bits;
+  if (bounds.are_ranges) {
+    // With leaves near rows / spans, all the loose rows together stay within a few times the rows
+    // plus the spans.
+    tree.leaf_bits = std::clamp(BitWidth(mean), kFanOutBits, tree.leaf_bits);
+  } else {
+    // The lanes of the greatest giant have about as many leaves each as a leaf has rows.
+    tree.leaf_bits = std::max(tree.leaf_bits, (BitWidth(bounds.rows) - kWarpBits) / 2);
   }
-  return level.first;
+  const auto has_room = [&] { return teams << plan.lane_bits < kBusyThreads; };
+  while (has_room() && plan.lane_bits < kWarpBits && mean >> plan.lane_bits > kRowsInFlight) {
+    ++plan.lane_bits;
+  }
+  const auto leaf_threads = [&] {
+    plan.leaf_lane_bits = LaneBitsFor(int64_t{1} << tree.leaf_bits, packs);
+    return (bounds.slots() >> tree.leaf_bits) * packs << plan.leaf_lane_bits;
+  };
+  const bool needs_leaves = has_room() && bounds.slots() * packs >= kRowsInFlight * kBusyThreads;
+  while (leaf_threads() < kBusyThreads && needs_leaves && 1 << tree.leaf_bits > kRowsInFlight) {
+    --tree.leaf_bits;
+  }
+  tree.short_rows = int64_t{2} << tree.leaf_bits;
+  if (!needs_leaves && !bounds.are_ranges) {
+    tree.short_rows = std::max(tree.short_rows, kShortRowsPerLane << plan.lane_bits);
+  }
 }
 
-Tasks FindLeaves(Tree tree, Tasks groups, int64_t row_bytes, Device& device) {
-  ForEach(device, groups.count, [=] __device__(int64_t group) {
-    const Span leaves = tree.CutRows(groups.spans[group]).blocks;
-    tree.ForEachNode(leaves, 0, 1, [&](int64_t node) { tree.taken[node] = true; });
+// Adds the levels above the leaves, and finds the nodes that the ranges take.
+void GrowTree(Tree& tree, Bounds bounds, Device& device) {
+  Level level = tree.leaves;
+  for (int64_t nodes = bounds.rows >> tree.leaf_bits; nodes > kTopNodes; nodes >>= kFanOutBits) {
+    level = level.Above();
+  }
+  tree.nodes = level.Above().first;
+  tree.taken = AllocateZeros<bool>(device, tree.nodes);
+  const Tree grown = tree;
+  ForEach(device, bounds.count(), [=] __device__(int64_t group) {
+    grown.ForEachLevel(grown.CutRows(bounds[group]).blocks, [&](int64_t first, const Cut& cut) {
+      for (int at = 0; at < cut.loose; ++at) grown.taken[first + cut.Loose(at)] = true;
+    });
   });
-  Span* spans = Allocate<Span>(device, tree.leaves.count);
-  ForEach(device, tree.leaves.count, [=] __device__(int64_t leaf) {
-    const Span rows = {leaf << tree.leaf_bits, (leaf + 1) << tree.leaf_bits};
-    spans[leaf] = tree.Needs(tree.leaves, leaf) ? rows : NoSpan();
-  });
-  return {spans, tree.leaves.count, LaneBitsFor(int64_t{1} << tree.leaf_bits, row_bytes)};
 }
 
 }  // namespace
 
-FoldPlan PlanFold(const Spans& spans, int64_t width, int64_t row_bytes, Device& device) {
-  const int64_t rows_per_span = spans.slots / std::max<int64_t>(spans.count, 1);
-  FoldPlan plan = {};
+FoldPlan PlanFold(const Bounds& bounds, const Faults& faults, int64_t width, int64_t packs,
+                  Device& device) {
+  FoldPlan plan = {bounds, faults};
   plan.width = width;
-  plan.groups = {spans.data, spans.count, LaneBitsFor(rows_per_span, row_bytes)};
+  if (bounds.count() == 0 || width == 0) return plan;
+  ChooseSizes(plan, packs);
   Tree& tree = plan.tree;
-  tree.leaf_bits = kLeafRowBits + plan.groups.lane_bits;
-  if (spans.may_overlap) {
-    // With leaves near rows / spans, all the loose rows together stay within a few times the rows
-    // plus the spans.
-    tree.leaf_bits = std::clamp(BitWidth(rows_per_span), kFanOutBits, tree.leaf_bits);
-  }
-  tree.leaves = {0, spans.slots >> tree.leaf_bits};
-  tree.nodes = spans.count == 0 || width == 0 ? 0 : NodesFor(tree, spans.longest);
-  if (tree.nodes > 0) {
-    tree.taken = AllocateZeros<bool>(device, tree.nodes);
-    plan.leaves = FindLeaves(tree, plan.groups, row_bytes, device);
+  if (bounds.rows <= tree.short_rows) return plan;
+  tree.nodes = bounds.slots() >> tree.leaf_bits;
+  tree.leaves = {0, tree.nodes};
+  if (bounds.are_ranges) {
+    GrowTree(tree, bounds, device);
+  } else if (plan.lane_bits < kWarpBits && bounds.rows >> plan.mark_bits() > 0) {
+    plan.marks = CeilDivide(bounds.slots(), int64_t{1} << plan.mark_bits());
   }
   return plan;
 }

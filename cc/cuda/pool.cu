@@ -1,18 +1,19 @@
 // The forward pass.
 
+#include <optional>
 #include <vector>
 
 #include "cc/cuda/backend.h"
-#include "cc/cuda/elements.h"
+#include "cc/cuda/census.h"
 #include "cc/cuda/row_folds.h"
+#include "cc/cuda/settle.h"
 
 namespace tps::cuda {
 namespace {
 
-void Count(const Result& result, const Layout& layout, int64_t width, Device& device) {
-  const Span* spans = layout.spans;
-  ForEach(device, layout.groups * width, [=] __device__(int64_t at) {
-    const int64_t count = spans[at / width].size();
+void Count(Result result, Census census, int64_t groups, int64_t width, Device& device) {
+  ForEach(device, groups * width, [=] __device__(int64_t at) {
+    const int64_t count = census.counts[at / width];
     static_cast<int64_t*>(result.data)[at] =
         count == 0 ? FromLowBits<int64_t>(result.empty) : count;
   });
@@ -20,15 +21,14 @@ void Count(const Result& result, const Layout& layout, int64_t width, Device& de
 
 // Copies each group's first or last row, whose elements are the size of Bits.
 template <class Bits>
-void Pick(const Result& result, const Layout& layout, const Rows& rows, Device& device) {
-  const Span* spans = layout.spans;
-  ForEach(device, layout.groups * rows.width, [=] __device__(int64_t at) {
+void Pick(Result result, Census census, int64_t groups, Rows rows, Device& device) {
+  ForEach(device, groups * rows.width, [=] __device__(int64_t at) {
     const int64_t group = at / rows.width, column = at - group * rows.width;
-    const Span span = spans[group];
-    Bits value = static_cast<Bits>(span.size() == 0 ? result.empty : kSpoiledBits);
-    if (span.size() > 0) {
-      const int64_t slot = Picked(result.reduction, span.start, span.end);
-      value = static_cast<const Bits*>(rows.x)[rows.sources[slot] * rows.width + column];
+    const int64_t count = census.counts[group];
+    Bits value = static_cast<Bits>(count == 0 ? result.empty : kSpoiledBits);
+    if (count > 0) {
+      const int64_t row = rows.sequence.At(census.Pick(result.reduction, group)).row;
+      value = static_cast<const Bits*>(rows.x)[row * rows.width + column];
     }
     static_cast<Bits*>(result.data)[at] = value;
   });
@@ -39,20 +39,22 @@ void Pick(const Result& result, const Layout& layout, const Rows& rows, Device& 
 void Pool(const Problem& problem, const std::vector<Result>& results, const std::string& fault,
           Device& device) {
   const Layout layout = Lower(problem, device);
-  const Rows rows = RowsOf(problem, layout);
-  const int64_t size = SizeOf(problem.dtype);
+  const Rows rows = RowsOf(problem, layout, device);
+  const int64_t size = SizeOf(problem.dtype), groups = problem.all_groups();
   const auto pick = size == 1   ? Pick<uint8_t>
                     : size == 2 ? Pick<uint16_t>
                     : size == 4 ? Pick<uint32_t>
                                 : Pick<uint64_t>;
+  std::optional<Census> taken;
+  const auto census = [&] { return taken ? *taken : taken.emplace(TakeCensus(layout, device)); };
   std::vector<Result> folded;
   for (const Result& result : results) {
     switch (FamilyOf(result.reduction)) {
       case Family::kCount:
-        Count(result, layout, problem.width, device);
+        Count(result, census(), groups, problem.width, device);
         break;
       case Family::kPick:
-        pick(result, layout, rows, device);
+        pick(result, census(), groups, rows, device);
         break;
       case Family::kFold:
       case Family::kProduct:
@@ -60,10 +62,12 @@ void Pool(const Problem& problem, const std::vector<Result>& results, const std:
         folded.push_back(result);
     }
   }
-  if (!folded.empty()) {
+  if (problem.width == 0) {
+    census();  // for its check
+  } else if (!folded.empty()) {
     const FoldPlan plan = PlanFold(problem, layout, device);
     VisitDType(problem.dtype, [&](auto tag) {
-      RowFolds<typename decltype(tag)::Type>::Pool(problem, rows, plan, folded, device);
+      RowFolds<FoldedAs<typename decltype(tag)::Type>>::Pool(problem, rows, plan, folded, device);
     });
   }
   Settle(problem, layout, fault, device);

@@ -1,17 +1,70 @@
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
+#include <iterator>
 
 #include "cc/cuda/primitives.h"
 
 namespace tps::cuda {
 namespace {
 
-// CUB is called twice: to say how much scratch it needs, and then to work.
+// CUB is called twice: to say how much scratch it needs, and then to work. The first call needs a
+// card, so a rehearsal takes a bound. The sort keeps 1 KiB for each tile of over 2,000 items and 16
+// KiB of bins for each 2^28, and the scan far less.
 template <class Call>
-void WithScratch(Device& device, Call call) {
-  size_t bytes = 0;
-  Check(call(nullptr, bytes));
-  Check(call(Allocate<char>(device, bytes), bytes));
+void WithScratch(Device& device, int64_t items, Call call) {
+  size_t bytes = items + (32 << 10);
+  if (!device.rehearses()) Check(call(nullptr, bytes));
+  void* scratch = Allocate<char>(device, bytes);
+  if (!device.rehearses()) Check(call(scratch, bytes));
+}
+
+// The terms of a scan, worked out as CUB reads them, which spares a step. One type serves both
+// kinds, as each takes seconds to compile.
+struct ScanTerms {
+  using iterator_category = std::random_access_iterator_tag;
+  using value_type = int64_t;
+  using difference_type = int64_t;
+  using pointer = void;
+  using reference = int64_t;
+
+  TPS_INLINE ScanTerms operator+(int64_t steps) const {
+    ScanTerms moved = *this;
+    moved.offset += steps;
+    return moved;
+  }
+  TPS_INLINE int64_t operator*() const { return (*this)[0]; }
+
+  // Each total leaves out its own item, so the terms come one place late.
+  TPS_INLINE int64_t operator[](int64_t steps) const {
+    const int64_t at = offset + steps;
+    if (at == start) return at == 0 ? 0 : totals[at];
+    if (lengths)
+      return lengths[at - 1] < 0 || lengths[at - 1] > limit ? limit + 1 : lengths[at - 1];
+    const int64_t key = items.Key(at - 1);
+    return key < limit && (at == 1 || items.Key(at - 2) != key);
+  }
+
+  Indices lengths;
+  KeyedItems items;
+  int64_t limit;
+  const int64_t* totals;
+  int64_t start, offset;  // of the piece, and of this iterator
+};
+
+const int64_t* TotalsBefore(Device& device, int64_t count, ScanTerms terms) {
+  int64_t* totals = Allocate<int64_t>(device, count + 1);
+  terms.totals = totals;
+  // The CUB of CUDA 12 counts in an int. Each piece starts on the last total of the one before.
+  constexpr int64_t kPiece = int64_t{1} << 30;
+  for (int64_t start = 0; start <= count; start += kPiece - 1) {
+    const int size = static_cast<int>(Least(count + 1 - start, kPiece));
+    terms.start = terms.offset = start;
+    WithScratch(device, size, [&](void* scratch, size_t& bytes) {
+      return cub::DeviceScan::InclusiveSum(scratch, bytes, terms, totals + start, size,
+                                           StreamOf(device));
+    });
+  }
+  return totals;
 }
 
 }  // namespace
@@ -21,23 +74,12 @@ void CopyToHost(void* to, const void* from, int64_t bytes, Device& device) {
   Check(cudaStreamSynchronize(StreamOf(device)));
 }
 
-void Accumulate(Device& device, int64_t* numbers, int64_t count) {
-  // The CUB of CUDA 12 counts in an int. Each piece starts on the last total of the one before.
-  constexpr int64_t kPiece = int64_t{1} << 30;
-  for (int64_t start = 0; start + 1 < count; start += kPiece - 1) {
-    int64_t* piece = numbers + start;
-    const int size = static_cast<int>(Least(count - start, kPiece));
-    WithScratch(device, [&](void* scratch, size_t& bytes) {
-      return cub::DeviceScan::InclusiveSum(scratch, bytes, piece, piece, size, StreamOf(device));
-    });
-  }
+const int64_t* TotalsOfLengths(Device& device, Indices lengths, int64_t count, int64_t rows) {
+  return TotalsBefore(device, count, {lengths, {}, rows});
 }
 
-const int64_t* TotalsOfLengths(Device& device, Indices lengths, int64_t count, int64_t rows) {
-  return TotalsBefore(device, count, [=] __device__(int64_t at) {
-    const int64_t length = lengths[at];
-    return length < 0 || length > rows ? rows + 1 : length;
-  });
+const int64_t* DistinctKeysBefore(Device& device, const KeyedItems& items, int64_t limit) {
+  return TotalsBefore(device, items.count, {{}, items, limit});
 }
 
 KeyedItems AllocateKeyedItems(Device& device, int64_t count, int64_t greatest_key) {
@@ -51,7 +93,7 @@ KeyedItems AllocateKeyedItems(Device& device, int64_t count, int64_t greatest_ke
 void Sort(Device& device, KeyedItems& items) {
   if (items.count < 2 || items.key_bits == 0) return;
   cub::DoubleBuffer<uint64_t> words(items.words, Allocate<uint64_t>(device, items.count));
-  WithScratch(device, [&](void* scratch, size_t& bytes) {
+  WithScratch(device, items.count, [&](void* scratch, size_t& bytes) {
     return cub::DeviceRadixSort::SortKeys(scratch, bytes, words, items.count, items.item_bits,
                                           items.item_bits + items.key_bits, StreamOf(device));
   });

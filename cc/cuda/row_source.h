@@ -18,17 +18,13 @@ struct RowSource {
   static constexpr int kColumns = kPackColumns;
   static constexpr int kInFlight = kRowsInFlight;
 
-  struct Place {
-    int64_t row, position;
-  };
+  using Place = Entry;
   struct Item {
     Pack<T, kColumns> values;
     A weight, position;
   };
 
-  __device__ Place Locate(int64_t slot) const {
-    return {rows.sources[slot], M::kReadsWeights || M::kReadsPositions ? rows.positions[slot] : 0};
-  }
+  __device__ void Locate(Place (&places)[kInFlight]) const { rows.sequence.Locate(places); }
 
   __device__ Item Fetch(Place place, int64_t column) const {
     return {LoadPack<kColumns>(static_cast<const T*>(rows.x) + place.row * rows.width + column),
@@ -40,7 +36,8 @@ struct RowSource {
     StatePack<M, kColumns> states;
 #pragma unroll
     for (int column = 0; column < kColumns; ++column) {
-      states.at[column] = M::Lift({Convert<A>(item.values.at[column]), item.weight, item.position});
+      states.at[column] = M::Lift(
+          {ConvertData<A>(item.values.at[column], rows.is_twin), item.weight, item.position});
     }
     return states;
   }
@@ -53,19 +50,19 @@ struct RowSource {
 template <class M, class T, class A>
 constexpr int WidestPack() {
   if (M::kReadsPositions || std::is_same_v<M, Product<A>>) return 1;
-  if (!kIsFloat<T> && (sizeof(T) != 4 || sizeof(A) != 4)) return 1;
+  if (sizeof(A) != 4 || (!kIsFloat<T> && sizeof(T) != 4)) return 1;
   return kLoadBytes / (M::kFields > 2 ? sizeof(A) : sizeof(T));
 }
 
 // Folds rows of T in M, with full loads where the rows and `sink.IsAligned()` allow.
 template <class M, class T, class A, class Sink>
-void FoldRows(const FoldPlan& plan, const Rows& rows, const Sink& sink, States<A> states,
+void FoldRows(const FoldPlan& plan, const Rows& rows, const Sink& sink, Totals<A> totals,
               Device& device) {
   constexpr int kWidest = WidestPack<M, T, A>();
   if (DividesIntoPacks(rows.width, kWidest, rows.x) && sink.IsAligned()) {
-    Fold(plan, RowSource<M, T, A, kWidest>{rows}, sink, states, device);
+    Fold(plan, RowSource<M, T, A, kWidest>{rows}, sink, totals, device);
   } else {
-    Fold(plan, RowSource<M, T, A, 1>{rows}, sink, states, device);
+    Fold(plan, RowSource<M, T, A, 1>{rows}, sink, totals, device);
   }
 }
 

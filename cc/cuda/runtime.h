@@ -33,7 +33,7 @@ T* Allocate(Device& device, int64_t count) {
 }
 
 inline void Zero(Device& device, void* data, int64_t bytes) {
-  if (bytes > 0) Check(cudaMemsetAsync(data, 0, bytes, StreamOf(device)));
+  if (bytes > 0 && !device.rehearses()) Check(cudaMemsetAsync(data, 0, bytes, StreamOf(device)));
 }
 
 template <class T>
@@ -59,14 +59,11 @@ inline Indices Download(Device& device, Indices indices, int64_t count,
   return {storage.data(), indices.is_64_bit};
 }
 
-// Calls next(*report) on the host, as Device::Then does.
-template <class Report, class Next>
-void ThenRead(Device& device, const Report* report, Next next) {
-  device.Then(report, sizeof(Report), [next](const void* bytes) {
-    Report copy;
-    std::memcpy(&copy, bytes, sizeof copy);
-    next(copy);
-  });
+// The number that Device::Then has copied.
+inline int64_t WordAt(const void* copy) {
+  int64_t word;
+  std::memcpy(&word, copy, sizeof word);
+  return word;
 }
 
 // Runs a kernel on at least this many threads.
@@ -78,6 +75,7 @@ void Launch(Device& device, int64_t threads, void (*kernel)(Parameters...),
   if (blocks > std::numeric_limits<int32_t>::max()) {
     Fail<ResourceExhausted>(threads, " threads are more than one launch holds");
   }
+  if (device.rehearses()) return;
   cudaLaunchConfig_t config = {};
   config.gridDim.x = static_cast<unsigned>(blocks);
   config.blockDim.x = kBlockThreads;
@@ -107,22 +105,16 @@ void ForEach(Device& device, int64_t count, Body body) {
   Launch(device, count, ForEachKernel<Body>, count, body);
 }
 
-// A condition that only the device knows: that a cell holds at least some value.
-struct Gate {
-  const int64_t* cell;
-  int64_t least;
-};
-
 template <class Body>
 __global__ void __launch_bounds__(kBlockThreads)
-    ForEachIfKernel(Gate gate, int64_t count, Body body) {
-  if (*gate.cell < gate.least) return;
+    ForEachIfKernel(const bool* gate, int64_t count, Body body) {
+  if (!*gate) return;
   for (int64_t at = ThreadIndex(); at < count; at += ThreadCount()) body(at);
 }
 
-// ForEach, at next to no cost where the gate is shut.
+// ForEach, at next to no cost where a condition that only the device knows is false.
 template <class Body>
-void ForEachIf(Device& device, Gate gate, int64_t count, Body body) {
+void ForEachIf(Device& device, const bool* gate, int64_t count, Body body) {
   Launch(device, Least(count, kResidentThreads), ForEachIfKernel<Body>, gate, count, body);
 }
 

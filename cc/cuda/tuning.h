@@ -8,12 +8,16 @@
 
 namespace tps::cuda {
 
-inline constexpr int kWarpThreads = 32;
+inline constexpr int kWarpBits = 5;
+inline constexpr int kWarpThreads = 1 << kWarpBits;
 inline constexpr int kBlockThreads = 256;
 
 // Enough threads to fill the largest card. A kernel that may have nothing to do, or that ends in an
 // atomic, gets no more than this.
 inline constexpr int64_t kResidentThreads = 1024 * kBlockThreads;
+
+// Two blocks for each of an H100's 132 multiprocessors. With fewer threads, a fold cuts finer.
+inline constexpr int64_t kBusyThreads = 2 * 132 * kBlockThreads;
 
 // The widest load that a thread can issue.
 inline constexpr int kLoadBytes = 16;
@@ -30,10 +34,27 @@ inline constexpr int kFoldBlocksPerCore = 2;
 // to the traffic, and no chain of float32 additions is long enough to lose 1e-5.
 inline constexpr int kLeafRowBits = 6;
 
+// A span with no more rows for each lane is not worth a launch for its leaves.
+inline constexpr int64_t kShortRowsPerLane = 16;
+
+// A group of 2^bits leaves has one for each lane of a warp.
+inline constexpr int kGiantLeafBits = kWarpBits;
+
+// The rows of a gradient that one thread writes, where there are threads to spare. They share the
+// search for their group, which costs about as much as moving two of them.
+inline constexpr int64_t kRowsPerDelivery = 8;
+
+// The endpoints of ranges that a position looks through by itself. Eight of them leave half as many
+// nodes as there are ranges.
+inline constexpr int kEndpointBlockBits = 3;
+
 // The children of a node above the leaves. A span's loose nodes on a level average one fewer, and
 // all levels together add 1 / (kFanOut - 1) to the leaves. Eight keeps both small.
 inline constexpr int kFanOutBits = 3;
 inline constexpr int64_t kFanOut = int64_t{1} << kFanOutBits;
+
+// A level with no more nodes for each slice is the last: a launch for another would save little.
+inline constexpr int64_t kTopNodes = 64;
 
 }  // namespace tps::cuda
 

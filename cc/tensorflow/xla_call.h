@@ -23,6 +23,7 @@
 namespace tps::glue {
 
 inline constexpr char kXlaTarget[] = "partial_sum";
+inline constexpr char kXlaGraphTarget[] = "partial_sum_graph";
 
 template <class T>
 T Value(absl::StatusOr<T> found) {
@@ -131,14 +132,23 @@ class XlaCall {
     result_sizes_.push_back(sizes);
   }
 
+  // Dynamic sizes take a wait to read, and XLA refuses to capture a call that launches nothing.
+  bool CanJoinGraph() const { return !IsDynamic() && !HasNoElements(); }
+
+  // Makes it a call that XLA may capture in a CUDA graph. It must come after the results.
+  void JoinGraph(int64_t scratch_bytes) {
+    target_ = kXlaGraphTarget;
+    result_shapes_.push_back(RowMajor(xla::U8, {{scratch_bytes}}));
+  }
+
   // Returns the results.
   std::vector<xla::XlaOp> Emit() && {
-    AddSizesIfDynamic();
+    if (IsDynamic()) AddSizes();
     SetText("operands", absl::StrJoin(names_, " "));
     // XLA would drop a call whose results have no elements, and with it the check of the indices.
-    const bool must_run = xla::ShapeUtil::IsZeroElementArray(result_shapes_[0]);
+    const bool must_run = HasNoElements();
     const xla::XlaOp tuple = xla::CustomCallWithLayout(
-        builder_, kXlaTarget, operands_, xla::ShapeUtil::MakeTupleShape(result_shapes_),
+        builder_, target_, operands_, xla::ShapeUtil::MakeTupleShape(result_shapes_),
         operand_shapes_, "{" + absl::StrJoin(attributes_, ", ") + "}", must_run,
         /*output_operand_aliasing=*/{}, /*literal=*/nullptr, xla::SCHEDULE_NONE,
         xla::API_VERSION_TYPED_FFI);
@@ -157,16 +167,27 @@ class XlaCall {
     return Value(xla::ShapeUtil::MakeValidatedShape(type, BoundsOf(sizes)));
   }
 
-  void AddSizesIfDynamic() {
+  bool HasNoElements() const { return xla::ShapeUtil::IsZeroElementArray(result_shapes_[0]); }
+
+  Sizes AllSizes() const {
     Sizes all = operand_sizes_;
     for (const Sizes& sizes : result_sizes_) all.insert(all.end(), sizes.begin(), sizes.end());
-    if (std::none_of(all.begin(), all.end(), [](Size size) { return size.dynamic; })) return;
+    return all;
+  }
+
+  bool IsDynamic() const {
+    const Sizes all = AllSizes();
+    return std::any_of(all.begin(), all.end(), [](Size size) { return size.dynamic; });
+  }
+
+  void AddSizes() {
     std::vector<xla::XlaOp> entries;
-    for (const Size& size : all) entries.push_back(xla::Broadcast(size.Emit(builder_), {1}));
+    for (const Size& size : AllSizes()) entries.push_back(xla::Broadcast(size.Emit(builder_), {1}));
     AddOperand("sizes", xla::ConcatInDim(builder_, entries, 0));
   }
 
   xla::XlaBuilder* builder_;
+  const char* target_ = kXlaTarget;
   std::vector<std::string> attributes_, names_;
   std::vector<xla::XlaOp> operands_;
   std::vector<xla::Shape> operand_shapes_, result_shapes_;

@@ -1,7 +1,7 @@
 // The ops under XLA: each becomes one custom call. This is one file because its headers are slow.
 
 #include "cc/cpu/host.h"
-#include "cc/cuda/backend.h"
+#include "cc/cuda/scratch.h"
 #include "cc/tensorflow/attributes.h"
 #include "cc/tensorflow/xla_call.h"
 #include "cc/xla/handlers.h"
@@ -105,6 +105,35 @@ class GroupKernel : public Kernel {
     return call;
   }
 
+  // Returns the results, which have been added.
+  std::vector<xla::XlaOp> EndCall(XlaOpKernelContext& context, XlaCall call) const {
+#ifdef TPS_WITH_CUDA
+    if (device_ == "XLA_GPU_JIT" && call.CanJoinGraph()) call.JoinGraph(ScratchOnGpu(context));
+#endif
+    return std::move(call).Emit();
+  }
+
+#ifdef TPS_WITH_CUDA
+  int64_t ScratchOnGpu(XlaOpKernelContext& context) const {
+    const auto address = [](const Array& array) {
+      return array.bytes() > 0 ? cuda::Rehearsal::Nowhere() : nullptr;
+    };
+    Call call = attributes_.Filled([&](int input, Array& array) {
+      array.shape = BoundsOf(SizesOf(context.Input(input)));
+      array.data = address(array);
+    });
+    call.sparse = false;
+    if (kOp == Op::kSpread) {
+      call.like_x.shape = BoundsOf(ReadSizes(context, "x_shape", *attributes_.inputs.x_shape, 1));
+    }
+    int64_t groups = 0;
+    if (call.num_groups) call.num_groups->data = &(groups = NumGroups(context).bound);
+    cuda::Rehearsal rehearsal;
+    Run(call, [&](int, const Array& form) { return address(form); }, rehearsal);
+    return rehearsal.bytes();
+  }
+#endif
+
   Size NumGroups(XlaOpKernelContext& context) const {
     return ReadSizes(context, "num_groups", *attributes_.inputs.num_groups, 0)[0];
   }
@@ -125,7 +154,7 @@ class PoolKernel : public GroupKernel<Op::kPool> {
     for (int at = 0; at < context.num_outputs(); ++at) {
       call.AddResult(context.output_xla_type(at), sizes);
     }
-    return std::move(call).Emit();
+    return EndCall(context, std::move(call));
   }
 
   // XLA allocates the results before a handler could refuse them, and waits for memory meanwhile.
@@ -181,7 +210,7 @@ class SpreadKernel : public GroupKernel<Op::kSpread> {
     if (inputs.weights) {
       call.AddResult(context.output_xla_type(2), SizesOf(context.Input(*inputs.weights)));
     }
-    std::vector<xla::XlaOp> outputs = std::move(call).Emit();
+    std::vector<xla::XlaOp> outputs = EndCall(context, std::move(call));
     // The number of rows in use depends on values, so a sparse gradient lists them all.
     const Size rows = attributes_.call.sparse ? sizes[0] : Size{0};
     outputs.insert(outputs.begin() + 1,
@@ -202,7 +231,7 @@ class SoftmaxKernel : public GroupKernel<Op::kSoftmax> {
       call.AddPackedOperand("num_groups", xla::Broadcast(zero, BoundsOf(sizes)), sizes);
     }
     call.AddResult(context.output_xla_type(0), SizesOf(context.Input(0)));
-    return std::move(call).Emit();
+    return EndCall(context, std::move(call));
   }
 };
 
@@ -245,13 +274,14 @@ void RegisterKernel(const char* op, const char* device) {
       });
 }
 
+bool RegisterHandler(const char* target, const char* platform, XLA_FFI_Handler* handler) {
+  return !xla::ffi::Ffi::RegisterStaticHandler(xla::ffi::GetXlaFfiApi(), target, platform, handler);
+}
+
 // TensorFlow makes kernels of what REGISTER_XLA_OP lists only once, which may be before this
 // library is loaded. So these go straight to the registry, with a priority in case it is after.
 bool Register(const char* device, const char* platform, XLA_FFI_Handler* handler) {
-  if (xla::ffi::Ffi::RegisterStaticHandler(xla::ffi::GetXlaFfiApi(), kXlaTarget, platform,
-                                           handler)) {
-    return false;
-  }
+  if (!RegisterHandler(kXlaTarget, platform, handler)) return false;
   RegisterKernel<PoolKernel>("PartialSum>Pool", device);
   RegisterKernel<SpreadKernel>("PartialSum>Spread", device);
   RegisterKernel<SoftmaxKernel>("PartialSum>Softmax", device);
@@ -262,8 +292,9 @@ bool Register(const char* device, const char* platform, XLA_FFI_Handler* handler
 
 [[maybe_unused]] const bool has_cpu = Register("XLA_CPU_JIT", "Host", tps_xla_cpu);
 #ifdef TPS_WITH_CUDA
-[[maybe_unused]] const bool has_gpu =
-    !cuda::DriverIsTooOld() && Register("XLA_GPU_JIT", "CUDA", tps_xla_gpu);
+[[maybe_unused]] const bool has_gpu = !cuda::DriverIsTooOld() &&
+                                      RegisterHandler(kXlaGraphTarget, "CUDA", tps_xla_gpu_graph) &&
+                                      Register("XLA_GPU_JIT", "CUDA", tps_xla_gpu);
 #endif
 
 // These tell the compiler which inputs it must know, on every device and whenever it is loaded.

@@ -84,6 +84,13 @@ int64_t CustomCall::result_bytes() const {
   return bytes;
 }
 
+Array CustomCall::TakeScratch() {
+  if (All("result").size() < 2) Fail("the call lacks a buffer: scratch");
+  const Array scratch = arrays_.back().second;
+  arrays_.pop_back();
+  return scratch;
+}
+
 Call CustomCall::Read() {
   Call call;
   call.op = ParseOp(op_);

@@ -25,6 +25,9 @@ class CustomCall {
 
   int64_t result_bytes() const;
 
+  // Takes the last result out of the call.
+  Array TakeScratch();
+
   template <class Device>
   void RunOn(Device& device) {
     const Outputs outputs = [this](int output, const Array& form) { return Output(output, form); };

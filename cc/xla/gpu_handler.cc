@@ -2,18 +2,18 @@
 //
 // XLA makes the card's context current before it calls a handler.
 
-#include "cc/cuda/backend.h"
+#include "cc/cuda/scratch.h"
 #include "cc/xla/error.h"
 #include "cc/xla/handlers.h"
 
 namespace tps::handlers {
 namespace {
 
-class GpuDevice : public cuda::Device {
+// Waiting for a verdict would drain the stream at every op, so nothing raises.
+class GpuDevice : public cuda::SilentDevice {
  public:
-  GpuDevice(void* stream, ffi::ScratchAllocator& scratch) : stream_(stream), scratch_(scratch) {}
-
-  void* stream() const override { return stream_; }
+  GpuDevice(void* stream, ffi::ScratchAllocator& scratch)
+      : SilentDevice(stream), scratch_(scratch) {}
 
   // The scratch is released while its kernels may still be queued. That is safe: whatever gets the
   // memory next is ordered behind them.
@@ -24,17 +24,7 @@ class GpuDevice : public cuda::Device {
                             " MiB of scratch; is there a stray huge num_groups?");
   }
 
-  // Waiting for a verdict would drain the stream at every op.
-  bool can_raise() const override { return false; }
-
-  int32_t* NewFlag() override { Fail<std::logic_error>("nothing is read back under XLA"); }
-
-  void Then(const void*, int64_t, std::function<void(const void*)>) override {
-    Fail<std::logic_error>("nothing is read back under XLA");
-  }
-
  private:
-  void* stream_;
   ffi::ScratchAllocator& scratch_;
 };
 
@@ -51,6 +41,21 @@ ffi::Error RunOnGpu(void* stream, ffi::ScratchAllocator scratch, ffi::RemainingA
   });
 }
 
+// A graph replays the device's work without the handler, so it may use no memory but its buffers,
+// and may not wait.
+ffi::Error RunInGraph(void* stream, ffi::RemainingArgs operands, ffi::RemainingRets results,
+                      ffi::Dictionary attributes) {
+  return ToError([&] {
+    CustomCall call(operands, results, attributes,
+                    [](const int64_t*, int64_t) -> std::vector<int64_t> {
+                      Fail("a call in a graph cannot read sizes or a window");
+                    });
+    const Array scratch = call.TakeScratch();
+    cuda::Arena device(stream, scratch.data, scratch.bytes());
+    call.RunOn(device);
+  });
+}
+
 }  // namespace
 }  // namespace tps::handlers
 
@@ -61,3 +66,11 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(tps_xla_gpu, tps::handlers::RunOnGpu,
                                   .RemainingArgs()
                                   .RemainingRets()
                                   .Attrs());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(tps_xla_gpu_graph, tps::handlers::RunInGraph,
+                              xla::ffi::Ffi::Bind()
+                                  .Ctx<xla::ffi::PlatformStream<void*>>()
+                                  .RemainingArgs()
+                                  .RemainingRets()
+                                  .Attrs(),
+                              {xla::ffi::Traits::kCmdBufferCompatible});

@@ -12,6 +12,10 @@ __attribute__((visibility("default"))) XLA_FFI_Error* tps_xla_cpu(XLA_FFI_CallFr
 
 // For the platform "CUDA", in builds that have it.
 __attribute__((visibility("default"))) XLA_FFI_Error* tps_xla_gpu(XLA_FFI_CallFrame* frame);
+
+// The same for a call that never waits, and whose last result is its scratch. XLA may capture it in
+// a CUDA graph.
+__attribute__((visibility("default"))) XLA_FFI_Error* tps_xla_gpu_graph(XLA_FFI_CallFrame* frame);
 }
 
 #endif  // TPS_XLA_HANDLERS_H_

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "cc/cuda/scratch.h"
 #include "tests/cuda/expect.h"
 
 namespace tps::testing {
@@ -92,8 +93,10 @@ Problem Upload(const Example& example, TestDevice& device) {
 
 void WithoutWaiting(const std::function<void()>& call) {
 #ifdef TPS_CUDA_SHIM
-  shim::waits = 0;
+  shim::waits = shim::steps = shim::most_blocks = 0;
   call();
+  last_cost.steps += shim::steps;
+  last_cost.most_blocks = std::max<int64_t>(last_cost.most_blocks, shim::most_blocks);
   Expect(shim::waits == 0, shim::waits, " waits in one op");
 #else
   call();
@@ -117,6 +120,7 @@ TestDevice::~TestDevice() {
 void* TestDevice::Allocate(int64_t bytes) {
   Expect(bytes > 0, "an allocation of ", bytes, " bytes");
   Succeed(cudaMalloc(&allocations_.emplace_back(), bytes));
+  allocated_ += cuda::PaddedScratch(bytes);
   return allocations_.back();
 }
 
@@ -135,13 +139,19 @@ void TestDevice::Then(const void* report, int64_t bytes, std::function<void(cons
   next_ = std::move(next);
 }
 
-void TestDevice::Complete(const std::function<void()>& call) {
-  WithoutWaiting(call);
+void TestDevice::Complete(const std::function<void(cuda::Device&)>& call) {
+  last_cost = {};
+  allocated_ = 0;
+  WithoutWaiting([&] { call(*this); });
   while (const auto next = std::exchange(next_, nullptr)) {
     Succeed(cudaStreamSynchronize(stream_));
     const std::vector<char> report = std::move(report_);
     WithoutWaiting([&] { next(report.data()); });
   }
+  if (can_raise_) return;
+  cuda::Rehearsal rehearsal;
+  call(rehearsal);
+  Expect(allocated_ <= rehearsal.bytes(), allocated_, " bytes of scratch, not ", rehearsal.bytes());
 }
 
 void* TestDevice::NewArray(DType dtype, int64_t count) {
@@ -195,7 +205,8 @@ std::vector<Numbers> RunPool(const Example& example, const std::vector<Reduction
         {reduction, device.NewArray(dtype, example.results()), Encode(dtype, example.empty)});
   }
   // The operands are copies, so that a `next` that does not own them is caught.
-  device.Complete([&] { cuda::Pool(Problem(problem), std::vector(results), "", device); });
+  device.Complete(
+      [&](cuda::Device& lent) { cuda::Pool(Problem(problem), std::vector(results), "", lent); });
   std::vector<Numbers> numbers;
   for (const Result& result : results) {
     const DType dtype = ResultType(example, result.reduction);
@@ -229,8 +240,8 @@ Spreading RunSpread(const Example& example, const std::vector<Seed>& seeds, Mode
   } else {
     output.values = gradients.x = device.NewArray(dtype, rows * example.width);
   }
-  device.Complete([&] {
-    cuda::Spread(Problem(problem), std::vector(upstreams), Gradients(gradients), device);
+  device.Complete([&](cuda::Device& lent) {
+    cuda::Spread(Problem(problem), std::vector(upstreams), Gradients(gradients), lent);
   });
   return {device.Download(dtype, output.values, rows * example.width),
           device.Download(RealOf(dtype), gradients.weights, weights),
@@ -241,8 +252,9 @@ int64_t RunCountGroups(const Example& example) {
   TestDevice device(true);
   const Problem problem = Upload(example, device);
   int64_t groups = -1;
-  device.Complete(
-      [&] { cuda::CountGroups(problem, device, [&](int64_t count) { groups = count; }); });
+  device.Complete([&](cuda::Device& lent) {
+    cuda::CountGroups(problem, lent, [&](int64_t count) { groups = count; });
+  });
   return groups;
 }
 

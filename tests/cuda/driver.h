@@ -12,6 +12,13 @@
 
 namespace tps::testing {
 
+// Of the last call that was completed. Only the shim counts steps and blocks.
+struct Cost {
+  int steps;  // launches, fills and copies, with a call of CUB as one
+  int64_t most_blocks;
+};
+inline Cost last_cost;
+
 // Each array is an allocation of its own and of its exact size, so that a sanitizer sees its ends.
 class TestDevice : public cuda::Device {
  public:
@@ -24,8 +31,9 @@ class TestDevice : public cuda::Device {
   int32_t* NewFlag() override;
   void Then(const void* report, int64_t bytes, std::function<void(const void*)> next) override;
 
-  // Makes a call, and only then runs each `next`. Under the shim it throws if either waits.
-  void Complete(const std::function<void()>& call);
+  // Makes a call, and only then runs each `next`. It throws if a device that cannot raise lends
+  // more scratch than a rehearsal foretold, and under the shim if anything waits.
+  void Complete(const std::function<void(cuda::Device&)>& call);
 
   // Null if it is empty, as a framework's may be.
   void* NewArray(DType dtype, int64_t count);
@@ -37,6 +45,7 @@ class TestDevice : public cuda::Device {
   bool can_raise_, misaligns_;
   cudaStream_t stream_;
   std::vector<void*> allocations_, flags_;
+  int64_t allocated_ = 0;
   std::vector<char> report_;
   std::function<void(const void*)> next_;
 };

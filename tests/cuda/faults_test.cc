@@ -31,8 +31,10 @@ std::string NanPattern(const Numbers& numbers) {
 }
 
 void CheckFault(const Example& example, const std::string& message, const std::string& results,
-                const std::string& gradients = "....NNNN") {
-  for (const R reduction : {R::kSum, R::kMax, R::kProd, R::kFirst}) {
+                const std::string& gradients = "....NNNN",
+                std::initializer_list<R> reductions = {R::kSum, R::kMean, R::kMax, R::kProd,
+                                                       R::kFirst}) {
+  for (const R reduction : reductions) {
     ExpectInvalid(message, [&] { RunPool(example, {reduction}, Mode::kRaises); });
     ExpectInvalid(message, [&] { RunSpread(example, {{reduction}}, Mode::kRaises); });
     ExpectToContain(NanPattern(RunPool(example, {reduction}, Mode::kNeverRaises)[0]), results);
@@ -64,8 +66,11 @@ TPS_TEST(RefusesBadLengths) {
 }
 
 TPS_TEST(RefusesBadIds) {
-  CheckFault(Pair(Grouping::kIds, {0, 1, 0, 1, 0, 2, kHuge, 1}),
-             "ids[1, 1] = 2 is not below num_groups = 2", "..NN");
+  const Example example = Pair(Grouping::kIds, {0, 1, 0, 1, 0, 2, kHuge, 1});
+  const std::string message = "ids[1, 1] = 2 is not below num_groups = 2";
+  CheckFault(example, message, "..NN", "....NNNN", {R::kMean, R::kMax, R::kProd, R::kFirst});
+  // In the gradient of a sum, no row depends on another's id.
+  CheckFault(example, message, "..NN", ".....NN.", {R::kSum});
 }
 
 TPS_TEST(RefusesBadGatherIndices) {
@@ -80,30 +85,72 @@ TPS_TEST(RefusesBadGatherIndices) {
   CheckFault(example, "gather[0, 0, 0] = 0", "NNNN", "");
 }
 
-// The sanitizer is the judge: no junk may lead a kernel out of bounds.
+TPS_TEST(RefusesBadIndicesWithNothingToCompute) {
+  for (int64_t Example::* size : {&Example::outer, &Example::width}) {
+    for (Example example :
+         {Pair(Grouping::kRanges, {0, 2, 1, 4, 2, 5, 0, 4}),
+          Pair(Grouping::kSplits, {0, 2, 4, 0, 3, 1}), Pair(Grouping::kLengths, {2, 2, -1, 2}),
+          Pair(Grouping::kIds, {0, 1, 0, 1, 0, 2, 0, 1})}) {
+      example.*size = 0;
+      example.x = {};
+      for (const R reduction : {R::kSum, R::kMax}) {
+        ExpectInvalid("[1, ", [&] { RunPool(example, {reduction}, Mode::kRaises); });
+        ExpectInvalid("[1, ", [&] { RunSpread(example, {{reduction}}, Mode::kRaises); });
+      }
+    }
+  }
+}
+
+// Among splits that are out of order, the search for the owner of a leaf may miss it.
+TPS_TEST(GivesALongGroupAmongBadSplitsItsSumOrNan) {
+  Example example;
+  example.grouping = Grouping::kSplits;
+  example.rows = 4000;
+  example.x.assign(example.rows, 1);
+  for (const size_t place : {0, 500, 999}) {
+    example.groups = 1000;
+    example.index.assign(example.groups + 1, place == 999 ? 1 : 0);
+    example.index[place] = 0;
+    example.index[place + 1] = example.rows;
+    const Number sum = RunPool(example, {R::kSum}, Mode::kNeverRaises)[0][place];
+    Expect(sum == example.rows || std::isnan(sum), "group ", place, " sums to ", sum);
+  }
+}
+
+// All kernels run before any check is read, and the sanitizer is the judge: no junk may lead one
+// out of bounds.
 TPS_TEST(StaysInBoundsWithJunkIndices) {
   Random random(4);
   int spoiled = 0;
-  for (int round = 0; round < 150; ++round) {
+  for (int round = 0; round < 300; ++round) {
     using G = Grouping;
-    const G grouping = random.Of({G::kRanges, G::kSplits, G::kLengths, G::kIds});
-    const R reduction = random.Of({R::kSum, R::kProd, R::kMax, R::kLast});
-    Example example = RandomExample(random, DType::kFloat32, grouping, {reduction}, false);
-    example.has_64_bit_indices = true;
+    const G grouping = random.Of({G::kRanges, G::kSplits, G::kLengths, G::kIds, G::kWhole});
+    const bool weighted = random.OneIn(4);
+    const R reduction = weighted ? random.Of({R::kSum, R::kMean})
+                                 : random.Of({R::kSum, R::kMean, R::kProd, R::kMax, R::kLast});
+    Example example = RandomExample(random, DType::kFloat32, grouping, {reduction}, weighted);
     std::fill(example.x.begin(), example.x.end(), 1);
+    if (weighted) std::fill(example.weights->begin(), example.weights->end(), 1);
+    const int64_t huge = example.has_64_bit_indices ? kHuge : std::numeric_limits<int32_t>::max();
     for (Integers* indices : {&example.index, example.gather ? &*example.gather : &example.index}) {
+      const int64_t rarity = random.Of<int64_t>({2, int64_t(indices->size()) / 2 + 1});
       for (int64_t& index : *indices) {
-        if (!random.OneIn(indices->size() / 2 + 1)) continue;
-        index = random.Of<int64_t>({-kHuge - 1, -1, 0, example.rows, example.rows + 1, kHuge});
+        if (!random.OneIn(rarity)) continue;
+        index = random.Of<int64_t>({-huge - 1, -1, random.Between(0, example.rows), example.groups,
+                                    example.table_rows, example.rows, example.rows + 1, huge});
       }
     }
     const std::string results = NanPattern(RunPool(example, {reduction}, Mode::kNeverRaises)[0]);
-    RunSpread(example, {{reduction}}, Mode::kNeverRaises);
+    const std::string gradient =
+        NanPattern(RunSpread(example, {{reduction}}, Mode::kNeverRaises).x);
     if (results.find('N') == std::string::npos) continue;
     ++spoiled;
+    if (!gradient.empty()) ExpectToContain(gradient, "N");
     ExpectInvalid("] = ", [&] { RunPool(example, {reduction}, Mode::kRaises); });
+    const Mode mode = example.gather && random.OneIn(2) ? Mode::kSparse : Mode::kRaises;
+    ExpectInvalid("] = ", [&] { RunSpread(example, {{reduction}}, mode); });
   }
-  Expect(spoiled > 50, "only ", spoiled, " examples were bad");
+  Expect(spoiled > 100, "only ", spoiled, " examples were bad");
 }
 
 TPS_TEST(CountsGroups) {

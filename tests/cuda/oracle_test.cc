@@ -83,7 +83,7 @@ void CheckSpread(const Example& example, const Reductions& reductions, Random& r
     const Spreading before = std::exchange(dense, RunSpread(example, seeds, mode));
     ExpectClose(name + " gradient", example.dtype, dense.x, truth.x);
     ExpectClose(name + " weight gradient", RealOf(example.dtype), dense.weights, truth.weights);
-    if (mode == Mode::kRaises && !example.gather) ExpectSame(before.x, dense.x);
+    if (mode == Mode::kRaises) ExpectSame(before.x, dense.x);
   }
   if (!example.gather) return;
   const Spreading sparse = RunSpread(example, seeds, Mode::kSparse);
@@ -151,7 +151,7 @@ TPS_TEST(SpreadsLists) {
   CheckRandomExamples(kBackward, kFloats, {{R::kSum, R::kMean, R::kSqrtN}}, true);
 }
 
-// Enough ranges share a start that the runs of candidates need a tree of their own.
+// Enough ranges share a start that the nodes of their endpoints are long spans.
 TPS_TEST(SpreadsCrowdedPrefixes) {
   Random random(1);
   Example example;
@@ -165,6 +165,58 @@ TPS_TEST(SpreadsCrowdedPrefixes) {
   for (const R reduction : {R::kSum, R::kProd, R::kMax, R::kVar, R::kLogSumExp}) {
     CheckSpread(example, {reduction}, random);
   }
+}
+
+// Many short ranges keep the leaves small, so the few long ones climb several levels.
+TPS_TEST(PoolsAndSpreadsLongRangesAmongShortOnes) {
+  Random random(8);
+  Example example;
+  example.grouping = Grouping::kRanges;
+  example.rows = 40'000;
+  example.groups = 6000;
+  for (int64_t group = 0; group < example.groups; ++group) {
+    const int64_t start = random.Between(0, example.rows - 4);
+    const int64_t end = random.Between(start, group % 600 == 0 ? example.rows : start + 4);
+    example.index.insert(example.index.end(), {start, end});
+  }
+  for (int64_t row = 0; row < example.rows; ++row) example.x.push_back(random.Float(example.dtype));
+  CheckPool(example, {R::kMean, R::kArgMin});
+  CheckSpread(example, {R::kMax, R::kMean}, random);
+}
+
+// Two giants among tiny groups, which leave each group a single lane.
+TPS_TEST(PoolsAndSpreadsGiants) {
+  Random random(6);
+  Example example;
+  example.grouping = Grouping::kLengths;
+  example.batch = 2;
+  example.rows = 9000;
+  example.groups = 2000;
+  example.width = 2;
+  for (int64_t at = 0; at < example.batch * example.groups; ++at) {
+    example.index.push_back(at % 1000 == 7 ? random.Between(2048, 3000) : random.Between(0, 2));
+  }
+  example.x.resize(example.positions() * example.width);
+  for (Number& value : example.x) value = random.Float(example.dtype);
+  for (Number& keeps : example.mask.emplace(example.positions())) keeps = !random.OneIn(5);
+  CheckPool(example, {R::kMean, R::kArgMax, R::kLast, R::kCount});
+  CheckSpread(example, {R::kMean, R::kMax}, random);
+}
+
+// Few long groups take more lanes, and then smaller leaves. Each thread delivers several rows.
+TPS_TEST(PoolsAndSpreadsFewLargeGroups) {
+  Random random(7);
+  Example example;
+  example.grouping = Grouping::kSplits;
+  example.dtype = DType::kFloat64;
+  example.rows = 2100;
+  example.width = 257;
+  example.groups = 3;
+  example.index = {1, 30, 1001, 2098};
+  example.x.resize(example.positions() * example.width);
+  for (Number& value : example.x) value = random.Float(example.dtype);
+  CheckPool(example, {R::kMean});
+  CheckSpread(example, {R::kMax}, random);
 }
 
 // A plain float32 loop is 1% off here. It is also more rows than a capped grid has threads.

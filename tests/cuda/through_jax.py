@@ -7,6 +7,7 @@ LIBRARY holds cc/xla/ and a backend, built against `jax.ffi.include_dir()`.
 
 import ctypes
 import itertools
+import os
 import sys
 from pathlib import Path
 
@@ -17,17 +18,23 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import oracle
 
 ROWS, GROUPS, WIDTH = 300, 20, 5
+SCRATCH_BYTES = 1 << 22
 
 
-def call(op, operands, results, **attributes):
+def call(op, operands, results, target="partial_sum", **attributes):
     """`operands` are pairs of a name and an array, and `results` arrays of the right form."""
     names, arrays = zip(*operands, strict=True)
     forms = [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results]
-    function = jax.ffi.ffi_call("partial_sum", forms)
+    function = jax.ffi.ffi_call(target, forms)
     compiled = jax.jit(
         lambda *arrays: function(*arrays, op=op, operands=" ".join(names), **attributes)
     )
     return [np.asarray(result) for result in compiled(*arrays)]
+
+
+def call_in_graph(op, operands, results, **attributes):
+    scratch = np.empty(SCRATCH_BYTES, np.uint8)
+    return call(op, operands, [*results, scratch], "partial_sum_graph", **attributes)[:-1]
 
 
 def assert_close(actual, expected):
@@ -45,7 +52,7 @@ def draw_groupings(random):
     }
 
 
-def check_pool_and_spread(random):
+def check_pool_and_spread(random, call):
     for (grouping, index), extra in itertools.product(
         draw_groupings(random).items(), ["mask", "weights", "gather"]
     ):
@@ -76,7 +83,7 @@ def check_pool_and_spread(random):
         assert_close(call("spread", operands, sources, **attributes), expected)
 
 
-def check_softmax(random):
+def check_softmax(random, call):
     x, ids = random.normal(size=ROWS), random.integers(-1, GROUPS, ROWS)
     operands = [("x", x), ("groups", ids), ("num_groups", np.zeros((GROUPS, 0)))]
     expected, _ = oracle.gradients(x, "logsumexp", 0, np.ones(GROUPS), ids=ids, num_groups=GROUPS)
@@ -128,13 +135,24 @@ def check_that_the_entry_refuses():
 
 def main(device, library):
     platform = {"cpu": "cpu", "gpu": "CUDA"}[device]
+    if device == "gpu":
+        # XLA would otherwise capture no graph for a program of one call.
+        flags = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_graph_min_graph_size=1"
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_default_device", jax.devices(device)[0])
-    handler = getattr(ctypes.CDLL(library), f"tps_xla_{device}")
-    jax.ffi.register_ffi_target("partial_sum", jax.ffi.pycapsule(handler), platform)
+    handlers = ctypes.CDLL(library)
+
+    def register(target, symbol):
+        jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(getattr(handlers, symbol)), platform)
+
+    register("partial_sum", f"tps_xla_{device}")
+    if device == "gpu":
+        register("partial_sum_graph", "tps_xla_gpu_graph")
     random = np.random.default_rng(0)
-    check_pool_and_spread(random)
-    check_softmax(random)
+    for way in [call, call_in_graph] if device == "gpu" else [call]:
+        check_pool_and_spread(random, way)
+        check_softmax(random, way)
     check_window_ranges(random)
     check_dynamic_sizes()
     check_that_the_entry_refuses()

@@ -27,8 +27,9 @@ Numbers RunWindows(const Series& series, bool can_raise) {
     windows.series = series.lengths->size();
   }
   void* ranges = device.NewArray(DType::kInt64, 2 * rows);
-  device.Complete(
-      [&] { cuda::WindowRanges(Windows(windows), static_cast<int64_t*>(ranges), device); });
+  device.Complete([&](cuda::Device& lent) {
+    cuda::WindowRanges(Windows(windows), static_cast<int64_t*>(ranges), lent);
+  });
   return device.Download(DType::kInt64, ranges, 2 * rows);
 }
 

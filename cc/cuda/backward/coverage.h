@@ -1,30 +1,60 @@
-// Which groups hold each slot.
+// Which groups hold each position.
 
 #ifndef TPS_CUDA_BACKWARD_COVERAGE_H_
 #define TPS_CUDA_BACKWARD_COVERAGE_H_
 
 #include <cstdint>
 
+#include "cc/cuda/backward/endpoints.h"
 #include "cc/cuda/layout.h"
 
 namespace tps::cuda {
 
-struct Coverage {
-  __device__ bool Holds(int64_t slot) const { return holders[slot] != 0; }
+// The positions from some one up to `end`, which the same groups hold. The mask has no say.
+struct Stretch {
+  static constexpr int64_t kNone = -1, kSpoiled = -2;
 
-  // The group of a slot that is held, if groups do not overlap. Bad splits can overlap unawares:
-  // their gradient is spoiled later, and until then any group will do.
-  __device__ int64_t Owner(int64_t slot) const { return Least(holders[slot], groups) - 1; }
-
-  const int64_t* holders;  // for each slot, the sum of group + 1 over the groups that hold it
-  int64_t groups;
+  int64_t holders;  // one of those two, or the group, or for ranges a rank of the Endpoints
+  int64_t end;
 };
 
-// Also fills in the survey's `overlap`, unless the host knows that there is none.
-Coverage Cover(const Layout& layout, Device& device);
+struct Coverage {
+  // It reports a bad id, so that a gradient that needs no sort needs no other check.
+  __device__ Stretch From(int64_t position) const {
+    const int64_t slice = position / bounds.rows, example = slice / bounds.outer;
+    const int64_t slice_end = (slice + 1) * bounds.rows;
+    if (faults.spoiled && faults.spoiled[example]) return {Stretch::kSpoiled, slice_end};
+    if (ids) {
+      const int64_t id = ids[position - (slice - example) * bounds.rows];
+      if (id < 0) return {Stretch::kNone, position + 1};
+      if (id < bounds.groups) return {slice * bounds.groups + id, position + 1};
+      if (faults.flag) *faults.flag = 1;
+      return {Stretch::kSpoiled, position + 1};
+    }
+    if (has_ranges()) {
+      const int64_t passed = endpoints.sorted.FirstWith(position + 1);
+      const int64_t next = passed < endpoints.count() ? endpoints.sorted.Key(passed) : slice_end;
+      return {endpoints.AreOpenAfter(passed) ? passed - 1 : Stretch::kNone, Least(next, slice_end)};
+    }
+    const auto [group, span] = bounds.Near(position);
+    if (span.start <= position && position < span.end) return {group, span.end};
+    return {Stretch::kNone, position + 1};
+  }
 
-// The layout in which each group has only its first or last row, with a survey of its own.
-Layout KeepOneRow(const Layout& layout, Reduction reduction, Device& device);
+  TPS_INLINE bool has_ranges() const { return endpoints.partners != nullptr; }
+
+  Bounds bounds;
+  Faults faults;
+  Indices ids;
+  Endpoints endpoints;
+};
+
+inline Coverage Cover(const Problem& problem, const Layout& layout, Device& device) {
+  Coverage coverage = {layout.bounds, layout.faults};
+  if (problem.grouping() == Grouping::kIds) coverage.ids = problem.index;
+  if (layout.bounds.are_ranges) coverage.endpoints = SortEndpoints(layout.bounds, device);
+  return coverage;
+}
 
 }  // namespace tps::cuda
 

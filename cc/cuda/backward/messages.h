@@ -1,10 +1,9 @@
-// From an upstream gradient to the message that each slot gets.
+// From an upstream gradient to the message that each position gets.
 
 #ifndef TPS_CUDA_BACKWARD_MESSAGES_H_
 #define TPS_CUDA_BACKWARD_MESSAGES_H_
 
 #include <cstdint>
-#include <type_traits>
 
 #include "cc/core/reductions.h"
 #include "cc/cuda/backward/coverage.h"
@@ -13,73 +12,88 @@
 
 namespace tps::cuda {
 
-// Where the slots that are held find their messages. Whether ranges overlap may be known only to
-// the device, which then makes the choice.
-template <class A>
-struct Inbox {
-  template <class M, int kColumns>
-  __device__ StatePack<M, kColumns> Load(int64_t slot, int64_t width, int64_t column) const {
-    const bool by_slot = of_slots.data && *overlap > 0;
-    const States<A> states = by_slot ? of_slots : of_groups;
-    return states.template Load<M, kColumns>((by_slot ? slot : coverage.Owner(slot)) * width +
-                                             column);
-  }
-
-  Coverage coverage;
-  States<A> of_groups, of_slots;
-  const int64_t* overlap;
-};
-
 // A null upstream stands for all ones.
-template <class A>
-__device__ A UpstreamAt(const Floats<A>& upstream, int64_t at) {
-  return upstream.data ? upstream[at] : A{1};
+template <int kColumns, class A>
+__device__ Pack<A, kColumns> UpstreamAt(const Floats<A>& upstream, int64_t at) {
+  if (upstream.data) return upstream.template Load<kColumns>(at);
+  Pack<A, kColumns> ones;
+#pragma unroll
+  for (A& one : ones.at) one = 1;
+  return ones;
 }
 
-// Each group's message. `summaries` is used only if the reduction has any.
-template <class On, class A>
-States<A> Seed(const Layout& layout, int64_t width, States<A> summaries, Floats<A> upstream,
-               Device& device) {
-  using Summary = typename On::Summary;
-  using M = typename On::Message;
-  const States<A> messages = AllocateStates<A>(device, M::kFields, layout.groups, width);
-  const Span* spans = layout.spans;
-  ForEach(device, messages.plane, [=] __device__(int64_t at) {
-    const int64_t count = spans[at / width].size();
-    auto message = StatePack<M, 1>::Identity();
-    if (count > 0) {
-      const auto summary =
-          Summary::kReadsRows ? summaries.template Load<Summary>(at).at[0] : Summary::Identity();
-      message.at[0] = On::Seed(summary, UpstreamAt(upstream, at), static_cast<A>(count));
+// What the groups' messages are made from.
+template <class A>
+struct Seeds {
+  // The message of a group that has rows.
+  template <class On, int kColumns>
+  __device__ StatePack<typename On::Message, kColumns> Load(int64_t group, int64_t column) const {
+    using Summary = typename On::Summary;
+    const int64_t at = group * width + column;
+    const auto summary = Summary::kReadsRows ? summaries.states.template Load<Summary, kColumns>(at)
+                                             : StatePack<Summary, kColumns>::Identity();
+    const A count = On::kReadsCount ? static_cast<A>(summaries.counts[group]) : A{};
+    const Pack<A, kColumns> terms = UpstreamAt<kColumns>(upstream, at);
+    StatePack<typename On::Message, kColumns> messages;
+#pragma unroll
+    for (int next = 0; next < kColumns; ++next) {
+      messages.at[next] = On::Seed(summary.at[next], terms.at[next], count);
     }
-    messages.Store(at, message);
+    return messages;
+  }
+
+  Totals<A> summaries;  // only as much as the reduction reads
+  Floats<A> upstream;
+  int64_t groups, width;
+};
+
+// Writes each group's message, over its summary if it has one. No row reads that of a group with no
+// rows.
+template <class On, class A>
+States<A> StoreMessages(Seeds<A> seeds, Device& device) {
+  using M = typename On::Message;
+  static_assert(M::kFields <= On::Summary::kFields);
+  const States<A> messages = On::Summary::kReadsRows
+                                 ? seeds.summaries.states
+                                 : AllocateStates<A>(device, M::kFields, seeds.groups, seeds.width);
+  ForEach(device, messages.plane, [=] __device__(int64_t at) {
+    const int64_t group = at / seeds.width;
+    messages.Store(at, seeds.template Load<On, 1>(group, at - group * seeds.width));
   });
   return messages;
 }
 
+// Where the positions that are held find their messages.
+template <class A>
+struct Inbox {
+  template <class On, int kColumns>
+  __device__ StatePack<typename On::Message, kColumns> Load(int64_t holders, int64_t column) const {
+    using M = typename On::Message;
+    if (!coverage.has_ranges()) return seeds.template Load<On, kColumns>(holders, column);
+    auto total = StatePack<M, kColumns>::Identity();
+    const auto take = [&](const States<A>& states, int64_t row) {
+      total.Absorb(states.template Load<M, kColumns>(row * seeds.width + column));
+    };
+    coverage.endpoints.ForEachHolder(
+        holders, [&](int64_t group) { take(of_groups, group); },
+        [&](int64_t node, int) { take(of_nodes, node); });
+    return total;
+  }
+
+  Coverage coverage;
+  Seeds<A> seeds;
+  States<A> of_groups, of_nodes;  // for ranges
+};
+
 template <class M, class A>
 struct MessageOfGroup {
-  __device__ StatePack<M, 1> operator()(const Candidate& candidate, int64_t column) const {
-    return messages.template Load<M>(candidate.group * width + column);
+  __device__ StatePack<M, 1> operator()(int64_t group, int, int64_t, int64_t column) const {
+    return messages.template Load<M>(group * width + column);
   }
 
   States<A> messages;
   int64_t width;
 };
-
-struct Unchanged {
-  template <class State>
-  __device__ State operator()(const State& state, int64_t) const {
-    return state;
-  }
-};
-
-// Each slot's message, where groups overlap.
-template <class M, class A>
-States<A> CombineMessages(const OverlapPlan& plan, States<A> messages, Device& device) {
-  return FoldOverlap<M, A>(plan, MessageOfGroup<M, A>{messages, plan.runs.width}, Unchanged{},
-                           device);
-}
 
 }  // namespace tps::cuda
 

@@ -1,76 +1,125 @@
 // The gradient of prod, without division and in parallel however long the groups are.
 //
-// A group tells each of its parts, in the tree of overlap.h, the upstream gradient times the
-// product of its rows outside that part. A child inherits that times the product of its sibling.
+// A row's gradient is the upstream times the products of its group's rows on either side, which a
+// binary tree over the slots gives in a few steps. A range that crosses a node of endpoints.h tells
+// it the same of the rows outside the node.
 
 #ifndef TPS_CUDA_BACKWARD_PRODUCT_H_
 #define TPS_CUDA_BACKWARD_PRODUCT_H_
 
 #include <cstdint>
 
-#include "cc/cuda/backward/messages.h"
+#include "cc/cuda/backward/deliver.h"
 
 namespace tps::cuda {
 
-// The product of each node's rows, and the two steps of FoldOverlap.
 template <class A>
 struct Products {
-  // The gradient, and how many groups it comes from.
-  using M = Additive<A, 2>;
+  // Level 0 is the slots. A level has only whole nodes, and at most one unused number after them.
+  TPS_INLINE int64_t NodesOn(int level) const { return bounds.slots() >> level; }
+  TPS_INLINE int64_t FirstOn(int level) const { return 2 * (bounds.slots() - NodesOn(level)); }
+
+  __device__ A& At(int level, int64_t node, int64_t column) const {
+    return data[(FirstOn(level) + node) * width + column];
+  }
 
   __device__ A Of(Span span, int64_t column) const {
     A product = 1;
+#pragma unroll 1
     for (int level = 0; span.size() > 0; ++level, span = {span.start / 2, span.end / 2}) {
-      const A* nodes = data + tree.FirstOn(level) * width + column;
-      if (span.start % 2) product *= nodes[span.start++ * width];
-      if (span.end % 2) product *= nodes[--span.end * width];
+      if (span.start % 2) product *= At(level, span.start++, column);
+      if (span.end % 2) product *= At(level, --span.end, column);
     }
     return product;
   }
 
-  __device__ StatePack<M, 1> operator()(const Candidate& part, int64_t column) const {
-    const A others =
-        Of({part.span.start, part.node.start}, column) * Of({part.node.end, part.span.end}, column);
-    return {{{UpstreamAt(upstream, part.group * width + column) * others, 1}}};
+  __device__ A Around(Span part, Span whole, int64_t column) const {
+    return Of({whole.start, part.start}, column) * Of({part.end, whole.end}, column);
   }
 
-  // Where no group holds the parent, the sibling may be another group's NaN.
-  __device__ StatePack<M, 1> operator()(StatePack<M, 1> parent, int64_t sibling) const {
-    if (parent.at[0].at[1] > 0) parent.at[0].at[0] *= data[sibling];
-    return parent;
+  // What a group tells a part of itself. With a bad index it has no parts.
+  __device__ A Told(int64_t group, Span part, int64_t column) const {
+    const Span span = bounds[group];
+    if (span.size() < 0) return 0;
+    return UpstreamAt<1>(upstream, group * width + column).at[0] * Around(part, span, column);
+  }
+
+  // The message for FoldCrossings.
+  __device__ StatePack<Additive<A, 1>, 1> operator()(int64_t group, int bits, int64_t node,
+                                                     int64_t column) const {
+    return {{{Told(group, endpoints.PositionsOf(bits, node), column)}}};
   }
 
   A* data;
-  BinaryTree tree;
   int64_t width;
+  Bounds bounds;
+  Endpoints endpoints;
   Floats<A> upstream;
 };
 
-// The first field of each message is the gradient.
+// Nodes that lie in no group hold junk, and are never read.
 template <class A>
-Inbox<A> ProductInbox(const Problem& problem, const Layout& layout, Coverage coverage,
-                      Floats<A> upstream, Device& device) {
-  const int64_t width = problem.width;
-  const OverlapPlan plan =
-      PlanOverlap(layout, &layout.survey->longest, layout.known.longest, width, device);
-  const BinaryTree tree = plan.tree;
-  A* data = Allocate<A>(device, CheckedProduct(tree.nodes(), width));
-  const Floats<A> x = {problem.x, problem.dtype};
-  const Lookup sources = layout.sources;
-  ForEach(device, tree.levels > 0 ? tree.slots * width : 0, [=] __device__(int64_t at) {
+void MultiplyNodes(Products<A> products, int levels, Rows rows, DType dtype, Device& device) {
+  const int64_t width = rows.width;
+  ForEach(device, products.NodesOn(0) * width, [=] __device__(int64_t at) {
     const int64_t slot = at / width;
-    data[at] = coverage.Holds(slot) ? x[sources[slot] * width + (at - slot * width)] : A{1};
+    const Entry entry = rows.sequence.AtSlot(slot);
+    const Floats<A> x = {rows.x, dtype};
+    products.data[at] = entry.count > 0 ? x[entry.row * width + (at - slot * width)] : A{1};
   });
-  for (int level = 1; level < tree.levels; ++level) {
-    const Gate gate = {plan.longest, int64_t{1} << level};
-    ForEachIf(device, gate, tree.NodesOn(level) * width, [=] __device__(int64_t at) {
-      const int64_t left = (tree.FirstOn(level - 1) + at / width) * width + at;
-      data[tree.FirstOn(level) * width + at] = data[left] * data[left + width];
-    });
+  // A thread takes kFanOut nodes, and all that stands on them alone.
+  for (int base = 0; base + 1 < levels; base += kFanOutBits) {
+    ForEach(device, CeilDivide(products.NodesOn(base), kFanOut) * width,
+            [=] __device__(int64_t at) {
+              const int64_t top = at / width, column = at - top * width;
+              for (int level = base + 1; level < levels && level <= base + kFanOutBits; ++level) {
+                const int64_t count = kFanOut >> (level - base);
+                const int64_t end = Least((top + 1) * count, products.NodesOn(level));
+                for (int64_t node = top * count; node < end; ++node) {
+                  products.At(level, node, column) = products.At(level - 1, 2 * node, column) *
+                                                     products.At(level - 1, 2 * node + 1, column);
+                }
+              }
+            });
   }
-  const Products<A> products = {data, tree, width, upstream};
-  using M = typename Products<A>::M;
-  return {coverage, {}, FoldOverlap<M, A>(plan, products, products, device), plan.longest};
+}
+
+template <class A>
+void SpreadProduct(Rows rows, const Bounds& bounds, Coverage coverage, Floats<A> upstream,
+                   Target<A> target, Device& device) {
+  const int64_t width = rows.width;
+  const int levels = BitWidth(bounds.rows);
+  Products<A> products = {nullptr, width, bounds, coverage.endpoints, upstream};
+  products.data = Allocate<A>(device, CheckedProduct(products.FirstOn(levels), width));
+  MultiplyNodes(products, levels, rows, upstream.dtype, device);
+  Totals<A> nodes;
+  if (coverage.has_ranges()) {
+    nodes = FoldCrossings<Additive<A, 1>, A>(coverage.endpoints, width, products, device);
+  }
+  ForEach(device, bounds.slots() * width, [=] __device__(int64_t at) {
+    const int64_t slot = at / width, column = at - slot * width;
+    const Entry entry = rows.sequence.AtSlot(slot);
+    const Stretch stretch = coverage.From(entry.position);
+    const Span own = {slot, slot + 1};
+    A total = Undelivered<A>(stretch);
+    const auto take_group = [&](int64_t group) { total += products.Told(group, own, column); };
+    const auto take_node = [&](int64_t number, int bits) {
+      // Where no range crosses, the rows around may be another group's NaN.
+      if (nodes.counts[number] == 0) return;
+      const Span whole = coverage.endpoints.PositionsOf(bits, stretch.holders >> bits);
+      total += nodes.states.data[number * width + column] * products.Around(own, whole, column);
+    };
+    if (stretch.holders >= 0 && entry.count > 0) {
+      if (coverage.has_ranges()) {
+        coverage.endpoints.ForEachHolder(stretch.holders, take_group, take_node);
+      } else {
+        take_group(stretch.holders);
+      }
+    }
+    const int64_t place = entry.position * width + column;
+    if (target.earlier) total += target.earlier[place];
+    target.rows.Store(place, Pack<A, 1>{total});
+  });
 }
 
 }  // namespace tps::cuda

@@ -1,5 +1,6 @@
 // The backward pass.
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -7,80 +8,128 @@
 #include "cc/cuda/backward/deliver.h"
 #include "cc/cuda/backward/product.h"
 #include "cc/cuda/backward/table.h"
+#include "cc/cuda/census.h"
+#include "cc/cuda/settle.h"
 
 namespace tps::cuda {
 namespace {
 
-// A layout, with what upstreams share. Each plan is made when the first one needs it.
-struct Routes {
-  Routes(const Layout& lowered, Device& device)
-      : layout(lowered), coverage(Cover(layout, device)) {}
+// Whether each row can look up its gradient by its id, with no sort and no other check.
+bool LooksUpIds(const Problem& problem, const std::vector<Upstream>& upstreams) {
+  const auto is_sum = [](const Upstream& upstream) {
+    return upstream.reduction == Reduction::kSum;
+  };
+  return problem.grouping() == Grouping::kIds && !problem.gathers() && problem.outer > 0 &&
+         problem.width > 0 && std::all_of(upstreams.begin(), upstreams.end(), is_sum);
+}
+
+// What the upstreams share. Each takes the census or folds its summaries before it delivers, which
+// checks the grouping.
+class Routes {
+ public:
+  Routes(const Problem& problem, const std::vector<Upstream>& upstreams, Device& device)
+      : problem_(problem), device_(device) {
+    if (LooksUpIds(problem, upstreams)) {
+      layout = LowerWithoutSort(problem, device);
+      census_.emplace();
+    } else {
+      layout = Lower(problem, device);
+      if (!device.can_raise() && (problem.grouping() != Grouping::kWhole || problem.gathers())) {
+        layout.faults = {nullptr, Allocate<bool>(device, problem.batch + 1), problem.batch};
+      }
+    }
+    rows = RowsOf(problem, layout, device);
+    coverage = Cover(problem, layout, device);
+    if (problem.width == 0) census();
+  }
+
+  const Census& census() {
+    if (census_) return *census_;
+    // The table's gradient checks the gather.
+    Layout ungathered = layout;
+    ungathered.sequence.gather = {};
+    return census_.emplace(TakeCensus(ungathered, device_));
+  }
+
+  const FoldPlan& plan() {
+    return plan_ ? *plan_ : plan_.emplace(PlanFold(problem_, layout, device_));
+  }
 
   Layout layout;
+  Rows rows;
   Coverage coverage;
-  std::optional<FoldPlan> summaries;
-  std::optional<OverlapPlan> overlap;
-};
 
-// Where one upstream's gradients go.
-template <class A>
-struct Target {
-  const A* earlier;  // the sum of the upstreams before it, if any
-  Floats<A> rows;    // null where the groups' messages go to the table as they are
-  A* weights;
+ private:
+  const Problem& problem_;
+  Device& device_;
+  std::optional<Census> census_;
+  std::optional<FoldPlan> plan_;
 };
 
 template <class On, class A>
-States<A> MessagesOfGroups(const Problem& problem, Routes& routes, const Upstream& upstream,
-                           Device& device) {
-  const Layout& layout = routes.layout;
-  if (upstream.reduction == Reduction::kSum && upstream.data &&
-      problem.dtype == RealOf(problem.dtype)) {
-    return {static_cast<A*>(const_cast<void*>(upstream.data)), 0};
+Seeds<A> SeedsOf(const Problem& problem, Routes& routes, const Upstream& upstream, Device& device) {
+  Seeds<A> seeds = {{}, {upstream.data, problem.dtype}, problem.all_groups(), problem.width};
+  Totals<A>& summaries = seeds.summaries;
+  if (!On::Summary::kReadsRows) {
+    summaries.counts = routes.census().counts;
+    return seeds;
   }
-  States<A> summaries;
-  if (On::Summary::kReadsRows) {
-    if (!routes.summaries) routes.summaries = PlanFold(problem, layout, device);
-    summaries = AllocateStates<A>(device, On::Summary::kFields, layout.groups, problem.width);
-    VisitDType(problem.dtype, [&](auto tag) {
-      RowFolds<typename decltype(tag)::Type>::Summarize(problem, RowsOf(problem, layout),
-                                                        *routes.summaries, upstream.reduction,
-                                                        summaries.data, device);
-    });
-  }
-  return Seed<On, A>(layout, problem.width, summaries, {upstream.data, problem.dtype}, device);
+  summaries = AllocateTotals<A>(device, On::Summary::kFields, seeds.groups, seeds.width);
+  VisitDType(problem.dtype, [&](auto tag) {
+    RowFolds<FoldedAs<typename decltype(tag)::Type>>::Summarize(
+        problem, routes.rows, routes.plan(), upstream.reduction, summaries.states.data,
+        summaries.counts, device);
+  });
+  return seeds;
 }
 
+// Returns the groups' messages, if the target is the table.
 template <class On, class A>
-void Deliver(const Problem& problem, const Layout& layout, const Inbox<A>& inbox,
-             const Target<A>& target, Device& device) {
-  const Delivery<A> delivery = {RowsOf(problem, layout), problem.dtype, layout.slots, inbox};
-  if (target.rows.data) DeliverToRows<On>(delivery, target.earlier, target.rows, device);
-  if constexpr (On::Forward::kReadsWeights) DeliverToWeights<On>(delivery, target.weights, device);
+const A* SendMessages(const Problem& problem, Routes& routes, const Coverage& coverage,
+                      const Upstream& upstream, const Target<A>& target, Device& device) {
+  using M = typename On::Message;
+  Inbox<A> inbox = {coverage, SeedsOf<On, A>(problem, routes, upstream, device)};
+  const auto store_messages = [&] {
+    const bool are_upstream = upstream.reduction == Reduction::kSum && upstream.data &&
+                              problem.dtype == RealOf(problem.dtype);
+    if (!are_upstream) return StoreMessages<On>(inbox.seeds, device);
+    return States<A>{static_cast<A*>(const_cast<void*>(upstream.data))};
+  };
+  if (coverage.has_ranges()) {
+    inbox.of_groups = store_messages();
+    const MessageOfGroup<M, A> message = {inbox.of_groups, problem.width};
+    inbox.of_nodes = FoldCrossings<M, A>(coverage.endpoints, problem.width, message, device).states;
+  }
+  const Delivery<A> delivery = {routes.rows, problem.dtype, problem.positions(), inbox, target};
+  if constexpr (On::Forward::kReadsWeights) DeliverToWeights<On>(delivery, device);
+  if (target.is_table) return store_messages().data;
+  DeliverToRows<On>(delivery, device);
+  return nullptr;
 }
 
-// Returns the groups' messages.
 template <class A>
-const A* SendMessages(const Problem& problem, Routes& routes, const Upstream& upstream,
-                      const Target<A>& target, Device& device) {
-  const Layout& layout = routes.layout;
-  Inbox<A> inbox = {routes.coverage, {}, {}, &layout.survey->overlap};
+const A* SpreadFold(const Problem& problem, Routes& routes, const Upstream& upstream,
+                    const Target<A>& target, Device& device) {
+  const A* messages = nullptr;
   VisitRecipe<A>(upstream.reduction, problem.weighted(), [&](auto tag) {
     if constexpr (kHasMessage<decltype(tag)>) {
       using On = typename decltype(tag)::template On<A>;
-      inbox.of_groups = MessagesOfGroups<On, A>(problem, routes, upstream, device);
-      if (layout.known.overlap > 0) {
-        if (!routes.overlap) {
-          routes.overlap =
-              PlanOverlap(layout, inbox.overlap, layout.known.overlap, problem.width, device);
-        }
-        inbox.of_slots =
-            CombineMessages<typename On::Message>(*routes.overlap, inbox.of_groups, device);
-      }
-      Deliver<On>(problem, layout, inbox, target, device);
+      messages = SendMessages<On>(problem, routes, routes.coverage, upstream, target, device);
     }
   });
-  return inbox.of_groups.data;
+  return messages;
+}
+
+// The coverage by ranges that each hold only a group's first or last row.
+Coverage CoverPicked(const Layout& layout, Census census, Reduction reduction, Device& device) {
+  const int64_t groups = layout.bounds.count();
+  Span* spans = Allocate<Span>(device, groups);
+  ForEach(device, groups, [=] __device__(int64_t group) {
+    const int64_t rows = census.counts[group] > 0, at = rows ? census.Pick(reduction, group) : 0;
+    spans[group] = {at, at + rows};
+  });
+  const Bounds ranges = {{spans, true}, 1, 1, layout.bounds.slots(), groups, 2 * groups, true};
+  return {layout.bounds, layout.faults, {}, SortEndpoints(ranges, device)};
 }
 
 template <class A>
@@ -88,18 +137,17 @@ void SpreadOne(const Problem& problem, Routes& routes, const Upstream& upstream,
                const Target<A>& target, Device& device) {
   switch (FamilyOf(upstream.reduction)) {
     case Family::kFold:
-      SendMessages(problem, routes, upstream, target, device);
+      SpreadFold(problem, routes, upstream, target, device);
       return;
-    case Family::kPick: {
-      Routes one_row(KeepOneRow(routes.layout, upstream.reduction, device), device);
-      SendMessages(problem, one_row, {Reduction::kSum, upstream.data}, target, device);
+    case Family::kPick:
+      SendMessages<Sum<A>>(problem, routes,
+                           CoverPicked(routes.layout, routes.census(), upstream.reduction, device),
+                           {Reduction::kSum, upstream.data}, target, device);
       return;
-    }
-    case Family::kProduct: {
-      const Floats<A> data = {upstream.data, problem.dtype};
-      const Inbox<A> inbox = ProductInbox(problem, routes.layout, routes.coverage, data, device);
-      return Deliver<Sum<A>>(problem, routes.layout, inbox, target, device);
-    }
+    case Family::kProduct:
+      routes.census();
+      return SpreadProduct(routes.rows, routes.layout.bounds, routes.coverage,
+                           {upstream.data, problem.dtype}, target, device);
     case Family::kPlace:
     case Family::kCount:
       return;  // they have no gradient
@@ -108,21 +156,18 @@ void SpreadOne(const Problem& problem, Routes& routes, const Upstream& upstream,
 
 // Whether the table's gradient can be summed from the groups' messages, so that the gradient of the
 // gathered rows is never built.
-bool SumsByGroup(const Problem& problem, const Layout& layout,
-                 const std::vector<Upstream>& upstreams) {
-  return problem.gathers() && layout.known.overlap == 0 && upstreams.size() == 1 &&
+bool SumsByGroup(const Problem& problem, const std::vector<Upstream>& upstreams) {
+  return problem.gathers() && problem.grouping() != Grouping::kRanges && upstreams.size() == 1 &&
          IsLinear(upstreams[0].reduction) && FamilyOf(upstreams[0].reduction) == Family::kFold;
 }
 
 // Writes the gradients of the weights and, unless x is gathered, of x. If it is, returns the terms.
 template <class A>
-SlotGradients SpreadAll(const Problem& problem, Routes& routes,
-                        const std::vector<Upstream>& upstreams, const Gradients& gradients,
-                        Device& device) {
+Terms SpreadAll(const Problem& problem, Routes& routes, const std::vector<Upstream>& upstreams,
+                const Gradients& gradients, Device& device) {
   A* weights = static_cast<A*>(gradients.weights);
-  if (problem.weighted()) Zero(device, weights, problem.positions() * sizeof(A));
-  if (SumsByGroup(problem, routes.layout, upstreams)) {
-    return {SendMessages<A>(problem, routes, upstreams[0], {nullptr, {}, weights}, device), true};
+  if (SumsByGroup(problem, upstreams)) {
+    return {SpreadFold<A>(problem, routes, upstreams[0], {{}, {}, weights, true}, device), true};
   }
   // 16-bit gradients are rounded once, by the last upstream.
   const DType real = RealOf(problem.dtype);
@@ -131,8 +176,8 @@ SlotGradients SpreadAll(const Problem& problem, Routes& routes,
     running = Allocate<A>(device, problem.positions() * problem.width);
   }
   for (const Upstream& upstream : upstreams) {
-    Target<A> target = {
-        &upstream == &upstreams.front() ? nullptr : running, {running, real}, weights};
+    const bool adds = &upstream != &upstreams.front();
+    Target<A> target = {adds ? running : nullptr, {running, real}, weights, false};
     if (&upstream == &upstreams.back() && !problem.gathers()) {
       target.rows = {gradients.x, problem.dtype};
     }
@@ -141,55 +186,18 @@ SlotGradients SpreadAll(const Problem& problem, Routes& routes,
   return {running, false};
 }
 
-// Turns the part of `data` that belongs to each spoiled example into NaN. Where the examples share
-// all of it, `per_example` is 0.
-void Spoil(const Layout& layout, void* data, int64_t bytes, int64_t per_example, Device& device) {
-  const bool* spoiled = layout.spoiled;
-  ForEachIf(device, {&layout.survey->faulty, 1}, bytes, [=] __device__(int64_t at) {
-    if (per_example == 0 || spoiled[at / per_example]) {
-      static_cast<uint8_t*>(data)[at] = static_cast<uint8_t>(kSpoiledBits);
-    }
-  });
-}
-
-void SpoilGradients(const Problem& problem, const Layout& layout, const Gradients& gradients,
-                    Device& device) {
-  const int64_t per_example = problem.outer * problem.rows;
-  Spoil(layout, gradients.x, problem.rows_of_x() * problem.row_bytes(),
-        problem.gathers() ? 0 : per_example * problem.row_bytes(), device);
-  if (problem.weighted()) {
-    const int64_t size = SizeOf(RealOf(problem.dtype));
-    Spoil(layout, gradients.weights, problem.positions() * size, per_example * size, device);
-  }
-}
-
 }  // namespace
 
 void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
             const Gradients& gradients, Device& device) {
-  const bool sparse = problem.gathers() && gradients.allocate_rows;
   if (upstreams.empty()) Fail("a gradient needs at least one reduction");
-  if (sparse && !device.can_raise()) Fail("a sparse gradient has no static shape");
-  Routes routes(Lower(problem, device), device);
-  TableUses uses = {};
-  if (problem.gathers()) {
-    uses = FindTableUses(problem, routes.layout, routes.coverage, sparse, device);
-  }
-  const SlotGradients terms = problem.dtype == DType::kFloat64
-                                  ? SpreadAll<double>(problem, routes, upstreams, gradients, device)
-                                  : SpreadAll<float>(problem, routes, upstreams, gradients, device);
-  if (sparse) {
-    return Settle(problem, routes.layout, "", device, [=, &device](const Survey& survey) {
-      Layout layout = routes.layout;
-      layout.known = survey;
-      SumIntoTable(problem, layout, routes.coverage, uses, terms, gradients, device);
-    });
-  }
-  if (problem.gathers()) {
-    SumIntoTable(problem, routes.layout, routes.coverage, uses, terms, gradients, device);
-  }
-  if (!device.can_raise()) SpoilGradients(problem, routes.layout, gradients, device);
-  Settle(problem, routes.layout, "", device);
+  if (gradients.allocate_rows && !device.can_raise()) Fail("a sparse gradient has no static shape");
+  Routes routes(problem, upstreams, device);
+  const Terms terms = problem.dtype == DType::kFloat64
+                          ? SpreadAll<double>(problem, routes, upstreams, gradients, device)
+                          : SpreadAll<float>(problem, routes, upstreams, gradients, device);
+  if (!problem.gathers()) return Settle(problem, routes.layout, "", device);
+  SumIntoTable(problem, routes.layout, routes.coverage, terms, gradients, device);
 }
 
 }  // namespace tps::cuda

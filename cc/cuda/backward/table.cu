@@ -1,5 +1,6 @@
 #include "cc/cuda/backward/table.h"
 #include "cc/cuda/row_source.h"
+#include "cc/cuda/settle.h"
 
 namespace tps::cuda {
 namespace {
@@ -29,70 +30,89 @@ void Add(const FoldPlan& plan, const Rows& rows, Floats<A> gradient, Device& dev
   }
 }
 
-// The terms, in the order of the uses.
-Rows OrderTerms(const Problem& problem, const Layout& layout, Coverage coverage, KeyedItems uses,
-                SlotGradients terms, Device& device) {
-  const Lookup position_of = layout.positions;
-  const bool weighs = terms.by_group && problem.weighted();
-  int64_t* sources = Allocate<int64_t>(device, uses.count);
-  int64_t* positions = weighs ? Allocate<int64_t>(device, uses.count) : nullptr;
-  ForEach(device, uses.count, [=] __device__(int64_t rank) {
-    const int64_t slot = uses.Item(rank);
-    sources[rank] = terms.by_group ? coverage.Owner(slot) : position_of[slot];
-    if (weighs) positions[rank] = position_of[slot];
+struct Uses {
+  KeyedItems positions;   // sorted by their row of the table, with those that use none last
+  const int64_t* groups;  // of each position, if the terms are by group
+};
+
+Uses FindUses(const Layout& layout, Coverage coverage, Terms terms, Device& device) {
+  const Sequence sequence = layout.sequence;
+  const Bounds bounds = layout.bounds;
+  KeyedItems positions = AllocateKeyedItems(device, bounds.slots(), sequence.rows_of_x);
+  int64_t* groups = terms.by_group ? Allocate<int64_t>(device, positions.count) : nullptr;
+  const Faults faults = layout.faults;
+  // This kernel writes what is spoiled, so it must not read it.
+  coverage.faults.spoiled = nullptr;
+  ForEach(device, positions.count, [=] __device__(int64_t position) {
+    const int64_t holders = coverage.From(position).holders;
+    const Entry entry = holders >= 0 ? sequence.At(position) : Entry{};
+    if (entry.count < 0) faults.Report(position / (bounds.outer * bounds.rows));
+    positions.Set(position, entry.count > 0 ? entry.row : sequence.rows_of_x);
+    if (groups) groups[position] = holders;
   });
-  return {terms.data, weighs ? problem.weights : nullptr, {sources}, {positions}, problem.width};
+  Sort(device, positions);
+  return {positions, groups};
 }
 
-}  // namespace
-
-TableUses FindTableUses(const Problem& problem, const Layout& layout, Coverage coverage,
-                        bool sparse, Device& device) {
+// Writes `count` rows of the gradient. If it is sparse, `rows_before` has the number of distinct
+// rows before each use.
+void SumUses(const Problem& problem, const Uses& uses, Terms terms, const int64_t* rows_before,
+             int64_t count, SparseRows output, Device& device) {
+  const KeyedItems sorted = uses.positions;
   const int64_t unused = problem.rows_of_x();
-  const Lookup sources = layout.sources;
-  KeyedItems slots = AllocateKeyedItems(device, layout.slots, unused);
-  ForEach(device, layout.slots, [=] __device__(int64_t slot) {
-    slots.Set(slot, coverage.Holds(slot) ? sources[slot] : unused);
+  int64_t* positions = Allocate<int64_t>(device, sorted.count);
+  int64_t* splits = Allocate<int64_t>(device, count + 1);
+  ForEach(device, Greatest(sorted.count, count + 1), [=] __device__(int64_t at) {
+    if (at < sorted.count) positions[at] = sorted.Item(at);
+    if (at == count || (at < count && !rows_before)) {
+      splits[at] = sorted.FirstWith(at == count ? unused : at);
+    }
+    if (rows_before && at < sorted.count && rows_before[at + 1] > rows_before[at]) {
+      splits[rows_before[at]] = at;
+      output.rows[rows_before[at]] = sorted.Key(at);
+    }
   });
-  Sort(device, slots);
-  if (!sparse) return {slots, nullptr};
-  const int64_t* rows_before = TotalsBefore(device, slots.count, [=] __device__(int64_t rank) {
-    const int64_t row = slots.Key(rank);
-    return int64_t{row != unused && (rank == 0 || slots.Key(rank - 1) != row)};
-  });
-  Check(cudaMemcpyAsync(&layout.survey->table_rows, rows_before + slots.count, sizeof(int64_t),
-                        cudaMemcpyDeviceToDevice, StreamOf(device)));
-  return {slots, rows_before};
-}
-
-void SumIntoTable(const Problem& problem, const Layout& layout, Coverage coverage,
-                  const TableUses& uses, SlotGradients terms, const Gradients& gradients,
-                  Device& device) {
-  const KeyedItems slots = uses.slots;
-  int64_t count = problem.rows_of_x();
-  SparseRows output = {nullptr, gradients.x};
-  if (const int64_t* rows_before = uses.rows_before) {
-    count = layout.known.table_rows;
-    output = gradients.allocate_rows(count);
-    ForEach(device, slots.count, [=] __device__(int64_t rank) {
-      const int64_t before = rows_before[rank];
-      if (rows_before[rank + 1] > before) output.rows[before] = slots.Key(rank);
-    });
-  }
-  const Lookup table_rows = {output.rows};
-  Span* spans = Allocate<Span>(device, count);
-  ForEach(device, count, [=] __device__(int64_t at) {
-    spans[at] = slots.RanksOf({table_rows[at], table_rows[at] + 1});
-  });
-  const int64_t row_bytes = problem.width * SizeOf(RealOf(problem.dtype));
-  const FoldPlan plan =
-      PlanFold({spans, count, slots.count, slots.count, false}, problem.width, row_bytes, device);
-  const Rows rows = OrderTerms(problem, layout, coverage, slots, terms, device);
+  const int64_t rows_of_terms = terms.by_group ? problem.all_groups() : sorted.count;
+  const Rows rows = {terms.data,
+                     terms.by_group ? problem.weights : nullptr,
+                     {positions, nullptr, {uses.groups, true}, rows_of_terms},
+                     problem.width};
+  const FoldPlan plan = PlanFold(Bounds::OfSplits(splits, count, sorted.count), {}, problem.width,
+                                 PacksIn(problem.width, RealOf(problem.dtype)), device);
   if (problem.dtype == DType::kFloat64) {
     Add<double>(plan, rows, {output.values, problem.dtype}, device);
   } else {
     Add<float>(plan, rows, {output.values, problem.dtype}, device);
   }
+}
+
+// The examples share the table, so a bad index in any turns all of it into NaN.
+void Spoil(Faults faults, void* data, int64_t bytes, Device& device) {
+  ForEachIf(device, faults.spoiled + faults.examples, bytes, [=] __device__(int64_t at) {
+    static_cast<uint8_t*>(data)[at] = static_cast<uint8_t>(kSpoiledBits);
+  });
+}
+
+}  // namespace
+
+void SumIntoTable(const Problem& problem, const Layout& layout, const Coverage& coverage,
+                  Terms terms, const Gradients& gradients, Device& device) {
+  const Uses uses = FindUses(layout, coverage, terms, device);
+  const int64_t rows = problem.rows_of_x();
+  if (gradients.allocate_rows) {
+    const int64_t* rows_before = DistinctKeysBefore(device, uses.positions, rows);
+    return SettleAndRead(
+        problem, layout, rows_before + uses.positions.count, device, [=, &device](int64_t count) {
+          SumUses(problem, uses, terms, rows_before, count, gradients.allocate_rows(count), device);
+        });
+  }
+  SumUses(problem, uses, terms, nullptr, rows, {nullptr, gradients.x}, device);
+  if (layout.faults.spoiled) {
+    Spoil(layout.faults, gradients.x, rows * problem.row_bytes(), device);
+    const int64_t weights = problem.weighted() ? problem.positions() : 0;
+    Spoil(layout.faults, gradients.weights, weights * SizeOf(RealOf(problem.dtype)), device);
+  }
+  Settle(problem, layout, "", device);
 }
 
 }  // namespace tps::cuda

@@ -6,8 +6,6 @@ template struct RowFolds<int8_t>;
 template struct RowFolds<int16_t>;
 template struct RowFolds<int32_t>;
 template struct RowFolds<int64_t>;
-template struct RowFolds<uint8_t>;
-template struct RowFolds<uint16_t>;
 template struct RowFolds<uint32_t>;
 template struct RowFolds<uint64_t>;
 

@@ -19,7 +19,7 @@ struct ResultSink {
 
   bool IsAligned() const { return DividesIntoPacks(1, 1, data); }
 
-  // `count` is negative for a NoSpan().
+  // `count` is negative for a bad index.
   template <int kColumns>
   __device__ void operator()(int64_t at, const StatePack<typename On::Forward, kColumns>& totals,
                              int64_t count) const {
@@ -33,8 +33,9 @@ struct ResultSink {
   }
 
   __device__ Out Finish(typename On::Forward::State total, int64_t count) const {
-    const Group<A> group = {static_cast<A>(count), Convert<A>(FromLowBits<Out>(empty))};
-    const Out value = Convert<Out>(On::Finish(total, group));
+    const Group<A> group = {static_cast<A>(count),
+                            ConvertData<A>(FromLowBits<Out>(empty), is_twin)};
+    const Out value = ConvertData<Out>(On::Finish(total, group), is_twin);
     if constexpr (On::Forward::kReadsPositions) {
       return value % rows_per_slice;
     } else {
@@ -45,6 +46,7 @@ struct ResultSink {
   void* data;
   uint64_t empty;
   int64_t rows_per_slice;
+  bool is_twin;
 };
 
 }  // namespace tps::cuda

@@ -18,7 +18,7 @@ template <class T>
 void RowFolds<T>::Pool(const Problem& problem, const Rows& rows, const FoldPlan& plan,
                        std::vector<Result> results, Device& device) {
   if constexpr (kIsFloat<T>) {
-    StatisticsSink<T> sink = {};
+    StatisticsSink<T> sink = {{}, rows.is_twin};
     std::vector<Result> others;
     for (const Result& result : results) {
       if (!sink.Take(result)) others.push_back(result);
@@ -32,7 +32,7 @@ void RowFolds<T>::Pool(const Problem& problem, const Rows& rows, const FoldPlan&
     VisitRecipe<T>(result.reduction, problem.weighted(), [&](auto recipe) {
       using R = decltype(recipe);
       using A = typename R::Accumulator;
-      const ResultSink<R> sink = {result.data, result.empty, problem.rows};
+      const ResultSink<R> sink = {result.data, result.empty, problem.rows, rows.is_twin};
       FoldRows<typename R::template On<A>::Forward, typename R::Input, A>(plan, rows, sink, {},
                                                                           device);
     });
@@ -41,7 +41,7 @@ void RowFolds<T>::Pool(const Problem& problem, const Rows& rows, const FoldPlan&
 
 template <class T>
 void RowFolds<T>::Summarize(const Problem& problem, const Rows& rows, const FoldPlan& plan,
-                            Reduction reduction, void* summaries, Device& device) {
+                            Reduction reduction, void* summaries, int64_t* counts, Device& device) {
   VisitRecipe<T>(reduction, problem.weighted(), [&](auto recipe) {
     using R = decltype(recipe);
     if constexpr (kHasMessage<R>) {
@@ -51,8 +51,8 @@ void RowFolds<T>::Summarize(const Problem& problem, const Rows& rows, const Fold
       // Where it can, it runs the forward kernel, with the sink unused.
       using Sink =
           std::conditional_t<std::is_same_v<M, typename On::Forward>, ResultSink<R>, NoSink>;
-      const States<A> states = {static_cast<A*>(summaries), plan.groups.count * plan.width};
-      if constexpr (M::kReadsRows) FoldRows<M, T, A>(plan, rows, Sink{}, states, device);
+      const States<A> states = {static_cast<A*>(summaries), plan.bounds.count() * plan.width};
+      if constexpr (M::kReadsRows) FoldRows<M, T, A>(plan, rows, Sink{}, {states, counts}, device);
     }
   });
 }

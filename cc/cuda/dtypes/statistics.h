@@ -44,8 +44,8 @@ struct FusedSink {
   }
 
   template <template <class> class One, int kColumns>
-  static __device__ void Write(Result output, int64_t at,
-                               const StatePack<Statistics<A>, kColumns>& totals, int64_t count) {
+  __device__ void Write(Result output, int64_t at, const StatePack<Statistics<A>, kColumns>& totals,
+                        int64_t count) const {
     if (!output.data) return;
     using M = typename One<A>::Forward;
     StatePack<M, kColumns> parts;
@@ -54,10 +54,11 @@ struct FusedSink {
       parts.at[column] =
           Statistics<A>::template Part<M, kFirstField<Statistics<A>, M>>(totals.at[column]);
     }
-    ResultSink<Recipe<One, T, A>>{output.data, output.empty, 0}(at, parts, count);
+    ResultSink<Recipe<One, T, A>>{output.data, output.empty, 0, is_twin}(at, parts, count);
   }
 
   Result outputs[sizeof...(Over)];
+  bool is_twin;
 };
 
 // Other reductions take a pass of their own.

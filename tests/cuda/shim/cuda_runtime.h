@@ -13,6 +13,7 @@
 #define TPS_CUDA_SHIM
 #define __global__
 #define __device__
+#define __noinline__
 #define __launch_bounds__(...)
 #define __CUDA_ARCH_LIST__ 750
 #define CUDART_VERSION 13010
@@ -56,6 +57,10 @@ inline int driver_version = CUDART_VERSION;
 inline int capability = 90;
 inline int waits = 0;
 
+// The launches, fills, copies and calls of CUB so far, and the blocks of the largest launch.
+inline int steps = 0;
+inline unsigned most_blocks = 0;
+
 // Runs `work` as the device would: device memory is open only meanwhile.
 cudaError_t OnDevice(cudaStream_t stream, const std::function<void()>& work);
 
@@ -88,6 +93,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   static_assert((std::is_trivially_copyable_v<Parameters> && ...));
   static_assert((sizeof(Parameters) + ...) <= 4096, "a launch holds 4 KiB of arguments");
   if (config->gridDim.x == 0 || config->blockDim.x > 1024) return cudaErrorInvalidValue;
+  if (config->gridDim.x > shim::most_blocks) shim::most_blocks = config->gridDim.x;
   return shim::OnDevice(config->stream, [&] {
     shim::RunGrid(config->gridDim.x, config->blockDim.x, [&] { kernel(arguments...); });
   });

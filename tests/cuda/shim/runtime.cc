@@ -24,6 +24,7 @@ bool IsOnDevice(const void* data) {
 
 cudaError_t shim::OnDevice(cudaStream_t stream, const std::function<void()>& work) {
   if (!stream) return cudaErrorInvalidValue;
+  ++steps;
   for (const auto& [data, bytes] : allocations) ASAN_UNPOISON_MEMORY_REGION(data, bytes);
   work();
   for (const auto& [data, bytes] : allocations) ASAN_POISON_MEMORY_REGION(data, bytes);

@@ -3,17 +3,17 @@
 
 #include <cuda_runtime.h>
 
-#include <numeric>
-
 namespace cub {
 
 struct DeviceScan {
-  template <class T>
-  static cudaError_t InclusiveSum(void* scratch, size_t& bytes, const T* terms, T* totals,
-                                  int count, cudaStream_t stream) {
+  template <class Terms, class T>
+  static cudaError_t InclusiveSum(void* scratch, size_t& bytes, Terms terms, T* totals, int count,
+                                  cudaStream_t stream) {
     bytes = 1;
     if (!scratch) return cudaSuccess;
-    return shim::OnDevice(stream, [&] { std::partial_sum(terms, terms + count, totals); });
+    return shim::OnDevice(stream, [&] {
+      for (int at = 0; at < count; ++at) totals[at] = (at > 0 ? totals[at - 1] : 0) + *(terms + at);
+    });
   }
 };
 

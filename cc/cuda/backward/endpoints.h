@@ -1,0 +1,76 @@
+// Finds the ranges that hold a position, with no atomics and in scratch that follows the number of
+// ranges, whether they overlap or not.
+//
+// Sort all starts and ends together. A position's rank is that of the last endpoint at or before
+// it, and a range holds it if the range's own two ranks enclose that. Now take a binary tree over
+// the ranks, whose lowest nodes are small blocks. A range that holds a rank either has an endpoint
+// in the same block, or it crosses exactly one of the block's ancestors from an endpoint in that
+// ancestor's sibling. So each node folds those of its endpoints whose ranges cross its sibling, and
+// a position takes a few ranges of its own block and one node on each level.
+//
+// Levels whose nodes are too long for any range to cross are left out, on the device. For disjoint
+// ranges that is all of them.
+
+#ifndef TPS_CUDA_BACKWARD_ENDPOINTS_H_
+#define TPS_CUDA_BACKWARD_ENDPOINTS_H_
+
+#include <cstdint>
+
+#include "cc/cuda/layout.h"
+
+namespace tps::cuda {
+
+struct Endpoints {
+  TPS_INLINE int64_t count() const { return sorted.count; }
+  __device__ int64_t GroupAt(int64_t rank) const { return sorted.Item(rank) / 2; }
+
+  // Whether the first `passed` endpoints have more starts than ends.
+  __device__ bool AreOpenAfter(int64_t passed) const { return 2 * starts_before[passed] > passed; }
+
+  // A level goes by the bits of the length of its nodes.
+  TPS_INLINE int64_t NodesOn(int bits) const { return CeilDivide(count(), int64_t{1} << bits); }
+  __device__ bool Uses(int bits) const { return int64_t{1} << bits < *longest; }
+
+  // The positions whose ranks lie in a node that some range crosses.
+  __device__ Span PositionsOf(int bits, int64_t node) const {
+    return {sorted.Key(node << bits), sorted.Key((node + 1) << bits)};
+  }
+
+  // Whether the range of this endpoint crosses the sibling of the node that the endpoint is in.
+  __device__ bool Crosses(int bits, int64_t rank) const {
+    const int64_t node = rank >> bits, other = partners[rank] >> bits;
+    return node % 2 ? other < node - 1 : other > node + 1;
+  }
+
+  // The ranges that hold `rank` are those of take_group(group), and those that each node of
+  // take_node(number, bits) has folded. Nodes are numbered across levels, from the lowest.
+  template <class TakeGroup, class TakeNode>
+  __device__ void ForEachHolder(int64_t rank, TakeGroup take_group, TakeNode take_node) const {
+    const int64_t start = rank >> kEndpointBlockBits << kEndpointBlockBits;
+    const int64_t end = Least(start + (1 << kEndpointBlockBits), count());
+#pragma unroll 1
+    for (int64_t at = start; at < end; ++at) {
+      if (at <= rank ? partners[at] > rank : partners[at] < start) take_group(GroupAt(at));
+    }
+    int64_t first = 0;
+#pragma unroll 1
+    for (int bits = kEndpointBlockBits; Uses(bits); first += NodesOn(bits++)) {
+      const int64_t sibling = (rank >> bits) ^ 1;
+      if (sibling < NodesOn(bits)) take_node(first + sibling, bits);
+    }
+  }
+
+  KeyedItems sorted;        // by position. Item 2g starts group g, and 2g + 1 ends it
+  const int64_t* partners;  // for each rank, that of its range's other endpoint
+  const int64_t* starts_before;
+  const int64_t* longest;  // no partners are further apart
+};
+
+Endpoints SortEndpoints(const Bounds& ranges, Device& device);
+
+// A span for each node, in a sequence that lists the endpoints once for each level.
+Bounds NodesOf(const Endpoints& endpoints, Device& device);
+
+}  // namespace tps::cuda
+
+#endif  // TPS_CUDA_BACKWARD_ENDPOINTS_H_

@@ -1,7 +1,0 @@
-#include "cc/cuda/dtypes/row_folds_impl.h"
-
-namespace tps::cuda {
-
-template struct RowFolds<BFloat16>;
-
-}  // namespace tps::cuda
