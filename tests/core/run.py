@@ -16,6 +16,12 @@ BUILD = runpy.run_path(str(ROOT / "tf_partial_sum/_install/build.py"))
 TEST = ["-std=c++17", f"-I{ROOT}", str(ROOT / "tests/core/core_test.cc")]
 
 
+def runs_here(command):
+    """Whether this CPU has the instructions that the command's -m flags ask for."""
+    wanted = {flag.removeprefix("-m") for flag in command if flag.startswith("-m")}
+    return wanted <= set(Path("/proc/cpuinfo").read_text().split())
+
+
 def build(folder, compiler, flags, only_baseline=False, for_kernels=()):
     commands = BUILD["core_commands"](ROOT, "baseline" if only_baseline else None)
     commands = [command[len(BUILD["compiler"]()) :] for command in commands]
@@ -23,7 +29,11 @@ def build(folder, compiler, flags, only_baseline=False, for_kernels=()):
         [compiler, *rest, *flags, *(for_kernels if "/kernels/" in rest[-1] else ())]
         for rest in [*commands, TEST]
     ]
-    objects = BUILD["compile_all"](jobs, folder)
+    # Kernels that cannot run need only compile, which is nine times as fast like this. They go
+    # last, because the linker keeps the first copy of an inline function.
+    plain = ["-O0", "-fno-sanitize=all", "-Wno-unused-command-line-argument"]
+    idle = [[*job, *plain] for job in jobs if not runs_here(job)]
+    objects = BUILD["compile_all"]([*filter(runs_here, jobs), *idle], folder)
     subprocess.check_call([compiler, *flags, "-pthread", *objects, "-o", folder / "test"])
     return folder / "test"
 

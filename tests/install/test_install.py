@@ -52,7 +52,7 @@ def pip(python, *arguments, **settings):
 
 def start(python, folder, program=MAIN_JOB, **settings):
     return subprocess.Popen(
-        [python, "-B", "-c", program],
+        [python, "-c", program],
         cwd=folder,
         env=os.environ | {"XDG_CACHE_HOME": str(folder / "cache")} | settings,
         stdout=subprocess.PIPE,
@@ -96,7 +96,8 @@ def oldest(wheel, tmp_path_factory):
     folder = tmp_path_factory.mktemp("oldest")
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
     pip(folder / "bin/python", "install", "--no-compile", *OLDEST, "filelock", "pytest")
-    pip(folder / "bin/python", "install", "--no-deps", wheel)
+    # With its bytecode, so that an import has nothing to add to it.
+    pip(folder / "bin/python", "install", "--no-deps", "--compile", wheel)
     yield folder / "bin/python"
     shutil.rmtree(folder)
 
