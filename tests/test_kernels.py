@@ -109,11 +109,26 @@ def test_scatter_at_every_part_of_a_vector(name, random, tune, run_eagerly):
     tune(**SHARED_OUT, widest_scatter=NEVER)
     library.strategies_taken()
     for dtype in (np.float32, np.float64, np.int32, np.int64):
-        for width in (1, 2, 15, 39):
+        for width in (1, 2, 3, 15, 39):
             problem = problems.draw(random, "ids", [name], dtype, sizes=[300], widths=[width])
             with tf.device("CPU"):
                 problems.check(problem, run_eagerly)
     assert "scatter" in library.strategies_taken()
+
+
+@pytest.mark.parametrize(("name", "strategy"), [("sum", "scatter"), ("last", "sort")])
+def test_unsorted_ids_in_more_groups_than_the_caches_hold(name, strategy, random):
+    ids, x = random.integers(0, 300_000, 400_000), random.integers(0, 1000, 400_000)
+    expected = np.zeros(300_000, np.int64)
+    if name == "sum":
+        np.add.at(expected, ids, x)
+    else:
+        expected[ids] = x
+    library.strategies_taken()
+    with tf.device("CPU"):
+        actual = tps.pool(x, name, ids=ids, num_groups=len(expected))
+    np.testing.assert_array_equal(actual, expected)
+    assert strategy in library.strategies_taken()
 
 
 @pytest.mark.parametrize(
@@ -157,6 +172,19 @@ def test_bits_do_not_depend_on_the_threads(grouping, random, tune):
         assert len(outcomes) == 1, problem
 
 
+@pytest.mark.parametrize("name", problems.FOR_FLOATS)
+def test_equal_columns_give_equal_bits(name, random):
+    lengths = np.arange(1, 12)
+    x = random.standard_normal((lengths.sum(), 1), np.float32).repeat(100, 1)
+    result = tps.pool(x, name, lengths=lengths).numpy()
+    np.testing.assert_array_equal(result, result[:, :1].repeat(100, 1))
+
+
+def test_weights_of_zero_sum_to_plus_zero():
+    x, weights = -np.ones(48, np.float32), np.zeros(48, np.float32)
+    assert not np.signbit(tps.pool(x, "sum", lengths=[16, 32], weights=weights)).any()
+
+
 @pytest.mark.parametrize("width", [1, 2, 3, 16])
 @pytest.mark.parametrize("grouping", ["lengths", "ids", "ranges"])
 def test_a_long_float32_sum_stays_accurate(grouping, width):
@@ -183,6 +211,29 @@ def test_every_16_bit_float_survives_and_means_round_to_even(dtype):
         for name, expected in (("max", wide.max(1)), ("mean", means.astype(np.float32))):
             actual = tps.pool(pairs, name).numpy().astype(np.float32)
             np.testing.assert_array_equal(actual[normal], expected[normal])
+
+
+@pytest.mark.parametrize("width", [2, 8, 64])
+@pytest.mark.parametrize("dtype", problems.FLOATS[2:])
+def test_the_gradient_of_a_16_bit_sum_copies_every_pair_of_numbers(dtype, width, random):
+    values = np.arange(2**16, dtype=np.uint16)
+    # Read as float32, some pairs are subnormal and some NaN.
+    bits = np.stack([values, 0 * values, values[::-1], values], 1).reshape(-1, width)
+    lengths = random.integers(1, 4, len(bits))
+    ids = np.arange(len(bits)).repeat(lengths)
+    shuffled, mask = random.permutation(ids), random.random(len(ids)) < 0.8
+    x = tf.zeros([len(ids), width], dtype)
+    for grouping, expected in [
+        ({"lengths": lengths}, bits[ids]),
+        ({"lengths": lengths, "mask": mask}, bits[ids] * mask[:, None]),
+        ({"ids": shuffled, "num_groups": len(bits)}, bits[shuffled]),
+    ]:
+        with tf.device("CPU"), tf.GradientTape() as tape:
+            tape.watch(x)
+            sums = tps.pool(x, "sum", **grouping)
+        with tf.device("CPU"):
+            gradient = tape.gradient(sums, x, tf.bitcast(bits, dtype))
+        np.testing.assert_array_equal(gradient.numpy().view(np.uint16), expected)
 
 
 @pytest.mark.parametrize("gather", [False, True])

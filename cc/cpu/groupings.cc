@@ -151,32 +151,38 @@ std::optional<Groups> ReadSortedIds(const Problem& problem, Host& host) {
 
 // Calls visit(number, its group's cursor) for each of the owners that is a group.
 template <class Visitor>
-void ForEachCursor(Owners owners, int64_t* cursors, Visitor visit) {
-  for (int64_t at = 0; at < owners.count; ++at) {
-    __builtin_prefetch(cursors + Greatest<int64_t>(owners.groups[at + kOwnersAhead], 0));
-    if (owners.groups[at] >= 0) visit(at, cursors[owners.groups[at]]);
-  }
+void ForEachCursor(Owners owners, int64_t* cursors, int64_t groups, Visitor visit) {
+  const auto each = [=](auto fetches) {
+#pragma GCC unroll 2
+    for (int64_t at = 0; at < owners.count; ++at) {
+      if (fetches)
+        __builtin_prefetch(cursors + Greatest<int64_t>(owners.groups[at + kOwnersAhead], 0));
+      if (owners.groups[at] >= 0) visit(at, cursors[owners.groups[at]]);
+    }
+  };
+  ShouldFetchTally(groups * sizeof *cursors) ? each(std::true_type{}) : each(std::false_type{});
 }
 
 Sequence SortIds(const Problem& problem, Host& host) {
+  const int64_t keys = problem.all_groups();
   std::atomic<bool> sound = true;
   const auto count = [&](int64_t begin, int64_t end, int64_t* counts) {
     const auto visit = [=](int64_t, Owners owners) {
-      ForEachCursor(owners, counts, [](int64_t, int64_t& cursor) { ++cursor; });
+      ForEachCursor(owners, counts, keys, [](int64_t, int64_t& cursor) { ++cursor; });
     };
     if (!ForEachOwners(problem, begin, end, visit)) sound = false;
   };
   const IndexArray positions(host, problem.positions(), problem.positions());
   const auto place = [&](int64_t begin, int64_t end, int64_t* next) {
     ForEachOwners(problem, begin, end, [=](int64_t first, Owners owners) {
-      ForEachCursor(owners, next, [=](int64_t at, int64_t& cursor) {
+      ForEachCursor(owners, next, keys, [=](int64_t at, int64_t& cursor) {
         const int64_t to = cursor++;
         positions.Fetch(to);
         positions.Set(to, first + at);
       });
     });
   };
-  const Groups groups = CountingSort(host, problem.positions(), problem.all_groups(), count, place);
+  const Groups groups = CountingSort(host, problem.positions(), keys, count, place);
   if (!sound) ValidateGrouping(problem);
   return {groups, Order::kDisjoint, groups.Hull().end, positions, {}};
 }

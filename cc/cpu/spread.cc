@@ -214,10 +214,24 @@ class Backward {
   const Writes writes_;
 };
 
+// The gradient of a plain sum over disjoint groups is a copy, so two 16-bit numbers can travel as
+// one float32 and neither is converted.
+bool CopiesPairs(const Problem& problem, const std::vector<Upstream>& upstreams) {
+  return problem.dtype != RealOf(problem.dtype) && problem.width % 2 == 0 &&
+         problem.grouping() != Grouping::kRanges && !problem.gathers() && !problem.weighted() &&
+         upstreams.size() == 1 && upstreams[0].reduction == Reduction::kSum && upstreams[0].data;
+}
+
 }  // namespace
 
 void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
             const Gradients& gradients, Host& host) {
+  if (CopiesPairs(problem, upstreams)) {
+    Problem pairs = problem;
+    pairs.dtype = DType::kFloat32;
+    pairs.width /= 2;
+    return Spread(pairs, upstreams, gradients, host);
+  }
   const int64_t x_bytes = gradients.allocate_rows ? 0 : problem.rows_of_x() * problem.row_bytes();
   PreferHugePages(gradients.x, x_bytes);
   if (problem.all_groups() * problem.width == 0 || problem.rows == 0) {

@@ -66,7 +66,7 @@ int DigitBits(int64_t items, int bits);
 
 // How many parts of the rows get their own copy of the states.
 int64_t ShardsOfScatter(const Problem& problem);
-// Whether the states in one such copy are worth asking for ahead of their rows.
+// Whether a number for each group, in so many bytes, is worth asking for ahead of its rows.
 bool ShouldFetchTally(int64_t bytes);
 
 Across ChooseLanes(const Source& source, const MonoidKernels& monoid, const Groups& groups);

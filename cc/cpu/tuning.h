@@ -92,7 +92,7 @@ inline constexpr int64_t kMostCopiedRowBytes = 16;
 inline constexpr int64_t kMostShards = 16, kRowsPerShardedState = 20;
 // Narrow rows are scattered while the tally takes no more than their indices may, or than this.
 inline constexpr int64_t kFreeTallyBytes = 2 << 20;
-// Up to this size, fetching the states of one column costs more than waiting for them.
+// Up to this size, fetching a group's one number early costs more than waiting for it.
 inline constexpr int64_t kCachedTallyBytes = 2 << 20;
 // A sum in float64 of more vectors a row costs more than a sort, while the rows are in the caches.
 inline constexpr int64_t kMostWidenedVectors = 4;

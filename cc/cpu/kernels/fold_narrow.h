@@ -26,7 +26,8 @@ class NarrowFold {
         const int64_t group = Least(first + at, groups.count - 1);
         const int64_t start = groups.starts[group], length = groups.ends[group] - start;
         const State sum = fold.Lanewise(start * width, length > longest ? 0 : length * width);
-        states[at] = has_gaps ? Pick(sum, apart) : sum;
+        Assign(sum, states[at]);
+        if (has_gaps) Assign(Pick(sum, apart), states[at]);
       }
       Halve<kLanes<V> / 2>(states, together);
       StoreState(has_gaps ? Pick(states[0], closed) : states[0], out, first * width);
@@ -57,7 +58,7 @@ class NarrowFold {
   // stride end up with any state.
   TPS_INLINE State Lanewise(int64_t at, int64_t count) const {
     State sum = Monoid::Identity();
-    do {
+    const auto step = [&](bool replaces) __attribute__((always_inline)) {
       const T* values = padded_data_(data_ + at);
       reads_.Fetch(values);
 #pragma GCC unroll 4
@@ -69,11 +70,15 @@ class NarrowFold {
         }
         if constexpr (Monoid::kReadsPositions) row.position = Iota<V>() + Splat<V>(at + lane);
         const auto keep = Iota<Integers>() + Lane(lane) < Lane(count);
-        sum = Monoid::Combine(sum, Choose(keep, Monoid::Lift(row), Monoid::Identity()));
+        const State next = Choose(keep, Monoid::Lift(row), Monoid::Identity());
+        replaces ? Assign(next, sum) : Assign(Monoid::Combine(sum, next), sum);
       }
       at += kVectors * stride_;
       count -= kVectors * stride_;
-    } while (count > 0);
+    };
+    // A costly state is spared its combine with the identity. With weights that turns -0 into 0.
+    step(/*replaces=*/kVectors == 1 && Monoid::kFields > 1 && !Monoid::kReadsWeights);
+    while (count > 0) step(false);
     return sum;
   }
 
@@ -91,7 +96,7 @@ class NarrowFold {
         even.at[field] = Interleave<kUnit, false>(a, b, kAllLanes);
         odd.at[field] = Interleave<kUnit, true>(a, b, kAllLanes);
       }
-      states[at] = Monoid::Combine(even, odd);
+      Assign(Monoid::Combine(even, odd), states[at]);
     }
     if constexpr (kUnit > 1) Halve<kUnit / 2>(states, count);
   }

@@ -64,6 +64,9 @@ class WideFold {
   static void Loop(const Source& given, Bounds groups, int64_t longest, States out) {
     Source source = given;
     if (!kMayLookUp) source.lookup = {};
+    // Of the loops that may look up, only these have a twin for rows in order.
+    constexpr bool kLooksUp = kMayLookUp && kHasCopies && kMost <= kInRegisters;
+    if (kLooksUp && !source.lookup) __builtin_unreachable();
     const Reader reader(source);
     WideFold(source, reader, out).template EachGroup<kFewest, kMost>(groups, longest);
   }
@@ -153,8 +156,9 @@ class WideFold {
       rows[k] = data_ + lookup_.Map(entry + k) * width_;
       scalars[k] = reader_.Scalars(entry + k);
       before[k] = last;
-      last = Monoid::Combine(last, reader_.template Read<false>(rows[k] + last_, scalars[k]));
+      if (!kJoinsRowsFirst) last = Add(last, last, rows[k] + last_, scalars[k]);
     }
+    if constexpr (kJoinsRowsFirst) last = AddJoined(last, is_first, rows, scalars, last_);
     for (int64_t column = 0; column < last_;) {
       const int64_t stop = column + kColumnsPerPrefetch;
 #pragma GCC unroll 2
@@ -163,18 +167,26 @@ class WideFold {
         PrefetchAhead<kInMemory>(rows[k], entry + k, column, Least(stop, width_));
       }
       for (const int64_t end = Least(stop, last_); column < end; column += kLanes<V>) {
-        const auto earlier = [&]() __attribute__((always_inline)) {
-          return LoadState<Monoid>(out_.data, out_.plane, to + column);
-        };
-        State sum = kJoinsRowsFirst ? reader_.template Read<false>(rows[0] + column, scalars[0])
-                    : is_first      ? Monoid::Identity()
-                                    : earlier();
+        State sum =
+            is_first ? Monoid::Identity() : LoadState<Monoid>(out_.data, out_.plane, to + column);
+        if constexpr (kJoinsRowsFirst) {
+          sum = AddJoined(sum, is_first, rows, scalars, column);
+        } else {
 #pragma GCC unroll 2
-        for (int k = kJoinsRowsFirst; k < kRows; ++k)
-          sum = Add(sum, before[k], rows[k] + column, scalars[k]);
-        Write(kJoinsRowsFirst && !is_first ? Monoid::Combine(earlier(), sum) : sum, to + column);
+          for (int k = 0; k < kRows; ++k) sum = Add(sum, before[k], rows[k] + column, scalars[k]);
+        }
+        Write(sum, to + column);
       }
     }
+  }
+
+  template <int kRows>
+  TPS_INLINE State AddJoined(State sum, bool is_first, const T* (&rows)[kRows],
+                             const Row<V> (&scalars)[kRows], int64_t column) const {
+    State joined = reader_.template Read<false>(rows[0] + column, scalars[0]);
+    if constexpr (kRows == 2) joined = Add(joined, joined, rows[1] + column, scalars[1]);
+    if (!is_first) Assign(Monoid::Combine(sum, joined), joined);
+    return joined;
   }
 
   // States of one field may go straight to the result, which is in no cache.

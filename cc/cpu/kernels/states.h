@@ -25,6 +25,13 @@ TPS_INLINE typename Monoid::State LoadState(const void* data, int64_t plane, int
   return state;
 }
 
+// GCC would copy a whole state through memory in halves of vectors, which stalls the next load.
+template <class V, int kFields>
+TPS_INLINE void Assign(const Fields<V, kFields>& from, Fields<V, kFields>& to) {
+#pragma GCC unroll 8
+  for (int field = 0; field < kFields; ++field) to.at[field] = from.at[field];
+}
+
 // Lanes past the end of a row land on the next rows, so write rows in order.
 template <class V, int kFields>
 TPS_INLINE void StoreState(Fields<V, kFields> state, States to, int64_t at) {

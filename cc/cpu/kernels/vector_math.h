@@ -45,7 +45,7 @@ struct Lanes<V, std::enable_if_t<!std::is_arithmetic_v<V>>> {
     return roots;
   }
 
-  // 2^n · exp(r) with |r| <= ln 2 / 2, by the series of exp(r). Subnormal results become 0.
+  // 2^n · exp(r) with |r| <= ln 2 / 2, by a polynomial in r. Subnormal results become 0.
   static TPS_INLINE V ExpOfNonPositive(V v) {
     const V shift = IntegerShift() + Element(kBias);
     const V shifted = v * Element(1.4426950408889634) + shift, n = shifted - shift;
