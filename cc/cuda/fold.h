@@ -55,6 +55,8 @@ struct NodeSource {
 template <class Source, class Total>
 __device__ void FoldLoose(const Source& source, const Cut& cut, int64_t column, int lane, int lanes,
                           Total& total, int64_t& count) {
+  Total part = Total::Identity();
+  int rounds = 0;
 #pragma unroll 1
   for (int first = lane; first < cut.loose; first += Source::kInFlight * lanes) {
     typename Source::Place places[Source::kInFlight];
@@ -80,8 +82,12 @@ __device__ void FoldLoose(const Source& source, const Cut& cut, int64_t column, 
       sum += places[row].count;
       signs |= places[row].count;
     }
-    total.Absorb(round);
+    part.Absorb(round);
     count = JoinCounts(count, signs < 0 ? kBadCount : sum);
+    if (++rounds % kRoundsPerPart == 0 || first + Source::kInFlight * lanes >= cut.loose) {
+      total.Absorb(part);
+      part = Total::Identity();
+    }
   }
 }
 

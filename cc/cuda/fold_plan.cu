@@ -34,9 +34,11 @@ void ChooseSizes(FoldPlan& plan, int64_t packs) {
     return (bounds.slots() >> tree.leaf_bits) * packs << plan.leaf_lane_bits;
   };
   const bool needs_leaves = has_room() && bounds.slots() * packs >= kRowsInFlight * kBusyThreads;
-  while (leaf_threads() < kBusyThreads && needs_leaves && 1 << tree.leaf_bits > kRowsInFlight) {
-    --tree.leaf_bits;
-  }
+  // A span of two leaves or less would not be cut.
+  const auto are_large = [&] {
+    return leaf_threads() < kBusyThreads || mean <= 2 << tree.leaf_bits;
+  };
+  while (are_large() && needs_leaves && 1 << tree.leaf_bits > kRowsInFlight) --tree.leaf_bits;
   tree.short_rows = int64_t{2} << tree.leaf_bits;
   if (!needs_leaves && !bounds.are_ranges) {
     tree.short_rows = std::max(tree.short_rows, kShortRowsPerLane << plan.lane_bits);

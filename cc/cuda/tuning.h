@@ -31,8 +31,12 @@ inline constexpr int kRowsInFlight = 4;
 inline constexpr int kFoldBlocksPerCore = 2;
 
 // A thread's share of a leaf, the piece that long groups are cut into. At 64 rows the leaves add 3%
-// to the traffic, and no chain of float32 additions is long enough to lose 1e-5.
+// to the traffic.
 inline constexpr int kLeafRowBits = 6;
+
+// Leaves grow with the root of the rows, so a lane starts a new partial sum after so many rounds of
+// loads. Up to 2^28 rows in an example, no chain of float32 additions can then lose 1e-5.
+inline constexpr int kRoundsPerPart = 32;
 
 // A span with no more rows for each lane is not worth a launch for its leaves.
 inline constexpr int64_t kShortRowsPerLane = 16;

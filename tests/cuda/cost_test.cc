@@ -82,7 +82,8 @@ TPS_TEST(TakesFewStepsForABag) {
         ExpectSteps(bag, reduction, Mode::kSparse, 5, 12);
       bag.weights.emplace(rows, 1);
       ExpectSteps(bag, R::kSum, Mode::kSparse, 5, 12);
-      if (grouping != G::kIds) ExpectSteps(bag, R::kMean, Mode::kSparse, 5, 12);
+      // By ids it takes both their sort and a fold of the weights.
+      ExpectSteps(bag, R::kMean, Mode::kSparse, 5, grouping == G::kIds ? 14 : 12);
     }
   }
 }
@@ -95,7 +96,8 @@ TPS_TEST(FillsTheCard) {
   };
   for (const auto [dtype, batch, rows, width] :
        {Case{DType::kFloat32, 32, 128, 768}, Case{DType::kBFloat16, 32, 128, 768},
-        Case{DType::kBFloat16, 16, 255, 768}, Case{DType::kFloat32, 1, 3'000'000, 1}}) {
+        Case{DType::kBFloat16, 16, 255, 768}, Case{DType::kFloat32, 1, 3'000'000, 1},
+        Case{DType::kBFloat16, 1465, 256, 8}}) {
     Example example;
     example.dtype = dtype;
     example.batch = batch;

@@ -231,6 +231,22 @@ TPS_TEST(SumsAMillionTenths) {
               TruePool(example, R::kSum));
 }
 
+// Among many tiny groups, one lane takes all these rows. Added in turn, the small ones would
+// vanish.
+TPS_TEST(SumsManySmallRowsAfterALargeOne) {
+  Example example;
+  example.grouping = Grouping::kSplits;
+  example.rows = 1 << 22;
+  example.x.assign(example.rows, 1.47e-8f);
+  example.x[0] = 1;
+  example.index = {0};
+  for (int64_t split = 1024; split <= example.rows; split += 6) example.index.push_back(split);
+  example.groups = example.index.size() - 1;
+  const double sum = RunPool(example, {R::kSum}, Mode::kRaises)[0][0];
+  Expect(std::abs(sum - (1 + 1023 * example.x[1])) < 1e-5, "the sum is off by ",
+         sum - (1 + 1023 * example.x[1]));
+}
+
 TPS_TEST(KeepsASmallVarianceAboutALargeMean) {
   Random random(2);
   Example example;
