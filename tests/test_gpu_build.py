@@ -37,9 +37,9 @@ needs_cuda_build = pytest.mark.skipif(
 @pytest.mark.parametrize("op", HOST_OPERANDS)
 def test_each_op_has_a_gpu_kernel_that_leaves_indices_on_the_device(op):
     found = kernels.get_registered_kernels_for_op(f"PartialSum>{op}").kernel
-    [kernel] = [kernel for kernel in found if kernel.device_type == "GPU"]
-    assert list(kernel.host_memory_arg) == [HOST_OPERANDS[op]]
-    assert not kernel.constraint
+    found = [kernel for kernel in found if kernel.device_type == "GPU"]
+    assert {name for kernel in found for name in kernel.host_memory_arg} == {HOST_OPERANDS[op]}
+    assert {limit.name for kernel in found for limit in kernel.constraint} <= {"Nnum_groups"}
 
 
 @needs_cuda_build

@@ -69,6 +69,9 @@ void Pool(const Problem& problem, const std::vector<Result>& results, const std:
 void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
             const Gradients& gradients, Device& device);
 
+// Makes the card with this CUDA ordinal the thread's current one.
+void UseCard(int card);
+
 // Copies device memory to the host, and waits for the stream.
 void CopyToHost(void* to, const void* from, int64_t bytes, Device& device);
 

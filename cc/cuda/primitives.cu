@@ -69,6 +69,8 @@ const int64_t* TotalsBefore(Device& device, int64_t count, ScanTerms terms) {
 
 }  // namespace
 
+void UseCard(int card) { Check(cudaSetDevice(card)); }
+
 void CopyToHost(void* to, const void* from, int64_t bytes, Device& device) {
   if (bytes > 0) Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, StreamOf(device)));
   Check(cudaStreamSynchronize(StreamOf(device)));

@@ -38,13 +38,30 @@ class CpuDevice : public cpu::Host {
   tensorflow::port::ScopedFlushDenormal flush_;
 };
 
+template <class AnyOp>
+class CpuKernel : public tensorflow::OpKernel {
+ public:
+  explicit CpuKernel(OpKernelConstruction* construction)
+      : OpKernel(construction), op_(construction) {}
+
+  void Compute(OpKernelContext* context) override {
+    OP_REQUIRES_OK(context, ToStatus([&] {
+                     CpuDevice device(context);
+                     op_.RunOn(*context, device);
+                   }));
+  }
+
+ private:
+  const AnyOp op_;
+};
+
 using ::tensorflow::DEVICE_CPU;
 
-REGISTER_KERNEL_BUILDER(Name("PartialSum>Pool").Device(DEVICE_CPU), PoolKernel<CpuDevice>);
-REGISTER_KERNEL_BUILDER(Name("PartialSum>Spread").Device(DEVICE_CPU), SpreadKernel<CpuDevice>);
-REGISTER_KERNEL_BUILDER(Name("PartialSum>Softmax").Device(DEVICE_CPU), SoftmaxKernel<CpuDevice>);
+REGISTER_KERNEL_BUILDER(Name("PartialSum>Pool").Device(DEVICE_CPU), CpuKernel<PoolOp>);
+REGISTER_KERNEL_BUILDER(Name("PartialSum>Spread").Device(DEVICE_CPU), CpuKernel<SpreadOp>);
+REGISTER_KERNEL_BUILDER(Name("PartialSum>Softmax").Device(DEVICE_CPU), CpuKernel<SoftmaxOp>);
 REGISTER_KERNEL_BUILDER(Name("PartialSum>WindowRanges").Device(DEVICE_CPU),
-                        WindowRangesKernel<CpuDevice>);
+                        CpuKernel<WindowRangesOp>);
 
 }  // namespace
 }  // namespace tps::glue

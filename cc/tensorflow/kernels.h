@@ -1,8 +1,7 @@
-// The OpKernels, for any backend.
+// What the OpKernels of every backend do: an op reads its attributes once, and then runs calls.
 //
-// A Device is made from the OpKernelContext, and lives for one call. Its Reserve(bytes, allocate)
-// makes each output, and may throw ResourceExhausted. `x_shape`, `num_groups` and `window` are read
-// on the host.
+// A Device lives for one call. Its Reserve(bytes, allocate) makes each output, and may throw
+// ResourceExhausted. `x_shape`, `num_groups` and `window` are read on the host.
 
 #ifndef TPS_TENSORFLOW_KERNELS_H_
 #define TPS_TENSORFLOW_KERNELS_H_
@@ -39,45 +38,32 @@ inline Tensor NewTensor(OpKernelContext& context, tensorflow::DataType type,
   return tensor;
 }
 
+inline void* NewOutput(OpKernelContext& context, int at, const Shape& sizes) {
+  tensorflow::TensorShape shape;
+  Check(tensorflow::TensorShape::BuildTensorShape(sizes, &shape));
+  const Tensor tensor =
+      NewTensor(context, context.expected_output_dtype(at), shape, context.output_alloc_attr(at));
+  context.set_output(at, tensor);
+  return tensor.data();
+}
+
 template <class Device>
-class Kernel : public tensorflow::OpKernel {
+Outputs OutputsOf(OpKernelContext& context, Device& device) {
+  return [&context, &device](int at, const Array& form) {
+    return device.Reserve(form.bytes(), [&] { return NewOutput(context, at, form.shape); });
+  };
+}
+
+template <Op kOp>
+class GroupOp {
  public:
-  using OpKernel::OpKernel;
-
-  void Compute(OpKernelContext* context) final {
-    OP_REQUIRES_OK(context, ToStatus([&] {
-                     Device device(context);
-                     const auto output = [&](int at, const Array& form) {
-                       return device.Reserve(form.bytes(),
-                                             [&] { return Output(*context, at, form.shape); });
-                     };
-                     RunOn(*context, output, device);
-                   }));
-  }
-
- protected:
-  virtual void RunOn(OpKernelContext& context, const Outputs& outputs, Device& device) const = 0;
-
- private:
-  static void* Output(OpKernelContext& context, int at, const Shape& sizes) {
-    tensorflow::TensorShape shape;
-    Check(tensorflow::TensorShape::BuildTensorShape(sizes, &shape));
-    const Tensor tensor =
-        NewTensor(context, context.expected_output_dtype(at), shape, context.output_alloc_attr(at));
-    context.set_output(at, tensor);
-    return tensor.data();
-  }
-};
-
-template <class Device, Op kOp>
-class GroupKernel : public Kernel<Device> {
- public:
-  explicit GroupKernel(OpKernelConstruction* construction) : Kernel<Device>(construction) {
+  explicit GroupOp(OpKernelConstruction* construction) {
     OP_REQUIRES_OK(construction, ToStatus([&] { attributes_ = {kOp, *construction}; }));
   }
 
- private:
-  void RunOn(OpKernelContext& context, const Outputs& outputs, Device& device) const override {
+  template <class Device>
+  void RunOn(OpKernelContext& context, Device& device) const {
+    const Outputs outputs = OutputsOf(context, device);
     Call call = attributes_.Filled([&](int input, Array& array) {
       array.shape = ShapeOf(context.input(input));
       array.data = context.input(input).data();
@@ -92,31 +78,29 @@ class GroupKernel : public Kernel<Device> {
     Run(call, outputs, device);
   }
 
+ private:
   Attributes attributes_;
 };
 
-template <class Device>
-using PoolKernel = GroupKernel<Device, Op::kPool>;
-template <class Device>
-using SpreadKernel = GroupKernel<Device, Op::kSpread>;
-template <class Device>
-using SoftmaxKernel = GroupKernel<Device, Op::kSoftmax>;
+using PoolOp = GroupOp<Op::kPool>;
+using SpreadOp = GroupOp<Op::kSpread>;
+using SoftmaxOp = GroupOp<Op::kSoftmax>;
 
-template <class Device>
-class WindowRangesKernel : public Kernel<Device> {
+class WindowRangesOp {
  public:
-  explicit WindowRangesKernel(OpKernelConstruction* construction) : Kernel<Device>(construction) {
+  explicit WindowRangesOp(OpKernelConstruction* construction) {
     OP_REQUIRES_OK(construction, construction->GetAttr("closed", &closed_));
   }
 
- private:
-  void RunOn(OpKernelContext& context, const Outputs& outputs, Device& device) const override {
+  template <class Device>
+  void RunOn(OpKernelContext& context, Device& device) const {
     if (context.num_inputs() > 3) Fail("lengths takes at most one tensor");
     WindowsCall call = {ArrayOf(context.input(0)), ArrayOf(context.input(1)), {}, closed_};
     if (context.num_inputs() == 3) call.lengths = ArrayOf(context.input(2));
-    Run(call, outputs, device);
+    Run(call, OutputsOf(context, device), device);
   }
 
+ private:
   std::string closed_;
 };
 

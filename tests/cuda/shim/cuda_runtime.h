@@ -61,7 +61,8 @@ inline int waits = 0;
 inline int steps = 0;
 inline unsigned most_blocks = 0;
 
-// Runs `work` as the device would: device memory is open only meanwhile.
+// Runs `work` as the device would: perhaps later, so it must capture by value. Device memory is
+// open only meanwhile.
 cudaError_t OnDevice(cudaStream_t stream, const std::function<void()>& work);
 
 // Runs `thread` once for each thread of the grid, in fibres.cc.
@@ -81,6 +82,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
 cudaError_t cudaStreamCreate(cudaStream_t* stream);
 cudaError_t cudaStreamDestroy(cudaStream_t stream);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaSetDevice(int card);
 cudaError_t cudaGetDeviceCount(int* count);
 cudaError_t cudaDriverGetVersion(int* version);
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int card);
@@ -94,8 +96,8 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   static_assert((sizeof(Parameters) + ...) <= 4096, "a launch holds 4 KiB of arguments");
   if (config->gridDim.x == 0 || config->blockDim.x > 1024) return cudaErrorInvalidValue;
   if (config->gridDim.x > shim::most_blocks) shim::most_blocks = config->gridDim.x;
-  return shim::OnDevice(config->stream, [&] {
-    shim::RunGrid(config->gridDim.x, config->blockDim.x, [&] { kernel(arguments...); });
+  return shim::OnDevice(config->stream, [launch = *config, kernel, arguments...] {
+    shim::RunGrid(launch.gridDim.x, launch.blockDim.x, [&] { kernel(arguments...); });
   });
 }
 

@@ -83,6 +83,8 @@ cudaError_t cudaStreamSynchronize(cudaStream_t) {
   return cudaSuccess;
 }
 
+cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+
 cudaError_t cudaGetDeviceCount(int* count) {
   *count = 1;
   return shim::driver_version / 1000 < CUDART_VERSION / 1000 ? cudaErrorInsufficientDriver

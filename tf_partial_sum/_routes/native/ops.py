@@ -17,6 +17,17 @@ def listed(optional: Any) -> list[Any]:
     return [] if optional is None else [optional]
 
 
+def _for_the_host(sizes: tf.Tensor | None) -> tf.Tensor | None:
+    """A graph would keep this constant on a GPU, and fetch it from behind the work queued there."""
+    if sizes is None or tf.executing_eagerly() or tracing_for_xla():
+        return sizes
+    known = tf.get_static_value(sizes)
+    if known is None:
+        return sizes
+    with tf.device("CPU:0"):
+        return tf.constant(known, sizes.dtype)
+
+
 def _counted(grouping: Grouping) -> Grouping:
     """Under XLA, shapes cannot depend on values."""
     if grouping.kind != "ids" or grouping.num_groups is not None or not tracing_for_xla():
@@ -38,7 +49,7 @@ def pool(
     results: list[tf.Tensor] = library.ops.partial_sum_pool(
         x,
         listed(index),
-        listed(num_groups),
+        listed(_for_the_host(num_groups)),
         listed(mask),
         listed(weights),
         listed(gather),
@@ -70,7 +81,7 @@ def spread(
     needs_x = weights is not None or not all(REDUCTIONS[name].is_linear for name in reductions)
     x_gradient, rows, weights_gradient = library.ops.partial_sum_spread(
         upstreams,
-        x_shape,
+        _for_the_host(x_shape),
         [x] if needs_x else [],
         listed(grouping.index),
         listed(grouping.mask),
@@ -94,7 +105,7 @@ def softmax(x: tf.Tensor, grouping: Grouping, name: str | None = None) -> tf.Ten
     return library.ops.partial_sum_softmax(
         x,
         listed(grouping.index),
-        listed(grouping.num_groups),
+        listed(_for_the_host(grouping.num_groups)),
         listed(grouping.mask),
         grouping.kind,
         listed(grouping.axis),
@@ -109,6 +120,7 @@ def window_ranges(
     closed: str,
     name: str | None = None,
 ) -> tf.Tensor:
+    window = _for_the_host(window)
     return library.ops.partial_sum_window_ranges(times, window, listed(lengths), closed, name)
 
 
