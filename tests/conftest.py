@@ -11,10 +11,17 @@ from tf_partial_sum._routes.native import library
 # More threads than most test machines have cores, so that work is shared out on all of them.
 tf.config.threading.set_intra_op_parallelism_threads(3)
 
+# Several processes share a card. TensorFloat-32 would round the stock layers to three digits.
+os.environ |= {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "NVIDIA_TF32_OVERRIDE": "0"}
+tf.config.experimental.enable_tensor_float_32_execution(False)
+
 assert library.path, "the tests need the op library, and must not pass on stock ops instead"
 
 # Code that AutoGraph cannot convert would only warn.
 os.environ["AUTOGRAPH_STRICT_CONVERSION"] = "1"
+
+# tests/cuda/run.py starts these.
+collect_ignore = ["cuda"]
 
 pytest.register_assert_rewrite("exports", "problems")
 
@@ -60,8 +67,22 @@ def run_eagerly():
     return runner("eager")
 
 
+@pytest.fixture
+def on_the_cpu():
+    with tf.device("CPU"):
+        yield
+
+
+@pytest.fixture
+def run_to_raise(run, request):
+    """`run` for a bad index, for which XLA raises only on the CPU."""
+    if run.route == "xla":
+        request.getfixturevalue("on_the_cpu")
+    return run
+
+
 @pytest.fixture(params=library.cpu_targets())
-def cpu_target(request):
+def cpu_target(request, on_the_cpu):
     before = library.cpu_target()
     library.set_cpu_target(request.param)
     yield request.param

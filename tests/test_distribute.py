@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 LOOPS = ["stacked_loop", "function_loop"]
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,7 @@ def train(mode, folder, environments):
             ]
             log = stack.enter_context((folder / f"{number}.log").open("w"))
             process = subprocess.Popen(
-                command, env=os.environ | environment, stdout=log, stderr=log
+                command, env=os.environ | environment | NO_GPU, stdout=log, stderr=log
             )
             stack.callback(process.kill)
             processes.append(process)
@@ -69,7 +70,6 @@ def test_two_processes(tmp_path, expected):
     environments = [
         {
             "TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": at}}),
-            "CUDA_VISIBLE_DEVICES": "",
             "no_grpc_proxy": "127.0.0.1",
         }
         for at in range(2)

@@ -1,5 +1,6 @@
 """Bad input gets an error that names the cause."""
 
+import contextlib
 import re
 
 import numpy as np
@@ -95,7 +96,9 @@ def test_at_run_time(message, keywords, name, compiled):
     def pool(x):
         return tps.pool(x, name, **keywords)
 
-    with pytest.raises(tf.errors.InvalidArgumentError, match=re.escape(message)), tf.device("CPU"):
+    # Under XLA only the CPU raises.
+    device = tf.device("CPU") if compiled else contextlib.nullcontext()
+    with pytest.raises(tf.errors.InvalidArgumentError, match=re.escape(message)), device:
         (pool if compiled is None else tf.function(pool, jit_compile=compiled))(X).numpy()
 
 

@@ -3,6 +3,8 @@
 These tests fail if the GPU kernels are missing, where others would pass on the CPU.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import problems
 import pytest
@@ -11,28 +13,17 @@ import tensorflow as tf
 import tf_partial_sum as tps
 from tf_partial_sum._routes.native import library
 
-DEVICE = "GPU"
+GPUS = [f"GPU:{number}" for number in range(len(tf.config.get_visible_devices("GPU")))]
 
-pytestmark = pytest.mark.skipif(
-    not tf.config.list_physical_devices(DEVICE), reason="TensorFlow sees no GPU"
-)
+pytestmark = pytest.mark.skipif(not GPUS, reason="TensorFlow sees no GPU")
 
 
-@pytest.fixture(autouse=True)
-def on_the_gpu(monkeypatch):
-    """Only our ops are pinned: stock ones lack GPU kernels for some dtypes."""
-    assert DEVICE in library.kernel_devices()
-
-    def pinned(op):
-        def call(*arguments):
-            with tf.device(f"{DEVICE}:0"):
-                return op(*arguments)
-
-        return call
-
-    for name in ("pool", "spread", "softmax", "window_ranges"):
-        name = f"partial_sum_{name}"
-        monkeypatch.setattr(library.ops, name, pinned(getattr(library.ops, name)))
+@pytest.fixture(autouse=True, params=GPUS[:2])
+def gpu(request):
+    """Stock ops without a GPU kernel still go to the CPU. Ours have one for every dtype."""
+    assert "GPU" in library.kernel_devices()
+    with tf.device(request.param):
+        yield request.param
 
 
 @pytest.mark.parametrize("grouping", problems.GROUPINGS)
@@ -45,7 +36,7 @@ def test_against_the_oracle(grouping, random, run):
         problems.check(problems.draw(random, grouping, problems.FOR_INTEGERS, dtype), run)
 
 
-def test_results_stay_on_the_device():
+def test_results_stay_on_the_device(gpu):
     ids = tf.constant([0, 1, 0], tf.int32)
     results = [
         tps.pool([1.0, 2.0, 4.0], "sum", ids=ids),
@@ -57,7 +48,7 @@ def test_results_stay_on_the_device():
         [0.5, 1, 0.5],
         [[0, 1], [0, 2], [2, 3]],
     ]
-    assert all(result.backing_device.endswith(f"{DEVICE}:0") for result in results)
+    assert all(result.backing_device.endswith(gpu) for result in results)
 
 
 def test_bad_indices_raise_and_the_next_op_works():
@@ -68,14 +59,33 @@ def test_bad_indices_raise_and_the_next_op_works():
     assert tps.pool([1.0, 2.0, 4.0], "sum") == 7
 
 
-def test_every_run_gives_the_same_bits(random):
+def test_one_graph_uses_every_gpu(random):
+    x, ids = random.normal(size=40), random.integers(0, 5, 40)
+
+    @tf.function
+    def relay(x, ids):
+        for device in GPUS * 2:
+            with tf.device(device):
+                x = tps.pool(x, "sum", gather=ids, ids=tf.reverse(ids, [0]))
+        return x
+
+    expected = x
+    for _ in GPUS * 2:
+        expected = np.bincount(ids[::-1], expected[ids])
+    np.testing.assert_allclose(relay(x, ids), expected, 1e-12)
+
+
+def test_every_run_and_thread_gives_the_same_bits(random, gpu):
     table = tf.constant(random.normal(size=(50, 8)), tf.float32)
     ids, gather = random.integers(0, 9, 20_000), random.integers(0, 50, 20_000)
-    outcomes = set()
-    for _ in range(5):
-        with tf.GradientTape() as tape:
-            tape.watch(table)
-            result = tps.pool(table, "std", ids=ids, gather=gather)
-        gradient = tape.gradient(result, table).values
-        outcomes.add(result.numpy().tobytes() + gradient.numpy().tobytes())
-    assert len(outcomes) == 1
+
+    def outcome(_):
+        with tf.device(gpu):
+            with tf.GradientTape() as tape:
+                tape.watch(table)
+                result = tps.pool(table, "std", ids=ids, gather=gather)
+            gradient = tape.gradient(result, table).values
+        return result.numpy().tobytes() + gradient.numpy().tobytes()
+
+    with ThreadPoolExecutor(3) as threads:
+        assert len(set(threads.map(outcome, range(5)))) == 1

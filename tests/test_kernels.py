@@ -53,8 +53,7 @@ def algorithm(request, grouping, tune):
     thresholds, for_ranges, for_ids = ALGORITHMS[request.param]
     tune(**thresholds)
     library.strategies_taken()
-    with tf.device("CPU"):
-        yield
+    yield
     expected = {"ranges": for_ranges, "ids": for_ids}.get(grouping, set())
     # The long groups are only two draws.
     assert library.strategies_taken() >= expected or "long_groups" in request.node.name
@@ -100,8 +99,7 @@ def test_narrow_rows_that_do_not_divide_a_vector(width, random, tune, run_eagerl
         names = problems.FOR_FLOATS if dtype in problems.FLOATS else problems.FOR_INTEGERS
         for some in ([name for name in names if name != "prod"], ["prod"]):
             problem = problems.draw(random, "splits", some, dtype, sizes=[40, 600], widths=[width])
-            with tf.device("CPU"):
-                problems.check(problem, run_eagerly)
+            problems.check(problem, run_eagerly)
 
 
 @pytest.mark.parametrize("name", ["sum", "mean", "min", "max"])
@@ -111,8 +109,7 @@ def test_scatter_at_every_part_of_a_vector(name, random, tune, run_eagerly):
     for dtype in (np.float32, np.float64, np.int32, np.int64):
         for width in (1, 2, 3, 15, 39):
             problem = problems.draw(random, "ids", [name], dtype, sizes=[300], widths=[width])
-            with tf.device("CPU"):
-                problems.check(problem, run_eagerly)
+            problems.check(problem, run_eagerly)
     assert "scatter" in library.strategies_taken()
 
 
@@ -140,11 +137,10 @@ def test_bands_of_columns(names, weighted, random, tune, run_eagerly):
     forward, backward = set(), set()
     for dtype in problems.FLOATS * 3:
         problem = problems.draw(random, "ranges", names, dtype, weighted, [9, 40], [19, 70])
-        with tf.device("CPU"):
-            library.strategies_taken()
-            tps.pool(problem.x, names, axis=problem.axis, **problem.keywords)
-            taken = library.strategies_taken()
-            problems.check(problem, run_eagerly)
+        library.strategies_taken()
+        tps.pool(problem.x, names, axis=problem.axis, **problem.keywords)
+        taken = library.strategies_taken()
+        problems.check(problem, run_eagerly)
         if weighted and problem.x.itemsize > 2:  # those states are small enough
             assert "bands" not in taken
         forward |= taken

@@ -158,6 +158,7 @@ def test_the_gradient_of_an_embedding_bag_has_each_used_row_once(policy, wrap):
     assert sorted(rows) == [(7, [3, 3]), (900, [2, 2])]
 
 
+@pytest.mark.usefixtures("on_the_cpu")  # NumPy sees only copies of a GPU's memory
 def test_an_embedding_bag_does_not_copy_its_table_after_a_sparse_update():
     layer = EmbeddingBag(2**18, 16, embeddings_initializer="zeros")
     tokens = tf.constant([[1, 2]])
@@ -368,6 +369,7 @@ def model_with_ids(**keywords):
 @pytest.mark.parametrize("ids", [np.arange(60) // 20, np.arange(60) % 3, 1 + np.arange(60) // 40])
 def test_packed_arrays_cut_by_predict_are_refused(ids, keywords):
     model, arrays = model_with_ids(**keywords), [np.ones((60, 1)), ids]
+    model.compile(jit_compile=False)  # on a GPU Keras would choose XLA, which needs num_groups
     with pytest.raises(ValueError, match=r"tps\.pack"):
         model.predict(arrays, verbose=0)
     for sums in (model.predict_on_batch(arrays), model.predict(arrays, batch_size=60, verbose=0)):

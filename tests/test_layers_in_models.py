@@ -225,7 +225,7 @@ def test_files_load_in_a_fresh_process(tmp_path):
             np.testing.assert_allclose(np.load(folder / name), case.expected(), atol=1e-5)
 
 
-def test_an_exported_embedding_bag_can_be_compiled(tmp_path):
+def test_xla_compiles_an_exported_embedding_bag(tmp_path):
     case = Case("EmbeddingBag", "functional", "packed")
     case.model.export(tmp_path, verbose=False)
     loaded = tf.saved_model.load(tmp_path)
@@ -233,7 +233,7 @@ def test_an_exported_embedding_bag_can_be_compiled(tmp_path):
     np.testing.assert_allclose(compiled(case.tensors()), case.expected(), atol=1e-5)
 
 
-@pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.parametrize("jit_compile", [False, True], ids=["graph", "xla"])
 @pytest.mark.parametrize("kind", ["GroupPooling", "AttentionPooling", "EmbeddingBag"])
 def test_padded_groups_reach_neither_later_layers_nor_the_loss(kind, jit_compile, tmp_path):
     tokens, spans = keras.Input((None,), dtype="int32"), keras.Input((None, 2), dtype="int32")

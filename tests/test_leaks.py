@@ -12,6 +12,9 @@ import tensorflow as tf
 import tf_partial_sum as tps
 from tf_partial_sum._routes.native import empties
 
+# On a GPU the stock gather does not raise, and the driver keeps memory of its own.
+pytestmark = pytest.mark.usefixtures("on_the_cpu")
+
 X, LENGTHS, IDS = np.ones((8, 2), np.float32), np.array([3, 0, 5]), np.zeros(8, np.int32)
 
 

@@ -13,19 +13,21 @@ import tf_partial_sum as tps
 from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._routes.native import ops
 
+# The sizes and messages are those of the host's memory.
+pytestmark = pytest.mark.usefixtures("on_the_cpu")
+
 
 def test_more_than_2_to_the_31_elements():
     rows = 2**31 + 70
-    with tf.device("CPU"):
-        x = tf.ones([rows], tf.uint8)
-        results = tps.pool(x, ["sum", "mean", "count"], lengths=[rows - 3, 3])
-        assert [result.numpy().tolist() for result in results] == [[67, 3], [1, 1], [rows - 3, 3]]
-        assert tps.pool(x, "argmax", ranges=[[rows - 9, rows]]).numpy().tolist() == [rows - 9]
-        del x
-        groups, shape = Grouping("lengths", tf.constant([2**25, 1])), [2**25 + 2, 64]
-        upstream = tf.constant([[2] * 64, [3] * 64], tf.float16)
-        gradient = ops.spread(["sum"], [upstream], tf.constant(shape, tf.int64), groups)[0]
-        assert gradient[-3:][:, 63].numpy().tolist() == [2, 3, 0]
+    x = tf.ones([rows], tf.uint8)
+    results = tps.pool(x, ["sum", "mean", "count"], lengths=[rows - 3, 3])
+    assert [result.numpy().tolist() for result in results] == [[67, 3], [1, 1], [rows - 3, 3]]
+    assert tps.pool(x, "argmax", ranges=[[rows - 9, rows]]).numpy().tolist() == [rows - 9]
+    del x
+    groups, shape = Grouping("lengths", tf.constant([2**25, 1])), [2**25 + 2, 64]
+    upstream = tf.constant([[2] * 64, [3] * 64], tf.float16)
+    gradient = ops.spread(["sum"], [upstream], tf.constant(shape, tf.int64), groups)[0]
+    assert gradient[-3:][:, 63].numpy().tolist() == [2, 3, 0]
 
 
 def test_the_highest_rank():
@@ -81,7 +83,7 @@ def test_xla_names_a_number_of_groups_that_no_memory_holds(route, count):
 
 def test_xla_names_a_number_of_groups_that_comes_as_a_tensor():
     function = tf.function(lambda x, n: tps.pool(x, ids=[0, 1], num_groups=n), jit_compile=True)
-    with pytest.raises(tf.errors.ResourceExhaustedError, match=f"{2**34} groups"), tf.device("CPU"):
+    with pytest.raises(tf.errors.ResourceExhaustedError, match=f"{2**34} groups"):
         function(tf.ones([2, 4096]), tf.constant(2**34))
 
 
@@ -131,7 +133,8 @@ def test_threads_and_a_parallel_map_give_the_same_bits(random):
     ids = tf.constant(random.integers(0, 50, 30_000) ** 2 // 50)
 
     def pool(_):
-        return tf.stack(tps.pool(x, ["sum", "std"], ids=ids))
+        with tf.device("CPU"):  # as in tf.data; a new thread would take a GPU
+            return tf.stack(tps.pool(x, ["sum", "std"], ids=ids))
 
     with ThreadPoolExecutor(8) as threads:
         results = list(threads.map(pool, range(40)))

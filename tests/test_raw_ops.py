@@ -10,10 +10,11 @@ import problems
 import pytest
 import tensorflow as tf
 
+from tf_partial_sum._operands.reductions import REDUCTIONS
 from tf_partial_sum._routes.native import library
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 1500))
-NAMES = list(library.reductions())
+NAMES = list(REDUCTIONS)
 DTYPES = [*problems.FLOATS, np.int8, np.int64, np.uint64, np.bool, np.complex64]
 EXTREMES = [-1, -2, 0, 1, 7, 2**31 - 1, -(2**31), 2**40, 2**62, 2**63 - 1, -(2**63)]
 REFUSALS = (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError, ValueError, TypeError)

@@ -73,21 +73,21 @@ def test_a_malformed_matrix(matrix, message, axis):
         tps.sparse_reduce(matrix, axis=axis)
 
 
-def test_a_malformed_matrix_on_every_route(run):
+def test_a_malformed_matrix_on_every_route(run_to_raise):
     def total(indices):
         return tps.sparse_reduce(tps.CSR([1, 2], indices, [0, 1, 2], (2, 2)), "sum", 0)
 
-    assert run(total, [0, 0]).tolist() == [3, 0]
+    assert run_to_raise(total, [0, 0]).tolist() == [3, 0]
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"indices (reach|must lie)"):
-        run(total, [0, -1])
+        run_to_raise(total, [0, -1])
 
 
-def test_the_matrix_is_checked_before_its_indptr_serves_as_splits(run):
+def test_the_matrix_is_checked_before_its_indptr_serves_as_splits(run_to_raise):
     def totals(indptr):
         return tps.sparse_reduce(tps.CSR([1.0, 2.0], [0, 1], indptr, (2, 2)), "sum", 1)
 
     with pytest.raises(tf.errors.InvalidArgumentError, match="indptr must rise") as caught:
-        run(totals, [0, 3, 2])
+        run_to_raise(totals, [0, 3, 2])
     assert "= 3 is past" not in caught.value.message
 
 

@@ -21,14 +21,12 @@ RANGES = {
     ),
 }
 
-pytestmark = pytest.mark.usefixtures("cpu_target", "on_the_cpu")
+pytestmark = pytest.mark.usefixtures("cpu_target")
 
 
-@pytest.fixture
-def on_the_cpu():
-    with tf.device("CPU"):
-        library.strategies_taken()
-        yield
+@pytest.fixture(autouse=True)
+def forget_earlier_strategies():
+    library.strategies_taken()
 
 
 def sums_and_gradient(x, ranges, upstream):

@@ -12,7 +12,6 @@ import tf_partial_sum as tps
         ("std", [1e19, -1e19], 1e19),
         ("std", [1e20, -1e20], np.inf),
         ("std", [1e-18, -1e-18], 1e-18),
-        ("std", [1e-20, -1e-20], 0),
         ("mean", [1e38, 2e38], 1.5e38),
         ("mean", [2e38, 2e38], np.inf),
     ],
@@ -21,12 +20,17 @@ def test_sums_and_squares_must_fit_float32(name, x, expected, run):
     np.testing.assert_allclose(run(lambda x: tps.pool(x, name), np.float32(x)), expected, 1e-6)
 
 
-@pytest.mark.parametrize(
-    ("weight", "expected"), [(1e19, 2**0.5), (1e20, 0), (1e-18, 2**0.5), (1e-20, 0)]
-)
+@pytest.mark.parametrize(("weight", "expected"), [(1e19, 2**0.5), (1e20, 0), (1e-18, 2**0.5)])
 def test_the_squares_of_the_weights_of_sqrt_n_must_fit(weight, expected, run):
     result = run(lambda w: tps.pool([1.0, 1.0], "sqrt_n", weights=w), np.float32([weight] * 2))
     np.testing.assert_allclose(result, expected, 1e-6)
+
+
+@pytest.mark.usefixtures("on_the_cpu")
+def test_squares_that_underflow_are_zero(run):
+    """A GPU keeps subnormal numbers."""
+    assert run(lambda x: tps.pool(x, "std"), np.float32([1e-20, -1e-20])) == 0
+    assert run(lambda w: tps.pool([1.0, 1.0], "sqrt_n", weights=w), np.float32([1e-20] * 2)) == 0
 
 
 @pytest.mark.parametrize(("dtype", "pairs"), [(np.float32, 37), (np.float64, 300)])

@@ -15,17 +15,13 @@ from test_derivatives import SMOOTH, Smooth
 import tf_partial_sum as tps
 from tf_partial_sum._install import build
 
-pytestmark = pytest.mark.skipif(not build.has_xla(), reason="XLA takes kernels from 2.21 on")
+pytestmark = [
+    pytest.mark.skipif(not build.has_xla(), reason="XLA takes kernels from 2.21 on"),
+    pytest.mark.usefixtures("on_the_cpu"),  # only there can XLA raise
+]
 
 compiled = tf.function(jit_compile=True, autograph=False)
 SMALL = {"sizes": (9, 40), "widths": (1, 3, 4)}
-
-
-@pytest.fixture(autouse=True)
-def on_the_cpu():
-    """Only there can XLA raise."""
-    with tf.device("CPU"):
-        yield
 
 
 def with_gradient(function):
