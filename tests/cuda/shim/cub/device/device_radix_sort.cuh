@@ -21,11 +21,11 @@ struct DeviceRadixSort {
                               int64_t count, int begin_bit, int end_bit, cudaStream_t stream) {
     bytes = count + (32 << 10);  // all that a rehearsal allows, which leaves it no slack
     if (!scratch) return cudaSuccess;
-    const auto bits = [&](uint64_t key) {
+    const auto bits = [=](uint64_t key) {
       return key << (64 - end_bit) >> (64 - end_bit + begin_bit);
     };
     std::swap(keys.current, keys.other);
-    return shim::OnDevice(stream, [&] {
+    return shim::OnDevice(stream, [=] {
       std::copy_n(keys.other, count, keys.current);
       std::stable_sort(keys.current, keys.current + count,
                        [&](uint64_t a, uint64_t b) { return bits(a) < bits(b); });

@@ -11,7 +11,7 @@ struct DeviceScan {
                                   cudaStream_t stream) {
     bytes = count + (32 << 10);  // all that a rehearsal allows, which leaves it no slack
     if (!scratch) return cudaSuccess;
-    return shim::OnDevice(stream, [&] {
+    return shim::OnDevice(stream, [=] {
       for (int at = 0; at < count; ++at) totals[at] = (at > 0 ? totals[at - 1] : 0) + *(terms + at);
     });
   }
