@@ -1,5 +1,6 @@
 """What a call asks of the card and of the host, which only the emulation can count."""
 
+import gc
 import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -160,6 +161,7 @@ def test_running_out_of_memory_at_any_point_leaves_nothing_behind(name, sound, b
     x, sound, bad = (tf.constant(np.array(each)) for each in ([1.0, 1.0, 1.0], sound, bad))
     with tf.device("CPU"):
         others = {key: tf.constant(np.int64(value)) for key, value in others.items()}
+    gc.collect()  # the tensors of earlier tests
     for number in itertools.count():
         counted = counter(card)
         with pytest.raises(tf.errors.OpError) as caught, allocation_refused(number):
