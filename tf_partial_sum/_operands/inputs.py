@@ -1,5 +1,6 @@
 """Turns what users pass into the tensors and numbers that the routes take."""
 
+import contextlib
 import numbers
 import operator
 from typing import Any
@@ -175,14 +176,20 @@ def as_index(name: str, value: Any) -> tf.Tensor:
     return signed
 
 
+def eagerly_on_the_host() -> Any:
+    """For sizes, which the host would get back from a GPU only after all that is queued there."""
+    return tf.device("CPU:0") if tf.executing_eagerly() else contextlib.nullcontext()
+
+
 def as_count(name: str, value: Any) -> tf.Tensor:
     """An int64 scalar."""
-    count = as_index(name, value)
+    with eagerly_on_the_host():
+        count = tf.cast(as_index(name, value), tf.int64)
     if count.shape.rank not in (0, None):
         raise ValueError(f"{name} must be a scalar, not of shape {count.shape}")
     if not tf.is_tensor(value) and value < 0:
         raise ValueError(f"{name} = {value} is negative")
-    return tf.cast(count, tf.int64)
+    return count
 
 
 def as_mask(value: Any) -> tuple[tf.Tensor, tf.Tensor | None]:

@@ -73,8 +73,8 @@ def test_eager_calls_leave_indices_on_the_card_and_do_not_drain_it(grouping, dty
     counts = counted()
     assert counts.launches > 0
     assert counts.waits == 0
-    # Only numbers such as num_groups travel, and the smallest index has 400 bytes.
-    assert counts.downloaded_bytes + counts.uploaded_bytes <= 64
+    # Only the window travels, which the test has put on the card.
+    assert counts.downloaded_bytes + counts.uploaded_bytes == 8 * ("lengths" in grouping)
 
 
 def test_a_graph_copies_nothing_for_the_numbers_that_the_host_reads(card):

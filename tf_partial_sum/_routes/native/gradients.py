@@ -38,7 +38,7 @@ def _pool_gradient(op: tf.Operation, *gradients: Any) -> list[Any]:
     if not used or not (x.dtype.is_floating or x.dtype.is_complex):
         return _by_input(op)
     names, upstreams = zip(*used, strict=True)
-    shape = tf.shape(x, tf.int64)
+    shape = ops.shape_of(x)
     # TensorFlow cannot transpose a sparse gradient.
     sparse = call.grouping.gather is not None and not (
         is_for_forward_mode(upstreams[0]) or tracing_for_xla()

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tf_partial_sum._internals import tracing_for_xla
 from tf_partial_sum._operands.grouping import Grouping
+from tf_partial_sum._operands.inputs import eagerly_on_the_host
 from tf_partial_sum._operands.plan import Plan, plan_for
 from tf_partial_sum._operands.reductions import REDUCTIONS
 from tf_partial_sum._routes.native import library
@@ -26,6 +27,13 @@ def _for_the_host(sizes: tf.Tensor | None) -> tf.Tensor | None:
         return sizes
     with tf.device("CPU:0"):
         return tf.constant(known, sizes.dtype)
+
+
+def shape_of(x: tf.Tensor) -> tf.Tensor:
+    if not tf.executing_eagerly():
+        return tf.shape(x, tf.int64)
+    with eagerly_on_the_host():  # where tf.shape would take all of x along
+        return tf.constant(x.shape, tf.int64)
 
 
 def _counted(grouping: Grouping) -> Grouping:
@@ -97,7 +105,7 @@ def spread(
 
 def to_rows(per_group: tf.Tensor, like: tf.Tensor, grouping: Grouping) -> tf.Tensor:
     """Gives each row the value of its group, or 0 if it has none."""
-    return spread(["sum"], [per_group], tf.shape(like, tf.int64), grouping)[0]
+    return spread(["sum"], [per_group], shape_of(like), grouping)[0]
 
 
 def softmax(x: tf.Tensor, grouping: Grouping, name: str | None = None) -> tf.Tensor:
