@@ -105,3 +105,24 @@ def test_sparse_upstream(run):
 def test_the_three_row_example(run):
     data = [[1, 1, 1], [10, 10, 10], [100, 100, 100]]
     assert run(tps.dynamic_partial_sum, data, [[0, 2], [2, 3]]).tolist() == [[11] * 3, [100] * 3]
+
+
+def test_a_constant_num_groups_keeps_its_dependencies_and_can_be_fed():
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        holds = tf.compat.v1.placeholder(tf.bool, [])
+        with tf.control_dependencies([tf.Assert(holds, ["no groups today"])]):
+            count = tf.identity(tf.constant(2, tf.int64))
+        sums = tps.pool([1.0, 2.0, 4.0], "sum", ids=[0, 1, 0], num_groups=count)
+        assert session.run(sums, {count: 3}).tolist() == [5, 2, 0]
+        with pytest.raises(tf.errors.InvalidArgumentError, match="no groups today"):
+            session.run(sums, {holds: False})
+
+
+def test_a_graph_works_out_num_groups_on_the_host():
+    @tf.function(input_signature=[tf.TensorSpec([None]), tf.TensorSpec([None], tf.int64)])
+    def sums(x, ids):
+        with tf.device("GPU:0"):
+            return tps.pool(x, "sum", ids=ids, num_groups=tf.shape(x)[0])
+
+    [pool] = [op for op in sums.get_concrete_function().graph.get_operations() if "Pool" in op.type]
+    assert (pool.device, pool.inputs[2].device) == ("/device:GPU:0", "/device:CPU:0")

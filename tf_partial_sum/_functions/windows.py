@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_partial_sum._operands.grouping import Grouping
-from tf_partial_sum._operands.inputs import as_array, as_index, as_numbers
+from tf_partial_sum._operands.inputs import as_array, as_index, as_numbers, on_the_host
 from tf_partial_sum._operands.masked import refuse_used, unmask
 from tf_partial_sum._routes.choice import route
 
@@ -81,7 +81,9 @@ def window_ranges(
         times, window, closed = _in_ticks(times, window, closed)
     elif _are_dates(times):
         raise TypeError(f"{times.dtype} times need a timedelta window, not {window!r}")
-    times, window = as_numbers("times", times), as_numbers("window", window)
+    times = as_numbers("times", times)
+    with on_the_host():
+        window = as_numbers("window", window)
     lengths = None if lengths is None else as_index("lengths", lengths)
     for label, tensor, rank in (
         ("times", times, 1),

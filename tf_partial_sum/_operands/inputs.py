@@ -176,14 +176,14 @@ def as_index(name: str, value: Any) -> tf.Tensor:
     return signed
 
 
-def eagerly_on_the_host() -> Any:
+def on_the_host() -> Any:
     """For sizes, which the host would get back from a GPU only after all that is queued there."""
-    return tf.device("CPU:0") if tf.executing_eagerly() else contextlib.nullcontext()
+    return contextlib.nullcontext() if tracing_for_xla() else tf.device("CPU:0")
 
 
 def as_count(name: str, value: Any) -> tf.Tensor:
     """An int64 scalar."""
-    with eagerly_on_the_host():
+    with on_the_host():
         count = tf.cast(as_index(name, value), tf.int64)
     if count.shape.rank not in (0, None):
         raise ValueError(f"{name} must be a scalar, not of shape {count.shape}")

@@ -11,7 +11,6 @@ import tensorflow as tf
 from emulated_gpus import allocation_refused, counter, streams_held
 
 import tf_partial_sum as tps
-from tf_partial_sum._routes.native import ops
 
 ROWS, GROUPS = 600, 100
 # More than TensorFlow has threads for, should each call keep one.
@@ -49,7 +48,7 @@ def every_op(keywords, dtype):
     """A function that runs each op that takes this grouping, on operands that are on the card."""
     keywords = on_the_card(keywords, dtype)
     x = tf.constant(np.ones(ROWS))
-    times, window = tf.constant(np.arange(ROWS)), tf.constant(np.int64(3))
+    times = tf.constant(np.arange(ROWS))
 
     def run():
         with tf.GradientTape() as tape:
@@ -59,7 +58,7 @@ def every_op(keywords, dtype):
         if not keywords.keys() & {"gather", "ranges"}:
             tps.softmax(x, **keywords)
         if "lengths" in keywords:
-            ops.window_ranges(times, window, keywords["lengths"], "right")
+            tps.window_ranges(times, 3, lengths=keywords["lengths"])
 
     return run
 
@@ -73,8 +72,7 @@ def test_eager_calls_leave_indices_on_the_card_and_do_not_drain_it(grouping, dty
     counts = counted()
     assert counts.launches > 0
     assert counts.waits == 0
-    # Only the window travels, which the test has put on the card.
-    assert counts.downloaded_bytes + counts.uploaded_bytes == 8 * ("lengths" in grouping)
+    assert (counts.downloaded_bytes, counts.uploaded_bytes) == (0, 0)
 
 
 def test_a_graph_copies_nothing_for_the_numbers_that_the_host_reads(card):

@@ -7,6 +7,7 @@ import tensorflow as tf
 from tf_partial_sum._internals import is_for_forward_mode, tracing_for_xla
 from tf_partial_sum._operands.dtypes import accumulator
 from tf_partial_sum._operands.grouping import Grouping
+from tf_partial_sum._operands.inputs import on_the_host
 from tf_partial_sum._operands.reductions import REDUCTIONS
 from tf_partial_sum._routes.native import ops
 from tf_partial_sum._routes.native.tangents import differentiate_spread
@@ -21,7 +22,9 @@ def _dense(gradient: Any, output: tf.Tensor) -> tf.Tensor:
     if gradient is None:
         return tf.zeros_like(output)
     if isinstance(gradient, tf.IndexedSlices):
-        rows = tf.shape(output, tf.int64)[0]
+        shape = ops.shape_of(output)
+        with on_the_host():
+            rows = shape[0]
         return ops.reduce("sum", gradient.values, Grouping("ids", gradient.indices, rows))
     return gradient
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tf_partial_sum._internals import tracing_for_xla
 from tf_partial_sum._operands.grouping import Grouping
-from tf_partial_sum._operands.inputs import eagerly_on_the_host
+from tf_partial_sum._operands.inputs import on_the_host
 from tf_partial_sum._operands.plan import Plan, plan_for
 from tf_partial_sum._operands.reductions import REDUCTIONS
 from tf_partial_sum._routes.native import library
@@ -18,22 +18,11 @@ def listed(optional: Any) -> list[Any]:
     return [] if optional is None else [optional]
 
 
-def _for_the_host(sizes: tf.Tensor | None) -> tf.Tensor | None:
-    """A graph would keep this constant on a GPU, and fetch it from behind the work queued there."""
-    if sizes is None or tf.executing_eagerly() or tracing_for_xla():
-        return sizes
-    known = tf.get_static_value(sizes)
-    if known is None:
-        return sizes
-    with tf.device("CPU:0"):
-        return tf.constant(known, sizes.dtype)
-
-
 def shape_of(x: tf.Tensor) -> tf.Tensor:
-    if not tf.executing_eagerly():
-        return tf.shape(x, tf.int64)
-    with eagerly_on_the_host():  # where tf.shape would take all of x along
-        return tf.constant(x.shape, tf.int64)
+    if not x.shape.is_fully_defined():
+        return tf.shape(x, tf.int64)  # which leaves its result on the host
+    with on_the_host():
+        return tf.constant(x.shape.as_list(), tf.int64)
 
 
 def _counted(grouping: Grouping) -> Grouping:
@@ -57,7 +46,7 @@ def pool(
     results: list[tf.Tensor] = library.ops.partial_sum_pool(
         x,
         listed(index),
-        listed(_for_the_host(num_groups)),
+        listed(num_groups),
         listed(mask),
         listed(weights),
         listed(gather),
@@ -89,7 +78,7 @@ def spread(
     needs_x = weights is not None or not all(REDUCTIONS[name].is_linear for name in reductions)
     x_gradient, rows, weights_gradient = library.ops.partial_sum_spread(
         upstreams,
-        _for_the_host(x_shape),
+        x_shape,
         [x] if needs_x else [],
         listed(grouping.index),
         listed(grouping.mask),
@@ -113,7 +102,7 @@ def softmax(x: tf.Tensor, grouping: Grouping, name: str | None = None) -> tf.Ten
     return library.ops.partial_sum_softmax(
         x,
         listed(grouping.index),
-        listed(_for_the_host(grouping.num_groups)),
+        listed(grouping.num_groups),
         listed(grouping.mask),
         grouping.kind,
         listed(grouping.axis),
@@ -128,7 +117,6 @@ def window_ranges(
     closed: str,
     name: str | None = None,
 ) -> tf.Tensor:
-    window = _for_the_host(window)
     return library.ops.partial_sum_window_ranges(times, window, listed(lengths), closed, name)
 
 
