@@ -136,8 +136,9 @@ class TestReport:
         ("cuda", "card", "remedy"),
         [
             (13000, "90", "back. Reinstall it with `TPS_CUDA=1"),
-            (12040, "90", "Update the driver to 580 or later, or put nvcc 12 on PATH"),
-            (13000, "70", "the GPU has 7.0. Put nvcc 12 on PATH"),
+            (12040, "90", "Update the driver to 580 or later, or point CUDA_HOME at CUDA 12"),
+            (11080, "90", "only CUDA 11.8. Update it to 580 or later"),
+            (13000, "70", "the GPU has 7.0. Point CUDA_HOME at CUDA 12"),
         ],
     )
     def test_a_build_without_cuda(self, cuda, card, remedy, machine, monkeypatch):
@@ -172,7 +173,7 @@ def install_nvcc(top, release, compiles="true"):
         f"""#!/bin/sh
         case "$*" in
           *--version) echo "release {release}, V0" ;;
-          *--list-gpu-code) echo sm_50 sm_75 sm_80 sm_86 sm_90 ;;
+          *--list-gpu-code) echo {"sm_50 sm_60" * (release < "13")} sm_75 sm_80 sm_86 sm_90 ;;
           *) echo '#$ TOP={top}' >&2; {compiles} ;;
         esac"""
     )
@@ -204,7 +205,7 @@ class TestBuild:
     @pytest.mark.parametrize(
         ("setting", "cards", "expected"),
         [
-            ("", "", [75, 80, 90]),
+            ("", "", [60, 80, 90]),
             ("", "90 86 90", [86, 90]),
             ("", "89 120", [86, 90]),
             ("", "52 80", [80]),
@@ -266,9 +267,9 @@ class TestBuild:
                 None,
                 12040,
                 "90",
-                "only CUDA 12.4. Update the driver to 580 or later, or put nvcc 12",
+                "only CUDA 12.4. Update the driver to 580 or later, or point CUDA_HOME",
             ),
-            (None, 13000, "70", "the GPU has 7.0. Put nvcc 12 on PATH"),
+            (None, 13000, "70", "the GPU has 7.0. Point CUDA_HOME at CUDA 12"),
             (["13.0"], 13000, "70", "bin/nvcc needs compute capability 7.5"),
         ],
     )

@@ -34,10 +34,12 @@ std::string OldDriver() {
     return "no NVIDIA driver is installed. Install one that supports CUDA " +
            Release(CUDART_VERSION) + ".";
   }
+  const std::string reinstall =
+      ", or reinstall tf_partial_sum with CUDA_HOME at a toolkit no newer than " + Release(driver) +
+      ".";
   return "the GPU kernels were built with CUDA " + Release(CUDART_VERSION) +
-         ", but the NVIDIA driver supports only CUDA " + Release(driver) +
-         ". Update the driver, or reinstall tf_partial_sum with an nvcc no newer than " +
-         Release(driver) + " first on PATH.";
+         ", but the NVIDIA driver supports only CUDA " + Release(driver) + ". Update the driver" +
+         (driver < 12000 ? "." : reinstall);
 }
 
 // Reading an attribute makes no context, which would take memory on a card that the user avoids.

@@ -17,8 +17,9 @@ DRIVER = runpy.run_path(str(Path(__file__).with_name("driver.py")))
 # NVIDIA's wheels for CUDA 12 hold no compiler. Every driver for CUDA 13 reads the PTX of 13.0.
 FROM_PYPI = "cuda-toolkit[nvcc,cccl,cudart]==13.0.*"
 OLDEST_ARCHITECTURE = 60
-# For a build that sees no card. Each one adds to the install, and later cards compile PTX.
-WITHOUT_A_CARD = [75, 80, 90]
+# A build that sees no card adds these to the oldest that nvcc knows. Each one lengthens the
+# install, and the other cards compile PTX.
+WITHOUT_A_CARD = [80, 90]
 FLAGS = ["-std=c++17", "-O2", "--extended-lambda", "-Xcompiler=-fPIC,-fvisibility=hidden"]
 # The warning is for `unsigned < 0` in templates that serve signed types too.
 FLAGS += ["-Xfatbin=-compress-all", "-Wno-deprecated-gpu-targets", "-diag-suppress=186"]
@@ -48,16 +49,22 @@ def own_nvcc() -> str:
 def why_not_from_pypi() -> str:
     """Why the nvcc on PyPI cannot serve this machine, with the remedy. Empty if it can."""
     release = DRIVER["cuda_release"]()
+    if release and release < (12, 0):
+        return "the NVIDIA driver supports only CUDA {}.{}. Update it to 580 or later".format(
+            *release
+        )
     if release and release < (13, 0):
         return (
             "the nvcc on PyPI is for CUDA 13, and the NVIDIA driver supports only CUDA "
-            "{}.{}. Update the driver to 580 or later, or put nvcc 12 on PATH".format(*release)
+            "{}.{}. Update the driver to 580 or later, or point CUDA_HOME at CUDA 12".format(
+                *release
+            )
         )
     newest = max((card.architecture for card in DRIVER["cards"]()), default=75)
     if newest < 75 and not os.environ.get("TPS_CUDA_ARCHITECTURES"):
         return (
             f"the nvcc on PyPI needs compute capability 7.5, and the GPU has {newest / 10}. "
-            "Put nvcc 12 on PATH"
+            "Point CUDA_HOME at CUDA 12"
         )
     return ""
 
@@ -99,7 +106,7 @@ def choose_architectures(nvcc: str) -> list[int]:
             f"{nvcc} needs compute capability {known[0] / 10}, and the GPU has {max(seen) / 10}"
         )
     # A card that is newer than nvcc gets the last architecture before it.
-    usable = [card for card in seen or WITHOUT_A_CARD if card >= known[0]]
+    usable = [card for card in seen or [known[0], *WITHOUT_A_CARD] if card >= known[0]]
     return sorted({max(number for number in known if number <= card) for card in usable})
 
 
