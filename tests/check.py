@@ -26,6 +26,7 @@ RELEVANT = {
     "tf_partial_sum/": ["cases", "layout"],
     "tf_partial_sum/_export/": ["export", "export_folder", "export_interrupted"],
     "tf_partial_sum/_functions/": ["segments", "sparse", "windows", "pack", "export"],
+    "tf_partial_sum/_functions/pack": ["pack_fields"],
     "tf_partial_sum/_internals": ["internals"],
     "tf_partial_sum/_moved": ["compatibility"],
     "tf_partial_sum/_operands/": ["inputs", "errors", "ragged", "reductions"],

@@ -1,5 +1,6 @@
 """One test for each function of _internals.py, which names what an upgrade has taken away."""
 
+import collections
 import inspect
 
 import keras
@@ -311,6 +312,14 @@ def test_float_ids_are_refused_in_the_rest_of_loading():
         keras.saving.deserialize_keras_object(config, {"Pools": Pools})
     with pytest.raises(TypeError, match="must be integers"):
         BuildsItself().build_from_config({"input_shape": [(3,), (2,)]})
+
+
+@pytest.mark.filterwarnings("ignore:The structure of")
+def test_models_match_inputs_by_name():
+    a, b = (keras.Input((), name=name) for name in "ab")
+    model = keras.Model({"a": a, "b": b}, a - b)
+    [difference] = model(collections.OrderedDict(b=tf.ones(1), a=tf.zeros(1))).numpy()
+    assert internals.models_match_inputs_by_name() == (difference == -1)
 
 
 def test_running_predict():

@@ -57,6 +57,11 @@ FORMS = {
     "polars": lambda: pl.Series(NESTED),
     "nullable tables": lambda: [pd.DataFrame(rows, dtype="Int64") for rows in NESTED],
     "ragged": lambda: tf.ragged.constant(NESTED, tf.int64, 1, row_splits_dtype=tf.int32),
+    "dataset": lambda: tf.data.Dataset.from_tensor_slices(FORMS["ragged"]()),
+    "dataset of ragged": lambda: tf.data.Dataset.from_tensor_slices(FORMS["ragged features"]()),
+    "dataset of any shape": lambda: tf.data.Dataset.from_generator(
+        lambda: NESTED, output_signature=tf.TensorSpec(None, tf.int64)
+    ),
     "ragged features": lambda: tf.ragged.constant(NESTED, tf.int64),
 }
 
@@ -116,7 +121,7 @@ def test_strings_and_sequences_with_no_rows():
         ([[1]], {"targets": np.ma.masked_all(1)}, ValueError, "targets is a NumPy masked"),
         ([[1]], {"targets": np.zeros(1, "M8[D]")}, TypeError, "their integers"),
         (pd.DataFrame({"a": [[1]]}), {}, TypeError, "not a table"),
-        ({"a": [[1]]}, {}, TypeError, "not a dict"),
+        ({"a": {"b": [[1]]}}, {}, TypeError, "not a dict"),
         ([[1], [2]], {"targets": [1]}, ValueError, "1 entries for 2 sequences"),
         ([[1]], {"batch_size": 0}, ValueError, "batch_size must be 1 or more"),
         ([[1]], {"pad_multiple": 2.0}, TypeError, "pad_multiple must be an integer"),

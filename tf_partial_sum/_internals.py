@@ -15,6 +15,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from keras.src import backend
 from keras.src.backend.common import global_state
+from keras.src.models import functional
 from tensorflow.core.protobuf import saved_model_pb2, tensor_bundle_pb2
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.framework import kernels
@@ -105,6 +106,11 @@ def with_keras_mask(tensor: Any, mask: Any) -> Any:
     if mask is not None:
         tensor._keras_mask = mask
     return tensor
+
+
+def models_match_inputs_by_name() -> bool:
+    """Older versions of Keras take the entries of an OrderedDict by position."""
+    return hasattr(functional, "_match_expected_structure")
 
 
 def starts_a_sequential_without_input(layer: keras.layers.Layer) -> bool:
