@@ -1,5 +1,7 @@
 #include "cc/core/call.h"
 
+#include <algorithm>
+
 #include "cc/core/error.h"
 
 namespace tps {
@@ -14,11 +16,19 @@ void CheckIndices(const char* name, const std::optional<Array>& array) {
 
 Indices IndicesOf(const Array& array) { return {array.data, array.element == kInt64}; }
 
+// A spread may have only some of its pool's reductions.
+bool MayIgnoreWeights(const Call& call) {
+  return call.op == Op::kSpread ||
+         std::any_of(call.reductions.begin(), call.reductions.end(),
+                     [](Reduction one) { return PropertiesOf(one).weights != Weights::kNever; });
+}
+
 void CheckReduction(const Call& call, Reduction reduction) {
   const Properties& properties = PropertiesOf(reduction);
   const Element element = call.like_x.element;
   const bool weighted = call.weights.has_value();
-  if (properties.weights == (weighted ? Weights::kNever : Weights::kRequired) ||
+  const bool ignores = properties.ignores_weights() && MayIgnoreWeights(call);
+  if ((!ignores && properties.weights == (weighted ? Weights::kNever : Weights::kRequired)) ||
       !(element.kind & (weighted ? int{kFloat} : properties.kinds))) {
     Fail("there is no '", properties.name, "' of ", element.name(), " data ",
          weighted ? "with" : "without", " weights");
@@ -40,6 +50,9 @@ void Call::CheckTypes() const {
   if (num_groups && grouping != Grouping::kIds) Fail("num_groups goes with ids only");
   if (!x && op != Op::kSpread) Fail("x must be given");
   if (sparse && !gather) Fail("only the gradient of a gathered x can be sparse");
+  if (wanted == Wanted::kWeights && (sparse || !weights)) {
+    Fail("gradients='weights' needs weights, and cannot be sparse");
+  }
   CheckIndices("groups", groups);
   CheckIndices("gather", gather);
   if (x) x->ExpectElement("x", like_x.element);
@@ -132,6 +145,7 @@ std::vector<Upstream> UpstreamsOf(const Call& call) {
 
 Gradients GradientsOf(const Call& call, const Outputs& outputs) {
   Gradients gradients;
+  gradients.wanted = call.wanted;
   if (call.sparse) {
     gradients.allocate_rows = [like_x = call.like_x, outputs](int64_t count) -> SparseRows {
       Array values = like_x;
@@ -139,10 +153,12 @@ Gradients GradientsOf(const Call& call, const Outputs& outputs) {
       return {static_cast<int64_t*>(outputs(kSparseRows, {kInt64, {count}})),
               outputs(kXGradient, values)};
     };
-  } else {
+  } else if (gradients.wants_x()) {
     gradients.x = outputs(kXGradient, call.like_x);
   }
-  if (call.weights) gradients.weights = outputs(kWeightsGradient, *call.weights);
+  if (call.weights && gradients.wants_weights()) {
+    gradients.weights = outputs(kWeightsGradient, *call.weights);
+  }
   return gradients;
 }
 

@@ -35,6 +35,7 @@ struct Call {
   std::vector<Reduction> reductions;  // none for a softmax
   std::vector<int64_t> empty;         // of a pool: the bits of each result for an empty group
   bool sparse = false;                // of a spread
+  Wanted wanted = Wanted::kBoth;      // of a spread
   std::string fault;                  // of a pool: if set, the message for a bad index
 
   Array like_x;  // its data is not used, since a linear spread has no x
@@ -55,7 +56,7 @@ struct WindowsCall {
   std::string closed;
 };
 
-// The outputs of a spread. Those of the other ops are numbered from 0.
+// The outputs of a spread, which asks for those that are wanted. Other ops number theirs from 0.
 enum SpreadOutput { kXGradient, kSparseRows, kWeightsGradient };
 
 // Gives the memory for an output of this type and shape.

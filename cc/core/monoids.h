@@ -172,6 +172,30 @@ struct Moments : Monoid<V, 4> {
   }
 };
 
+// The weighted mean in two parts, Σw(x - mean)² and Σw. A row of little weight may lie anywhere, so
+// none can be the pivot: the mean moves from the heavier side, and keeps its rounding error. With
+// negative weights a part might have no mean, so they give NaN.
+template <class V>
+struct WeightedMoments : Monoid<V, 4> {
+  using State = Fields<V, 4>;
+  static constexpr bool kReadsWeights = true;
+  static constexpr unsigned kUniformFields = 0b1000;
+  static TPS_INLINE State Lift(Row<V> row) {
+    const V weight = row.weight < V{} ? Splat<V>(Limits<ElementOf<V>>::kNan) : row.weight;
+    return {row.value, V{}, row.value - row.value /* NaN unless finite */, weight};
+  }
+  static TPS_INLINE State Combine(State a, State b) {
+    const auto b_leads = b.at[3] > a.at[3];
+    const V total = a.at[3] + b.at[3];
+    const V share = (b_leads ? a.at[3] : b.at[3]) / (total == V{} ? Splat<V>(1) : total);
+    const V delta = (b.at[0] - a.at[0]) + (b.at[1] - a.at[1]), step = delta * share;
+    const V pivot = b_leads ? b.at[0] : a.at[0], offset = b_leads ? b.at[1] - step : a.at[1] + step;
+    const V mean = pivot + offset;
+    const V squares = a.at[2] + b.at[2] + step * (b_leads ? b.at[3] : a.at[3]) * delta;
+    return {mean, offset - (mean - pivot), squares, total};
+  }
+};
+
 // The line slope · (x - pivot) + offset. A sum keeps the steeper line's pivot, so that moving the
 // other one there costs no more precision than the two terms had.
 template <class V>
@@ -181,6 +205,24 @@ struct Line : Monoid<V, 3> {
   static TPS_INLINE State Combine(State a, State b) {
     const V pivot = Lanes<V>::MinusAbs(b.at[0]) < Lanes<V>::MinusAbs(a.at[0]) ? b.at[1] : a.at[1];
     return {a.at[0] + b.at[0], pivot, At(a, pivot) + At(b, pivot)};
+  }
+};
+
+// The curvature c, a pivot, and the slope and height there of c · (x - pivot)² + ...; sums keep a
+// pivot as those of lines do.
+template <class V>
+struct Parabola : Monoid<V, 4> {
+  using State = Fields<V, 4>;
+  static TPS_INLINE V Slope(State curve, V x) {
+    return (curve.at[0] + curve.at[0]) * (x - curve.at[1]) + curve.at[2];
+  }
+  static TPS_INLINE V At(State curve, V x) {
+    return (curve.at[0] * (x - curve.at[1]) + curve.at[2]) * (x - curve.at[1]) + curve.at[3];
+  }
+  static TPS_INLINE State Combine(State a, State b) {
+    const V pivot = Lanes<V>::MinusAbs(b.at[0]) < Lanes<V>::MinusAbs(a.at[0]) ? b.at[1] : a.at[1];
+    return {a.at[0] + b.at[0], pivot, Slope(a, pivot) + Slope(b, pivot),
+            At(a, pivot) + At(b, pivot)};
   }
 };
 

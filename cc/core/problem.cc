@@ -7,6 +7,16 @@
 #include "cc/core/error.h"
 
 namespace tps {
+namespace {
+
+template <class Enum, class Names>
+Enum Parse(const char* what, const Names& names, const std::string& name) {
+  const auto found = std::find(std::begin(names), std::end(names), name);
+  if (found == std::end(names)) Fail("unknown ", what, " '", name, "'");
+  return static_cast<Enum>(found - names);
+}
+
+}  // namespace
 
 Problem::Problem(Signature shapes, DType data_type, int parts)
     : signature(std::move(shapes)), geometry(Resolve(signature)), dtype(data_type) {
@@ -17,6 +27,7 @@ Problem::Problem(Signature shapes, DType data_type, int parts)
   width = geometry.Size(axis + 1, static_cast<int>(geometry.data.size())) * parts;
   CheckedProduct(CheckedProduct(CheckedProduct(batch, outer), rows), width);
   CheckedProduct(rows_of_x(), width);
+  if (weighted()) heads = geometry.Size(axis + 1, static_cast<int>(signature.weights->size()));
   SetGroups(std::max<int64_t>(geometry.groups, 0));
 }
 
@@ -34,9 +45,11 @@ Reduction ParseReduction(const std::string& name) {
 }
 
 Grouping ParseGrouping(const std::string& name) {
-  const auto found = std::find(std::begin(kGroupingNames), std::end(kGroupingNames), name);
-  if (found == std::end(kGroupingNames)) Fail("unknown grouping '", name, "'");
-  return static_cast<Grouping>(found - kGroupingNames);
+  return Parse<Grouping>("grouping", kGroupingNames, name);
+}
+
+Wanted ParseWanted(const std::string& name) {
+  return Parse<Wanted>("gradients", kWantedNames, name);
 }
 
 }  // namespace tps

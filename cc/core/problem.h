@@ -16,7 +16,8 @@ namespace tps {
 
 // The data, after any gather, is [batch, outer, rows, width], and the result [batch, outer, groups,
 // width]. Each example has its own grouping. A slice is one (example, outer) pair, and a position
-// counts rows across slices.
+// counts rows across slices. The weights are [batch, outer, rows, heads], and each head is
+// head_width() neighbouring columns.
 struct Problem {
   // Throws if the shapes do not fit. `parts` is 2 for complex data.
   Problem(Signature signature, DType dtype, int parts = 1);
@@ -27,6 +28,7 @@ struct Problem {
   int64_t slices() const { return batch * outer; }
   int64_t positions() const { return slices() * rows; }
   int64_t all_groups() const { return slices() * groups; }
+  int64_t head_width() const { return heads == 0 ? 0 : width / heads; }
   int64_t row_bytes() const { return width * SizeOf(dtype); }
   // Of one element of a result.
   int64_t BytesOf(Reduction reduction) const {
@@ -42,6 +44,7 @@ struct Problem {
   Geometry geometry;
   DType dtype;
   int64_t batch, outer, rows, width, groups;
+  int64_t heads = 1;
 
   const void* x = nullptr;  // gradients that do not depend on x may leave it out
   Indices index;            // the ranges, splits, lengths or ids
@@ -67,17 +70,29 @@ struct SparseRows {
   void* values;
 };
 
+// Which gradients a backward pass computes.
+enum class Wanted { kBoth, kX, kWeights };
+
+// In the order of Wanted. SavedModels store these names.
+inline constexpr const char* kWantedNames[] = {"both", "x", "weights"};
+
 // Where a backward pass writes. It fills every element, with 0 for rows that no group holds.
 struct Gradients {
+  bool wants_x() const { return wanted != Wanted::kWeights; }
+  // If the problem has any.
+  bool wants_weights() const { return wanted != Wanted::kX; }
+
   void* x = nullptr;
   void* weights = nullptr;  // of type RealOf(dtype), if the problem is weighted
   // If set, it stands in for `x`. It is called once, with the number of rows.
   std::function<SparseRows(int64_t count)> allocate_rows;
+  Wanted wanted = Wanted::kBoth;  // the other has no memory
 };
 
 // Throws unless the name is known.
 Reduction ParseReduction(const std::string& name);
 Grouping ParseGrouping(const std::string& name);
+Wanted ParseWanted(const std::string& name);
 
 }  // namespace tps
 

@@ -36,6 +36,11 @@ struct Properties {
     return false;
   }
 
+  // Whether it may share a list with weighted reductions, though it takes no weights itself.
+  constexpr bool ignores_weights() const {
+    return family == Family::kPick || family == Family::kCount;
+  }
+
   Reduction reduction;
   const char* name;  // SavedModels store it
   Family family;

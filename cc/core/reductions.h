@@ -49,8 +49,8 @@ inline constexpr Properties kReductions[] = {
     {Reduction::kMax, "max", Family::kFold, kReal | kBool},
     {Reduction::kArgMin, "argmin", Family::kPlace, kReal},
     {Reduction::kArgMax, "argmax", Family::kPlace, kReal},
-    {Reduction::kVar, "var", Family::kFold, kFloat},
-    {Reduction::kStd, "std", Family::kFold, kFloat},
+    {Reduction::kVar, "var", Family::kFold, kFloat, Weights::kOptional},
+    {Reduction::kStd, "std", Family::kFold, kFloat, Weights::kOptional},
     {Reduction::kLogSumExp, "logsumexp", Family::kFold, kFloat},
     {Reduction::kAttention, "attention", Family::kFold, kFloat, Weights::kRequired},
     {Reduction::kFirst, "first", Family::kPick, kAnyKind, Weights::kNever, true},
@@ -229,6 +229,34 @@ struct VarOrStd {
   }
 };
 
+// A weight's gradient is a parabola in its row, and the row's is the weight times its slope.
+template <class V, bool kRoot>
+struct WeightedVarOrStd {
+  static constexpr bool kReadsCount = false;
+  using Forward = WeightedMoments<V>;
+  using Summary = Forward;
+  using Message = Parabola<V>;
+  using State = Fields<V, 4>;
+  static TPS_INLINE V Finish(State moments, Group<V> group) {
+    const V variance = moments.at[2] / moments.at[3];
+    return moments.at[3] == V{} ? group.empty : kRoot ? Lanes<V>::Sqrt(variance) : variance;
+  }
+  static TPS_INLINE State Seed(State moments, V upstream, V /*count*/) {
+    const V total = moments.at[3] == V{} ? Splat<V>(1) : moments.at[3];
+    const V variance = moments.at[2] / total, deviation = Lanes<V>::Sqrt(variance);
+    const V of_std = deviation == V{} ? V{} : upstream / (deviation + deviation);
+    const V curvature = moments.at[3] == V{} ? V{} : (kRoot ? of_std : upstream) / total;
+    return {curvature, moments.at[0], -(curvature + curvature) * moments.at[1],
+            curvature * (moments.at[1] * moments.at[1] - variance)};
+  }
+  static TPS_INLINE V Gradient(State curve, Row<V> row) {
+    return Parabola<V>::Slope(curve, row.value) * row.weight;
+  }
+  static TPS_INLINE V WeightGradient(State curve, Row<V> row) {
+    return Parabola<V>::At(curve, row.value);
+  }
+};
+
 template <class V>
 struct LogSumExp {
   static constexpr bool kReadsCount = false;
@@ -292,6 +320,10 @@ template <class V>
 using Var = VarOrStd<V, false>;
 template <class V>
 using Std = VarOrStd<V, true>;
+template <class V>
+using WeightedVar = WeightedVarOrStd<V, false>;
+template <class V>
+using WeightedStd = WeightedVarOrStd<V, true>;
 
 // A reduction with the types that it reads, computes in and writes.
 template <template <class> class Over, class InputType, class AccumulatorType,
@@ -332,9 +364,9 @@ inline __attribute__((always_inline)) void VisitFloatRecipe(Reduction reduction,
     case Reduction::kArgMax:
       return visit(Recipe<ArgMax, T, double, int64_t>{});
     case Reduction::kVar:
-      return visit(Recipe<Var, T, A>{});
+      return weighted ? visit(Recipe<WeightedVar, T, A>{}) : visit(Recipe<Var, T, A>{});
     case Reduction::kStd:
-      return visit(Recipe<Std, T, A>{});
+      return weighted ? visit(Recipe<WeightedStd, T, A>{}) : visit(Recipe<Std, T, A>{});
     case Reduction::kLogSumExp:
       return visit(Recipe<LogSumExp, T, A>{});
     case Reduction::kAttention:

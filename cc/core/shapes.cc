@@ -90,13 +90,22 @@ int64_t GroupCount(const Signature& signature, const Geometry& geometry) {
   return size - 1;
 }
 
-void CheckOnePerRow(const char* name, const std::optional<Shape>& shape, const Geometry& geometry) {
+// With heads, the front of a row's shape may follow.
+void CheckOnePerRow(const char* name, const std::optional<Shape>& shape, const Geometry& geometry,
+                    bool has_heads) {
+  if (!shape) return;
   const Shape rows = Prefix(geometry.data, geometry.axis + 1);
-  if (shape && !Compatible(*shape, rows)) {
-    const bool is_column = Rank(*shape) == Rank(rows) + 1 && shape->back() == 1;
-    Fail(name, " must have one entry per row, shape ", ToString(rows), ", not ", ToString(*shape),
-         is_column ? "." + SqueezeHint(name) : "");
+  const bool is_longer = Rank(*shape) > Rank(rows);
+  if (Compatible(*shape, has_heads && is_longer ? Prefix(geometry.data, Rank(*shape)) : rows))
+    return;
+  std::string hint;
+  if (Rank(*shape) == Rank(rows) + 1 && shape->back() == 1) {
+    hint = "." + SqueezeHint(name);
+  } else if (has_heads && is_longer) {
+    hint = ". For heads, it may go on as the data's shape does, " + ToString(geometry.data);
   }
+  Fail(name, " must have one entry per row, shape ", ToString(rows), ", not ", ToString(*shape),
+       hint);
 }
 
 }  // namespace
@@ -151,8 +160,8 @@ Geometry Resolve(const Signature& signature) {
          ToString(batch), ", but x has shape ", ToString(geometry.data), BatchHint(signature));
   }
   geometry.groups = GroupCount(signature, geometry);
-  CheckOnePerRow("mask", signature.mask, geometry);
-  CheckOnePerRow("weights", signature.weights, geometry);
+  CheckOnePerRow("mask", signature.mask, geometry, /*has_heads=*/false);
+  CheckOnePerRow("weights", signature.weights, geometry, /*has_heads=*/true);
   return geometry;
 }
 

@@ -12,10 +12,23 @@ namespace {
 class Band {
  public:
   Band(const Problem& whole, int64_t first, int64_t columns, Host& host)
-      : problem(whole), host_(host), scope_(host), first_(first), whole_width_(whole.width) {
+      : problem(whole), whole_(whole), host_(host), scope_(host), first_(first) {
     Take(Strategy::kBands);
     problem.width = Least(columns, whole.width - first);
     problem.x = Read(whole.x, whole.rows_of_x());
+    if (whole.heads == 1) return;
+    problem.heads = 1;
+    void* weights = NewWeights();
+    Copy(Advance(whole.weights, head() * real_bytes()), whole.heads, weights, 1, whole.positions(),
+         real_bytes());
+    problem.weights = weights;
+  }
+
+  void* NewWeights() const { return host_.New<char>(problem.positions() * real_bytes()); }
+
+  void WriteHead(const void* own, void* whole) const {
+    Copy(own, 1, Advance(whole, head() * real_bytes()), whole_.heads, problem.positions(),
+         real_bytes());
   }
 
   void* New(int64_t rows, int64_t element_bytes) const {
@@ -27,30 +40,34 @@ class Band {
     if (!whole) return nullptr;
     const int64_t bytes = SizeOf(problem.dtype);
     void* own = New(rows, bytes);
-    Copy(Advance(whole, first_ * bytes), whole_width_, own, problem.width, rows, bytes);
+    Copy(Advance(whole, first_ * bytes), whole_.width, own, problem.width, rows, bytes);
     return own;
   }
 
   void Write(const void* own, void* whole, int64_t rows, int64_t bytes) const {
-    Copy(own, problem.width, Advance(whole, first_ * bytes), whole_width_, rows, bytes);
+    Copy(own, problem.width, Advance(whole, first_ * bytes), whole_.width, rows, bytes);
   }
 
   Problem problem;
 
  private:
+  int64_t head() const { return first_ / whole_.head_width(); }
+  int64_t real_bytes() const { return SizeOf(RealOf(problem.dtype)); }
+
   void Copy(const void* from, int64_t from_width, void* to, int64_t to_width, int64_t rows,
             int64_t bytes) const {
-    ParallelFor(host_, rows, whole_width_, [&](int64_t row, int64_t end) {
+    ParallelFor(host_, rows, Greatest(from_width, to_width), [&](int64_t row, int64_t end) {
       for (; row < end; ++row) {
         std::memcpy(Advance(to, row * to_width * bytes), Advance(from, row * from_width * bytes),
-                    problem.width * bytes);
+                    Least(from_width, to_width) * bytes);
       }
     });
   }
 
+  const Problem& whole_;
   Host& host_;
   const Host::Scope scope_;
-  int64_t first_, whole_width_;
+  int64_t first_;
 };
 
 template <class Real>
@@ -82,16 +99,18 @@ void SpreadInBands(const Problem& problem, const std::vector<Upstream>& upstream
   const int64_t positions = problem.positions(), bytes = SizeOf(problem.dtype);
   const bool is_sparse = static_cast<bool>(gradients.allocate_rows);
   int64_t rows = is_sparse ? Least(problem.rows_of_x(), positions) : problem.rows_of_x();
+  if (!gradients.wants_x()) rows = 0;
   SparseRows whole = {nullptr, gradients.x};
   for (int64_t first = 0; first < problem.width; first += columns) {
     const Band band(problem, first, columns, host);
     std::vector<Upstream> given = upstreams;
     for (Upstream& upstream : given) upstream.data = band.Read(upstream.data, problem.all_groups());
     // Every column adds to the gradient of its row's weight.
-    const bool adds = problem.weighted() && first > 0;
-    void* weights =
-        adds ? host.New<char>(positions * SizeOf(RealOf(problem.dtype))) : gradients.weights;
-    Gradients own = {band.New(rows, bytes), weights, nullptr};
+    const bool has_weights = problem.weighted() && gradients.wants_weights();
+    const bool is_head = has_weights && problem.heads > 1;
+    const bool adds = has_weights && !is_head && first > 0;
+    void* weights = adds || is_head ? band.NewWeights() : gradients.weights;
+    Gradients own = {band.New(rows, bytes), weights, nullptr, gradients.wanted};
     if (is_sparse) {
       // Every band finds the same rows.
       own.allocate_rows = [&](int64_t count) {
@@ -102,6 +121,7 @@ void SpreadInBands(const Problem& problem, const std::vector<Upstream>& upstream
     spread(band.problem, given, own);
     if (rows > 0) band.Write(own.x, whole.values, rows, bytes);
     const auto add = problem.dtype == DType::kFloat64 ? AddTo<double> : AddTo<float>;
+    if (is_head) band.WriteHead(weights, gradients.weights);
     if (adds) add(gradients.weights, weights, positions, host);
   }
 }

@@ -1,4 +1,5 @@
-// A problem whose scratch would be too large, as several with a copy of some columns each.
+// A problem as several with a copy of some columns each, for its scratch would be too large or it
+// has several heads. A band must then be one head.
 
 #ifndef TPS_CPU_BANDS_H_
 #define TPS_CPU_BANDS_H_

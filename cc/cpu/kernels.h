@@ -63,6 +63,11 @@ struct Source {
   int64_t entries = 0;            // of lookup
   const void* weights = nullptr;  // one accumulator per entry
   DType dtype = DType::kFloat32;  // of rows
+  // Only the kernels for heads read these. Their weights are [weight_rows, heads].
+  int64_t heads = 1, weight_rows = 0;
+  Indices weight_lookup = {};  // the weights' row for each entry, unless that is its own number
+  // If set, [rows of data, heads]: the weights are logits, and an entry weighs exp(logit - level).
+  const void* levels = nullptr;
 };
 
 // Where the gradients of entries go.
@@ -96,6 +101,8 @@ struct Deliveries {
 // Writes each group's state. Groups of more than `longest` entries get any state.
 // `out` has room for one more state.
 using FoldKernel = void (*)(const Source&, Bounds, int64_t longest, States out);
+
+using DeliveryKernel = void (*)(const Source&, const Deliveries&, States messages, const Sink&);
 
 // Where sliding ranges were last cut. Each kernel has its own order for the states about it.
 struct SlidingCut {
@@ -199,7 +206,12 @@ struct Kernels {
                States messages) = nullptr;
   // Whether those two would only copy.
   bool finish_copies = false, seed_copies = false;
-  void (*deliver)(const Source&, const Deliveries&, States messages, const Sink&) = nullptr;
+  DeliveryKernel deliver = nullptr;
+  // With a weight for each head, in the place of `rows` and `deliver`. The fold of a sum without
+  // weights reads them too, and keeps only the total. The delivery takes runs with starts, and a
+  // plain sink whose weights, if any, are laid out as the source's and are overwritten.
+  FoldKernel fold_heads = nullptr;
+  DeliveryKernel deliver_heads = nullptr;
   // `checkpoints` has room for a vector, or a narrower row, for each kChunk entries of a group.
   void (*product_gradient)(const Source&, Bounds, const void* upstream, void* checkpoints,
                            const Sink&) = nullptr;

@@ -147,6 +147,10 @@ void Pool(const Problem& problem, const std::vector<Result>& results, Host& host
   }
   Job job = {problem, {}, /*backward=*/false};
   for (const Result& result : results) job.reductions.push_back(result.reduction);
+  if (problem.heads > 1) {
+    return PoolInBands(problem, results, problem.head_width(), host,
+                       [&](const Problem& head, const auto& own) { Pool(head, own, host); });
+  }
   if (LookUnsorted(problem) && Take(ChooseStrategy(job, kUnsortedIds)) == Strategy::kScatter) {
     return PoolByScatter(problem, results[0], host);
   }

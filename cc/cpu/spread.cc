@@ -33,7 +33,9 @@ class Backward {
   // Returns how many columns fit the scratch at once. Unless that is all, it has done nothing.
   int64_t RunIfItFits() {
     if (const int64_t columns = course_.BandWidth(job_); columns < problem_.width) return columns;
-    if (!problem_.gathers()) {
+    if (!gradients_.wants_x()) {
+      IntoWeights();
+    } else if (!problem_.gathers()) {
       writes_.rounds_last ? IntoRowsAndRound() : IntoRows(gradients_.x, false);
     } else if (ShouldSumMessages(job_, course_.census)) {
       MessagesIntoTable();
@@ -44,18 +46,21 @@ class Backward {
   }
 
  private:
-  Sender SenderOf(Reduction reduction, const void* upstream) const {
-    return {FindKernels(reduction, problem_.dtype, problem_.weighted()), upstream,
-            problem_.row_bytes()};
-  }
-
   std::vector<Sender> FoldSenders() const {
     std::vector<Sender> senders;
     for (const Upstream& upstream : upstreams_) {
-      if (FamilyOf(upstream.reduction) == Family::kFold)
-        senders.push_back(SenderOf(upstream.reduction, upstream.data));
+      if (FamilyOf(upstream.reduction) != Family::kFold) continue;
+      senders.push_back({FindKernels(upstream.reduction, problem_.dtype, problem_.weighted()),
+                         upstream.data, problem_.row_bytes()});
     }
     return senders;
+  }
+
+  void IntoWeights() {
+    Sink sink;
+    sink.weights = ZeroedWeightGradients();
+    for (const Sender& sender : FoldSenders()) Send(host_, sequence_, course_, {sender}, sink);
+    PlaceWeightGradients(sink.weights);
   }
 
   void IntoRows(void* rows, bool holds_accumulators) {
@@ -113,13 +118,13 @@ class Backward {
         }
       }
     });
-    if (problem_.weighted()) {
+    if (problem_.weighted() && gradients_.wants_weights()) {
       Sink sink;
       sink.weights = ZeroedWeightGradients();
       for (size_t at = 0; at < senders.size(); ++at) {
         SendStored(host_, sequence_.source, groups, {senders[at]}, {messages[at]}, sink);
       }
-      if (sequence_.positions) PlaceWeightGradients(sink.weights);
+      PlaceWeightGradients(sink.weights);
     }
     SumByRow(problem_, sequence_, senders, {messages, group_of, sequence_.source.weights},
              gradients_, host_);
@@ -151,18 +156,21 @@ class Backward {
       }
     }
     Send(host_, sequence_, course_, FoldSenders(), sink);
-    if (problem_.weighted() && sequence_.positions) PlaceWeightGradients(sink.weights);
+    if (problem_.weighted()) PlaceWeightGradients(sink.weights);
   }
 
   void* ZeroedWeightGradients() {
-    Zero(host_, gradients_.weights, problem_.positions() * real_bytes_);
-    if (!sequence_.positions) return gradients_.weights;
+    if (gradients_.wants_weights()) {
+      Zero(host_, gradients_.weights, problem_.positions() * real_bytes_);
+      if (!sequence_.positions) return gradients_.weights;
+    }
     void* by_entry = host_.New<char>(sequence_.entries * real_bytes_);
     Zero(host_, by_entry, sequence_.entries * real_bytes_);
     return by_entry;
   }
 
   void PlaceWeightGradients(const void* by_entry) {
+    if (!sequence_.positions || !gradients_.wants_weights()) return;
     ParallelFor(host_, sequence_.entries, 8, [&](int64_t entry, int64_t end) {
       for (; entry < end; ++entry) {
         std::memcpy(Advance(gradients_.weights, sequence_.positions[entry] * real_bytes_),
@@ -182,7 +190,7 @@ class Backward {
       return Span{entry, entry + 1};
     });
     const Course course(host_, {problem_, {Reduction::kSum}, /*backward=*/true}, picks);
-    Send(host_, picks, course, {SenderOf(Reduction::kSum, upstream.data)}, sink);
+    Send(host_, picks, course, {{sum_, upstream.data, problem_.row_bytes()}}, sink);
   }
 
   void AddProducts(const Upstream& upstream, const Sink& sink) {
@@ -232,19 +240,27 @@ void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
     pairs.width /= 2;
     return Spread(pairs, upstreams, gradients, host);
   }
-  const int64_t x_bytes = gradients.allocate_rows ? 0 : problem.rows_of_x() * problem.row_bytes();
+  const bool is_dense = gradients.wants_x() && !gradients.allocate_rows;
+  const int64_t x_bytes = is_dense ? problem.rows_of_x() * problem.row_bytes() : 0;
   PreferHugePages(gradients.x, x_bytes);
   if (problem.all_groups() * problem.width == 0 || problem.rows == 0) {
     ValidateGrouping(problem);
     if (gradients.allocate_rows) gradients.allocate_rows(0);
     Zero(host, gradients.x, x_bytes);
-    if (problem.weighted()) {
-      Zero(host, gradients.weights, problem.positions() * SizeOf(RealOf(problem.dtype)));
+    if (problem.weighted() && gradients.wants_weights()) {
+      Zero(host, gradients.weights,
+           problem.positions() * problem.heads * SizeOf(RealOf(problem.dtype)));
     }
     return;
   }
   Job job = {problem, {}, /*backward=*/true};
   for (const Upstream& upstream : upstreams) job.reductions.push_back(upstream.reduction);
+  if (problem.heads > 1) {
+    const auto spread = [&](const Problem& head, const auto& given, const Gradients& own) {
+      Spread(head, given, own, host);
+    };
+    return SpreadInBands(problem, upstreams, gradients, problem.head_width(), host, spread);
+  }
   if (LookUnsorted(problem) && Take(ChooseStrategy(job, kUnsortedIds)) == Strategy::kScatter) {
     return SpreadByIds(problem, upstreams[0], gradients.x, host);
   }

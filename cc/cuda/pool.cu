@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "cc/core/error.h"
 #include "cc/cuda/backend.h"
 #include "cc/cuda/census.h"
 #include "cc/cuda/row_folds.h"
@@ -38,6 +39,7 @@ void Pick(Result result, Census census, int64_t groups, Rows rows, Device& devic
 
 void Pool(const Problem& problem, const std::vector<Result>& results, const std::string& fault,
           Device& device) {
+  if (problem.heads != 1) Fail("weights for heads have no GPU kernel yet");
   const Layout layout = Lower(problem, device);
   const Rows rows = RowsOf(problem, layout, device);
   const int64_t size = SizeOf(problem.dtype), groups = problem.all_groups();

@@ -48,6 +48,7 @@ Attributes::Attributes(Op op, const Node& node) {
   };
   if (op == Op::kSpread) {
     call.sparse = Get<bool>(node, "sparse");
+    call.wanted = ParseWanted(Get<std::string>(node, "gradients"));
     call.upstreams.assign(next = Get<int>(node, "N"), call.like_x);
     inputs.x_shape = next++;
   }

@@ -74,6 +74,10 @@ class GroupOp {
       const int64_t* first = static_cast<const int64_t*>(sizes.data);
       call.like_x.shape.assign(first, first + sizes.shape[0]);
       if (!call.sparse) outputs(kSparseRows, {sizes.element, {0}});
+      if (call.wanted == Wanted::kWeights) outputs(kXGradient, {call.like_x.element, {0}});
+      if (call.wanted == Wanted::kX && call.weights) {
+        outputs(kWeightsGradient, {call.weights->element, {0}});
+      }
     }
     Run(call, outputs, device);
   }

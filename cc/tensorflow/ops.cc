@@ -63,10 +63,13 @@ absl::Status SpreadShapes(InferenceContext* context) {
     ShapeHandle x;
     Check(context->MakeShapeFromShapeTensor(*inputs.x_shape, &x));
     if (attributes.call.sparse) Check(context->ReplaceDim(x, 0, context->UnknownDim(), &x));
-    context->set_output(0, x);
-    context->set_output(1, attributes.call.sparse ? context->Vector(context->UnknownDim())
-                                                  : context->Vector(int64_t{0}));
-    if (inputs.weights) context->set_output(2, context->input(*inputs.weights));
+    const ShapeHandle none = context->Vector(int64_t{0});
+    const Wanted wanted = attributes.call.wanted;
+    context->set_output(0, wanted == Wanted::kWeights ? none : x);
+    context->set_output(1, attributes.call.sparse ? context->Vector(context->UnknownDim()) : none);
+    if (inputs.weights) {
+      context->set_output(2, wanted == Wanted::kX ? none : context->input(*inputs.weights));
+    }
   });
 }
 
@@ -106,7 +109,8 @@ REGISTER_OP("PartialSum>Pool")
     .SetShapeFn(PoolShapes);
 
 // The gradient of Pool. Linear reductions without weights need no x. If `sparse`, x_gradient has
-// only the rows of x that `rows` lists; otherwise `rows` is empty.
+// only the rows of x that `rows` lists; otherwise `rows` is empty. A gradient that `gradients`
+// leaves out has the shape [0].
 REGISTER_OP("PartialSum>Spread")
     .Input("upstreams: N * T")
     .Input("x_shape: int64")
@@ -129,6 +133,7 @@ REGISTER_OP("PartialSum>Spread")
     .Attr("Nmask: int >= 0")
     .Attr("Tweights: list({float, double}) >= 0")
     .Attr("Tgather: list({int32, int64}) >= 0")
+    .Attr("gradients: {'both', 'x', 'weights'} = 'both'")
     .SetShapeFn(SpreadShapes);
 
 REGISTER_OP("PartialSum>Softmax")

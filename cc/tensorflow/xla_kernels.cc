@@ -206,11 +206,18 @@ class SpreadKernel : public GroupKernel<Op::kSpread> {
     for (int at = 0; at < *inputs.x_shape; ++at) call.AddOperand("upstream", context.Input(at));
     const Sizes sizes = ReadSizes(context, "x_shape", *inputs.x_shape, 1);
     if (sizes.empty()) Fail("x must have at least one dimension");
-    call.AddResult(context.output_xla_type(0), sizes);
-    if (inputs.weights) {
+    const Wanted wanted = attributes_.call.wanted;
+    call.SetText("gradients", kWantedNames[static_cast<int>(wanted)]);
+    if (wanted != Wanted::kWeights) call.AddResult(context.output_xla_type(0), sizes);
+    if (inputs.weights && wanted != Wanted::kX) {
       call.AddResult(context.output_xla_type(2), SizesOf(context.Input(*inputs.weights)));
     }
     std::vector<xla::XlaOp> outputs = EndCall(context, std::move(call));
+    const auto none = [&](int output) {
+      return xla::Iota(context.builder(), context.output_xla_type(output), 0);
+    };
+    if (wanted == Wanted::kWeights) outputs.insert(outputs.begin(), none(0));
+    if (inputs.weights && wanted == Wanted::kX) outputs.push_back(none(2));
     // The number of rows in use depends on values, so a sparse gradient lists them all.
     const Size rows = attributes_.call.sparse ? sizes[0] : Size{0};
     outputs.insert(outputs.begin() + 1,

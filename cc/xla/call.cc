@@ -96,7 +96,8 @@ Call CustomCall::Read() {
   call.op = ParseOp(op_);
   call.grouping = ParseGrouping(Text("grouping"));
   if (attributes_.contains("axis")) call.axis = Value(attributes_.get<int64_t>("axis"));
-  call.like_x = Get(call.op == Op::kSpread ? "result" : "x");
+  if (attributes_.contains("gradients")) call.wanted = ParseWanted(Text("gradients"));
+  call.like_x = Get(call.op == Op::kSpread && call.wanted != Wanted::kWeights ? "result" : "x");
   call.x = Find("x");
   call.groups = Find("groups");
   call.mask = Find("mask");
@@ -131,8 +132,11 @@ WindowsCall CustomCall::ReadWindows() {
 }
 
 void* CustomCall::Output(int output, const Array& form) const {
-  // No gradient is sparse here, so no buffer lists its rows.
-  const size_t at = op_ == "spread" && output == kWeightsGradient ? 1 : output;
+  // No gradient is sparse here, so no buffer lists its rows, and one that is not wanted has none.
+  size_t at = output;
+  if (op_ == "spread" && output == kWeightsGradient) {
+    at = !attributes_.contains("gradients") || ParseWanted(Text("gradients")) != Wanted::kWeights;
+  }
   const std::vector<Array> results = All("result");
   if (at >= results.size()) Fail("the call lacks a buffer: result");
   results[at].ExpectElement("result", form.element);

@@ -60,7 +60,7 @@ class ThreadHost : public cpu::Host {
   std::vector<std::thread> threads_;
 };
 
-// A problem of the shape [batch, outer, rows, width].
+// A problem of the shape [batch, outer, rows, heads, width / heads].
 struct Case {
   Case() {
     const auto cut = [&] { return Below(rows + 1); };
@@ -88,7 +88,7 @@ struct Case {
       if (reduction == Reduction::kProd) return Below(50) == 0 ? 0 : is_signed && Below(2) ? -1 : 1;
       return Number(Below(64) - (is_signed ? 32 : 0)) / (IsFloat(dtype) ? 16 : 1);
     });
-    weights = Several(positions, [&] { return weighted ? Number(1 + Below(8)) / 4 : 1; });
+    weights = Several(positions * heads, [&] { return weighted ? Number(1 + Below(8)) / 4 : 1; });
   }
 
   // Makes starts and ends ascend, but for a few ranges that turn empty.
@@ -145,7 +145,7 @@ struct Case {
     return all;
   }
 
-  Numbers Oracle(const Numbers& data, const Numbers& row_weights) const {
+  Numbers Oracle(Reduction of, const Numbers& data, const Numbers& row_weights) const {
     const std::vector<Integers> members = *Members();
     Numbers results;
     for (size_t group = 0; group < members.size(); ++group) {
@@ -154,10 +154,9 @@ struct Case {
         for (const int64_t row : members[group]) {
           const int64_t at = group / groups * rows + row;
           values.push_back(data[(gather ? (*gather)[at] : at) * width + column]);
-          own_weights.push_back(row_weights[at]);
+          own_weights.push_back(row_weights[at * heads + column / (width / heads)]);
         }
-        results.push_back(values.empty() ? 0
-                                         : Reduce(reduction, values, own_weights, members[group]));
+        results.push_back(values.empty() ? 0 : Reduce(of, values, own_weights, members[group]));
       }
     }
     return results;
@@ -165,25 +164,33 @@ struct Case {
 
   Signature Shapes() const {
     const Shape per_row = {batch, outer, rows};
-    Signature shapes = {grouping, 2, {batch, outer, rows, width}, {}, {}, {}, {}};
+    Signature shapes = {grouping, 2, {batch, outer, rows, heads, width / heads}, {}, {}, {}, {}};
     shapes.groups = grouping == Grouping::kRanges ? Shape{batch, groups, 2}
                                                   : Shape{batch, int64_t(index.size()) / batch};
     if (mask) shapes.mask = per_row;
-    if (weighted) shapes.weights = per_row;
-    if (gather) shapes.gather = per_row, shapes.x = {table, width};
+    if (weighted) shapes.weights = heads == 1 ? per_row : Shape{batch, outer, rows, heads};
+    if (gather) shapes.gather = per_row, shapes.x = {table, heads, width / heads};
     return shapes;
   }
 
   const Grouping grouping = static_cast<Grouping>(Below(5) % 4);
-  const Properties& properties = kReductions[Below(std::size(kReductions))];
+  const Properties& properties =
+      Below(4) ? kReductions[Below(std::size(kReductions))]
+               : PropertiesOf(OneOf({Reduction::kSum, Reduction::kMean, Reduction::kAttention}));
   const Reduction reduction = properties.reduction;
   const bool is_float_only = !(properties.kinds & kInteger);
   const DType dtype = static_cast<DType>(Below(is_float_only || Below(2) ? 4 : 12));
   const DType index_type = OneOf({DType::kInt32, DType::kInt64});
   const bool weighted = properties.weights == Weights::kRequired ||
                         (properties.weights == Weights::kOptional && IsFloat(dtype) && Below(2));
+  const std::vector<Reduction> reductions =
+      weighted && Below(6) == 0
+          ? std::vector{OneOf({Reduction::kFirst, Reduction::kLast, Reduction::kMean}), reduction}
+          : std::vector{reduction};
+  const int64_t heads = weighted ? OneOf({1, 1, 1, 2, 3, 4, 8, 19}) : 1;
   const int64_t batch = OneOf({1, 1, 2}), outer = OneOf({1, 1, 1, 2}), table = OneOf({1, 40});
-  const int64_t width = OneOf({1, 1, 1, 2, 3, 3, 4, 6, 8, 17, 32, 70}),
+  const int64_t width = heads > 1 ? heads * OneOf({1, 1, 2, 4, 5, 8, 12, 16, 20})
+                                  : OneOf({1, 1, 1, 2, 3, 3, 4, 6, 8, 17, 32, 70, 150}),
                 groups = OneOf({0, 1, 3, 3, 19, 19, width < 4 ? 70 : 19});
   const int64_t rows = OneOf({0, 1, 7, 7, 40, 40, width < 4 ? 1300 : 90});
   const int64_t positions = batch * outer * rows;
@@ -197,15 +204,8 @@ Number Tolerance(DType dtype) {
   return dtype == DType::kBFloat16 ? 1e-2 : dtype == DType::kFloat16 ? 2e-3 : 2e-5;
 }
 
-void CheckResults(const Case& test, const Problem& problem) {
-  const DType dtype = IsIndexValued(test.reduction) ? DType::kInt64 : test.dtype;
-  const int64_t size = problem.all_groups() * test.width;
-  Array results(dtype, size);
-  ThreadHost host;
-  cpu::Pool(problem, {{test.reduction, results.data(), 0}}, host);
-  Expect(test.Members().has_value(), "a bad index was accepted");
-  const Numbers expected = test.Oracle(test.x, test.weights);
-  for (int64_t at = 0; at < size; ++at) {
+void Compare(Array& results, DType dtype, const Numbers& expected) {
+  for (size_t at = 0; at < expected.size(); ++at) {
     if (IsFloat(dtype)) {
       Expect(
           std::abs(results[at] - expected[at]) <= Tolerance(dtype) * (1 + std::abs(expected[at])),
@@ -217,16 +217,37 @@ void CheckResults(const Case& test, const Problem& problem) {
   }
 }
 
+void CheckResults(const Case& test, const Problem& problem) {
+  const DType dtype = IsIndexValued(test.reduction) ? DType::kInt64 : test.dtype;
+  std::vector<Array> arrays(test.reductions.size(), {dtype, problem.all_groups() * test.width});
+  std::vector<Result> results;
+  for (const Reduction reduction : test.reductions) {
+    results.push_back({reduction, arrays[results.size()].data(), 0});
+  }
+  ThreadHost host;
+  cpu::Pool(problem, results, host);
+  Expect(test.Members().has_value(), "a bad index was accepted");
+  for (size_t at = 0; at < arrays.size(); ++at) {
+    Compare(arrays[at], dtype, test.Oracle(test.reductions[at], test.x, test.weights));
+  }
+}
+
 // Along a direction that is a function of the value, so that ties stay ties.
 void CheckGradients(const Case& test, const Problem& problem) {
   const Numbers upstream =
       Several(problem.all_groups() * test.width, [] { return Number(Below(5) - 2); });
   Array given(test.dtype, upstream), of_x(test.dtype, test.x.size());
-  Array of_weights(RealOf(test.dtype), test.positions);
+  Array of_weights(RealOf(test.dtype), test.weights.size());
   Integers rows(test.x.size() / test.width);
   std::iota(rows.begin(), rows.end(), 0);
   Gradients gradients = {of_x.data(), of_weights.data(), nullptr};
-  if (test.gather && Below(2)) {
+  if (test.weighted) gradients.wanted = OneOf({Wanted::kBoth, Wanted::kX, Wanted::kWeights});
+  const bool moves_x = gradients.wants_x();
+  const bool moves_weights = test.weighted && gradients.wants_weights();
+  if (!moves_weights) gradients.weights = nullptr;
+  if (!moves_x) {
+    gradients.x = nullptr;
+  } else if (test.gather && Below(2)) {
     gradients.x = nullptr;
     gradients.allocate_rows = [&](int64_t count) {
       rows = Integers(count);
@@ -235,24 +256,28 @@ void CheckGradients(const Case& test, const Problem& problem) {
     };
   }
   ThreadHost host;
-  cpu::Spread(problem, {{test.reduction, given.data()}}, gradients, host);
+  std::vector<Upstream> upstreams;
+  for (const Reduction reduction : test.reductions) upstreams.push_back({reduction, given.data()});
+  cpu::Spread(problem, upstreams, gradients, host);
   Expect(test.Members().has_value(), "a bad index was accepted");
 
   const auto direction = [](Number value) { return 1.5 + std::sin(9 * double(value)); };
   Number slope = 0, scale = 1;
   const auto add = [&](Number term) { slope += term, scale += std::abs(term); };
-  for (size_t at = 0; at < rows.size() * test.width; ++at) {
+  for (size_t at = 0; moves_x && at < rows.size() * test.width; ++at) {
     add(of_x[at] * direction(test.x[rows[at / test.width] * test.width + at % test.width]));
   }
-  for (int64_t at = 0; test.weighted && at < test.positions; ++at) {
+  for (size_t at = 0; moves_weights && at < test.weights.size(); ++at) {
     add(of_weights[at] * direction(test.weights[at]));
   }
   for (const Number step : {1e-7, -1e-7}) {
     Numbers x = test.x, weights = test.weights;
-    for (Number& value : x) value += step * direction(value);
-    for (Number& value : weights) value += test.weighted * step * direction(value);
-    const Numbers moved = test.Oracle(x, weights);
-    for (size_t at = 0; at < moved.size(); ++at) slope -= upstream[at] * moved[at] / (2 * step);
+    for (Number& value : x) value += moves_x * step * direction(value);
+    for (Number& value : weights) value += moves_weights * step * direction(value);
+    for (const Reduction reduction : test.reductions) {
+      const Numbers moved = test.Oracle(reduction, x, weights);
+      for (size_t at = 0; at < moved.size(); ++at) slope -= upstream[at] * moved[at] / (2 * step);
+    }
   }
   Expect(std::abs(slope) <= Tolerance(test.dtype) * scale, "a gradient is wrong");
 }

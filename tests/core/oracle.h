@@ -24,14 +24,16 @@ inline Number Reduce(Reduction reduction, const Numbers& x, const Numbers& w,
     return sum;
   };
   const Number sum = total([](Number v, Number weight) { return v * weight; });
+  const Number mass = total([](Number, Number weight) { return weight; });
   const auto variance = [&] {
-    return total([&](Number v, Number) { return std::pow(v - sum / x.size(), 2); }) / x.size();
+    return total([&](Number v, Number weight) { return weight * std::pow(v - sum / mass, 2); }) /
+           mass;
   };
   switch (reduction) {
     case Reduction::kSum:
       return sum;
     case Reduction::kMean:
-      return sum / total([](Number, Number weight) { return weight; });
+      return sum / mass;
     case Reduction::kSqrtN:
       return sum / std::sqrt(total([](Number, Number weight) { return weight * weight; }));
     case Reduction::kProd: {

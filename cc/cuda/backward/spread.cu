@@ -192,6 +192,12 @@ void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
             const Gradients& gradients, Device& device) {
   if (upstreams.empty()) Fail("a gradient needs at least one reduction");
   if (gradients.allocate_rows && !device.can_raise()) Fail("a sparse gradient has no static shape");
+  if (problem.heads != 1) Fail("weights for heads have no GPU kernel yet");
+  if (gradients.wanted != Wanted::kBoth) Fail("one gradient alone has no GPU kernel yet");
+  for (const Upstream& upstream : upstreams) {
+    if (problem.weighted() && PropertiesOf(upstream.reduction).ignores_weights())
+      Fail("the gradient of first or last beside weights has no GPU kernel yet");
+  }
   Routes routes(problem, upstreams, device);
   const Terms terms = problem.dtype == DType::kFloat64
                           ? SpreadAll<double>(problem, routes, upstreams, gradients, device)
