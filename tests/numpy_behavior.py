@@ -60,6 +60,20 @@ def pooling():
     yield lambda: tps.pool(tf.RaggedTensor.from_row_lengths(X, [2, 0, 3]), ["argmax", "sum"])
 
 
+def to_rows():
+    for x, grouping in zip([X[:3] / 7, X[:3] << 40, np.uint64(X[:2])], GROUPINGS, strict=False):
+        grouping = {name: index for name, index in grouping.items() if name != "gather"}
+        yield lambda x=x, grouping=grouping: tps.broadcast(x, **grouping)
+    yield lambda: with_derivatives(lambda x: tps.log_softmax(x, ids=abs(IDS)), np.float32(X))
+    yield lambda: with_derivatives(lambda q, x: tps.dot(q, x, ids=IDS), X[:3] / 7, X / 7, order=2)
+    yield lambda: with_derivatives(
+        lambda x, w: tps.pool(x, "std", weights=w, mask=[IDS >= 0]),
+        np.float32([X, X * X]),
+        np.float32([X]),
+        order=2,
+    )
+
+
 def the_others():
     yield lambda: tps.unsorted_segment_mean(X << 40, IDS, 4)
     yield lambda: tps.unsorted_segment_mean(np.uint64(X), IDS, 4)
@@ -100,7 +114,7 @@ def in_graphs():
 
 def outcomes():
     for route in (contextlib.nullcontext, tps.portable):
-        for case in itertools.chain(pooling(), the_others(), in_graphs()):
+        for case in itertools.chain(pooling(), to_rows(), the_others(), in_graphs()):
             with route():
                 results = tf.nest.flatten(case())
             yield [np.asarray(result) for result in results]

@@ -27,6 +27,7 @@ def members(rows, count, ranges=None, splits=None, lengths=None, ids=None):
 
 def each_group(shape, axis, mask=None, num_groups=None, **grouping):
     """Yields (the index of a slice, a group's number, its unmasked rows)."""
+    mask = None if mask is None else np.broadcast_to(mask, shape[: axis + 1])
     for front in np.ndindex(*shape[:axis]):
         own = {
             name: index[front[: index.ndim - (2 if name == "ranges" else 1)]]
@@ -70,6 +71,11 @@ def _divisor(name, w):
     return {"sum": 1.0, "mean": w.sum(), "sqrt_n": np.sqrt((w * w).sum())}[name]
 
 
+def _deviations(x, w):
+    x = x - x[w.argmax()]  # so that equal rows give exactly 0
+    return x - (w * x).sum(0) / w.sum()
+
+
 def reduce_rows(name, x, w, rows):
     """Reduces [rows, columns]. None stands for an empty result."""
     if name in ("first", "last"):
@@ -88,7 +94,10 @@ def reduce_rows(name, x, w, rows):
         top = x.max(0)
         return np.where(np.isinf(top), top, top + np.log(np.exp(x - top).sum(0)))
     if name in ("var", "std"):
-        x = x - x[0]  # so that equal rows give exactly 0
+        if w.sum() == 0:
+            return None
+        variance = (w * _deviations(x, w) ** 2).sum(0) / w.sum()
+        return variance if name == "var" else np.sqrt(variance)
     return getattr(x, name)(0)
 
 
@@ -103,6 +112,11 @@ def pull_back(name, x, w, upstream):
         divisor = _divisor(name, w)
         growth = {"sum": 0, "mean": 1, "sqrt_n": w / divisor}[name]
         return upstream * w / divisor, upstream * (x - result * growth) / divisor
+    if name in ("var", "std"):
+        deviations, variance = _deviations(x, w), reduce_rows("var", x, w, None)
+        slope = 1 if name == "var" else np.where(result == 0, 0, 1 / (2 * result))
+        slope = upstream * slope / w.sum()
+        return slope * 2 * w * deviations, slope * (deviations**2 - variance)
     if name in ("first", "last"):
         share = (np.arange(len(x)) == (0 if name == "first" else len(x) - 1))[:, None]
     elif name in ("min", "max"):
@@ -110,12 +124,8 @@ def pull_back(name, x, w, upstream):
         share = tied / tied.sum(0)
     elif name == "prod":
         share = np.stack([np.delete(x, row, 0).prod(0) for row in range(len(x))])
-    elif name == "logsumexp":
-        share = _softmax(x)
     else:
-        share = 2 * (x - x.mean(0)) / len(x)
-        if name == "std":
-            share = np.where(result == 0, 0, share / (2 * result))
+        share = _softmax(x)
     return upstream * share, 0 * x
 
 
@@ -136,32 +146,44 @@ def scale_of_pull_back(name, x, w, upstream):
     if name in ("var", "std"):
         spread = reduce_rows(name, x, w, None)
         slope = 2 if name == "var" else np.where(spread == 0, 0, 1 / spread)
-        of_rows = of_rows + np.abs(upstream) * slope * top / len(x)
+        slope = np.abs(upstream) * slope * top / w.sum()
+        of_rows, of_columns = of_rows + slope * w, of_columns + slope * np.ptp(x, 0)
     elif name in ("mean", "sqrt_n", "attention"):
         of_columns = of_columns + of_rows * top / (1 if name == "attention" else np.abs(w))
     return of_rows, of_columns
 
 
 def _prepare(x, axis, weights, gather):
-    """The data as [..., rows, columns], in float64 if it is float, and its weights."""
+    """The data as [..., rows, columns], in float64 if it is float, its weights as
+    [..., rows, heads], the shape of a row, and that of the weights once they are repeated."""
     if x.dtype.kind not in "iubc":
         x = x.astype(np.float64)
     if gather is not None:
         x = x[np.clip(gather, 0, len(x) - 1)]
     front = x.shape[: axis + 1]
     weights = np.ones(front) if weights is None else weights.astype(np.float64)
+    full = x.shape[: weights.ndim]
     return (
         x.reshape(*front, math.prod(x.shape[axis + 1 :])),
-        weights[..., None],
+        np.broadcast_to(weights, full).reshape(*front, math.prod(full[axis + 1 :])),
         x.shape[axis + 1 :],
+        full,
     )
+
+
+def _each_head(data, weights):
+    """Yields a head's number as a slice, and its columns."""
+    heads = weights.shape[-1]
+    for head in range(heads):
+        width = data.shape[-1] // heads
+        yield slice(head, head + 1), slice(head * width, (head + 1) * width)
 
 
 def pool(
     x, name, axis, mask=None, weights=None, gather=None, empty=None, each=reduce_rows, **grouping
 ):
     """`axis` counts from the front. Float results are float64."""
-    data, weights, inner = _prepare(x, axis, weights, gather)
+    data, weights, inner, _ = _prepare(x, axis, weights, gather)
     grouping["num_groups"] = count = count_groups(**grouping)
     result = np.full(
         (*data.shape[:axis], count, data.shape[-1]),
@@ -170,9 +192,10 @@ def pool(
     )
     with np.errstate(all="ignore"):
         for front, group, rows in each_group(data.shape, axis, mask, **grouping):
-            value = each(name, data[front][rows], weights[front][rows], rows) if rows else None
-            if value is not None:
-                result[front][group] = value
+            for head, columns in _each_head(data, weights) if rows else ():
+                value = each(name, data[front][rows, columns], weights[front][rows, head], rows)
+                if value is not None:
+                    result[front][group, columns] = value
     is_whole = len(grouping) == 1
     return result.reshape((*data.shape[:axis], *([] if is_whole else [count]), *inner))
 
@@ -181,23 +204,50 @@ def gradients(
     x, name, axis, upstream, mask=None, weights=None, gather=None, each=pull_back, **grouping
 ):
     """The float64 gradients for x and for the weights."""
-    data, weights, inner = _prepare(x, axis, weights, gather)
+    given = None if weights is None else weights.shape
+    data, weights, inner, full = _prepare(x, axis, weights, gather)
     grouping["num_groups"] = count = count_groups(**grouping)
     upstream = upstream.astype(np.float64).reshape(*data.shape[:axis], count, data.shape[-1])
-    of_data, of_weights = np.zeros(data.shape), np.zeros(data.shape[:-1])
+    of_data, of_weights = np.zeros(data.shape), np.zeros(weights.shape)
     with np.errstate(all="ignore"):
         for front, group, rows in each_group(data.shape, axis, mask, **grouping):
-            if rows:
-                own = data[front][rows], weights[front][rows], upstream[front][group]
-                of_rows, of_columns = each(name, *own)
-                of_data[front][rows] += of_rows
-                of_weights[front][rows] += of_columns.sum(1)
+            for head, columns in _each_head(data, weights) if rows else ():
+                own = data[front][rows, columns], weights[front][rows, head]
+                of_rows, of_columns = each(name, *own, upstream[front][group, columns])
+                of_data[front][rows, columns] += of_rows
+                of_weights[front][rows, head] += of_columns.sum(1, keepdims=True)
+    repeated = tuple(at for at, size in enumerate(given or ()) if size != full[at])
+    of_weights = of_weights.reshape(full).sum(repeated, keepdims=True)
     of_data = of_data.reshape(*data.shape[:-1], *inner)
     if gather is None:
         return of_data, of_weights
     of_table = np.zeros(x.shape)
     np.add.at(of_table, np.clip(gather, 0, len(x) - 1), of_data)
     return of_table, of_weights
+
+
+def broadcast(x, shape, axis, mask=None, **grouping):
+    """`shape` is that of the result. Float results are float64."""
+    x = x if x.dtype.kind in "iubc" else x.astype(np.float64)
+    x, result = x if grouping else np.expand_dims(x, axis), np.zeros(shape, x.dtype)
+    with np.errstate(all="ignore"):
+        for front, group, rows in each_group(shape, axis, mask, x.shape[axis], **grouping):
+            result[front][rows] += x[front][group]
+    return result
+
+
+def log_softmax(x, axis, upstream, mask=None, **grouping):
+    """The float64 result, and the gradient for x."""
+    result, gradient = np.full(x.shape, -np.inf), np.zeros(x.shape)
+    with np.errstate(all="ignore"):
+        for front, _, rows in each_group(x.shape, axis, mask, **grouping):
+            if rows:
+                logits, own = (each[front][rows].astype(np.float64) for each in (x, upstream))
+                gaps, is_void = logits - logits.max(0), logits.max(0) == -np.inf
+                logs = gaps - np.log(np.exp(gaps).sum(0))
+                result[front][rows] = np.where(is_void, -np.inf, logs)
+                gradient[front][rows] = np.where(is_void, 0, own - np.exp(logs) * own.sum(0))
+    return result, gradient
 
 
 def result_scales(x, name, axis, **keywords):

@@ -27,6 +27,7 @@ FOR_FLOATS = _unweighted(reductions.FLOAT)
 FOR_INTEGERS = _unweighted(reductions.INTEGER)
 FOR_BOOLS = _unweighted(reductions.BOOL)
 WEIGHTED = [name for name, row in REDUCTIONS.items() if row.weights != reductions.NEVER]
+BESIDE_WEIGHTS = [name for name, row in REDUCTIONS.items() if row.ignores_weights]
 WIDTHS = [1, 1, 2, 3, 4, 8, 16, 17, 35, 64, 100]
 TOLERANCES = {"float64": 1e-11, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 
@@ -89,22 +90,39 @@ class Problem:
         return f"{self.names} of {self.x.dtype} {self.x.shape}, axis {self.axis}, {shapes}"
 
 
+def with_ones(random, shape, axis):
+    """Some sizes become 1, but not that of the rows."""
+    return tuple(
+        size if at == axis or random.random() < 0.7 else 1 for at, size in enumerate(shape)
+    )
+
+
 def draw(
-    random, grouping, names, dtype, weighted=False, sizes=(0, 1, 9, 40, 150, 600), widths=WIDTHS
+    random,
+    grouping,
+    names,
+    dtype,
+    weighted=False,
+    sizes=(0, 1, 9, 40, 150, 600),
+    widths=WIDTHS,
+    heads=False,
 ):
     """Rows that no group uses hold NaN, and their gather indices are out of range.
 
-    Groups differ widely in the scale of their rows and of their upstream gradients.
+    Groups differ widely in the scale of their rows and of their upstream gradients. With
+    `heads`, the weights and the mask take any shape that `pool` allows, and not only the op.
     """
     batch = [(), (), (2,), (2, 1)][random.integers(4)] if grouping != "whole" else ()
     outer = (3,) if random.random() < 0.2 else ()
     front = (*batch, *outer, int(random.choice(sizes)))
     width = int(random.choice(widths))
     inner = () if width == 1 and random.random() < 0.5 else (2, 2) if width == 4 else (width,)
+    if heads and random.random() < 0.7:
+        inner = (int(random.integers(2, 5)), *inner)
     axis = len(front) - 1
     keywords = draw_grouping(random, grouping, batch, front[-1])
     if random.random() < 0.3:
-        keywords["mask"] = random.random(front) < 0.7
+        keywords["mask"] = random.random(with_ones(random, front, axis) if heads else front) < 0.7
     groups = list(oracle.each_group(front, axis, **keywords))
     scales = np.zeros(front)
     for (where, _, rows), scale in zip(
@@ -113,7 +131,13 @@ def draw(
         scales[where][rows] = scale
     unused, is_scaled = scales == 0, dtype in FLOATS and "prod" not in names
     if weighted:
-        weights = np.where(unused, np.nan, random.uniform(0.25, 2, front))
+        shape = front
+        if heads:
+            rank = min(len(inner), random.choice([0, 1, 1, 1, 2, 3]))
+            shape = with_ones(random, (*front, *inner[:rank]), axis)
+        shared = tuple(at for at in range(axis) if shape[at] == 1)
+        is_idle = unused.all(shared, keepdims=True)[(..., *[None] * (len(shape) - len(front)))]
+        weights = np.where(is_idle, np.nan, random.uniform(0.25, 2, shape))
         keywords["weights"] = weights.astype(np.float64 if dtype == np.float64 else np.float32)
     if random.random() < 0.25:
         table = int(random.choice([1, 7, 3000 // width]))

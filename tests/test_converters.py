@@ -115,7 +115,7 @@ OTHERS = [name for name in problems.FOR_FLOATS if name not in ("sum", "mean", "m
 
 # In parts, because the time of a conversion grows with the square of the graph.
 @pytest.mark.parametrize(
-    "names", [OTHERS[::3], OTHERS[1::3], OTHERS[2::3], ["mean", "attention"]], ids="-".join
+    "names", [OTHERS[::3], OTHERS[1::3], OTHERS[2::3], ["mean", "std", "attention"]], ids="-".join
 )
 @pytest.mark.parametrize("grouping", ["splits", "ranges"])
 def test_the_other_reductions(grouping, names, convert, random):
@@ -132,6 +132,30 @@ def test_the_other_reductions(grouping, names, convert, random):
     layer = keras.layers.Lambda(pool, lambda _: wanted.shape)
     converted = convert(lambda **inputs: layer(inputs), given, is_static=True)
     np.testing.assert_allclose(converted(given), wanted, 1e-5, 1e-5)
+
+
+def test_from_groups_to_rows_and_back(convert, random):
+    def attend(given):
+        x, edges = tf.reshape(given["x"], [-1, 3, 1]), {"ids": given["ids"], "mask": given["mask"]}
+        queries = np.float32(np.arange(3 * GROUPS).reshape(GROUPS, 3, 1) / 9)
+        logits = tps.log_softmax(tps.dot(queries, x, **edges), **edges, num_groups=GROUPS)
+        pooled = tps.pool(x, "mean", weights=tf.exp(logits), **edges, num_groups=GROUPS)
+        return tf.concat([tps.broadcast(pooled[..., 0], **edges), logits], -1)
+
+    layer = keras.layers.Lambda(attend, lambda _: (None, 6))
+    converted = convert(lambda **inputs: layer(inputs), draw(random, "ids", (), 9))
+    for rows in (9, 100):
+        given = draw(random, "ids", (), rows)
+        np.testing.assert_allclose(converted(given), attend(given), 1e-5, 1e-6)
+
+
+def test_a_broadcast_over_ranges_with_one_mask_for_the_batch(convert, random):
+    given = draw(random, "ranges", (2,), 15)
+    given |= {"x": np.float32(random.normal(size=(2, GROUPS, 3))), "mask": given["mask"][:1]}
+    layer = keras.layers.Lambda(lambda given: tps.broadcast(**given), lambda _: (2, 15, 3))
+    converted = convert(lambda **inputs: layer(inputs), given, is_static=True)
+    wanted = oracle.broadcast(shape=(2, 15, 3), axis=1, **given)
+    np.testing.assert_allclose(converted(given), wanted, 1e-5, 1e-6)
 
 
 @pytest.mark.parametrize("kind", ["AttentionPooling", "GroupSoftmax", "EmbeddingBag"])

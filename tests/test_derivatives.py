@@ -17,7 +17,8 @@ class Smooth:
     """A problem without ties, as a function of x and any weights. Unused rows still hold NaN."""
 
     def __init__(self, random, grouping, names, weighted):
-        self.problem = problems.draw(random, grouping, names, np.float64, weighted, [7], [1, 3])
+        sizes = {"sizes": [7], "widths": [1, 3], "heads": weighted}
+        self.problem = problems.draw(random, grouping, names, np.float64, weighted, **sizes)
         x, self.keywords = self.problem.x, self.problem.keywords | {"empty": 0}
         self.point = [np.where(np.isnan(x), x, random.uniform(0.5, 2, x.shape))]
         self.point += [self.keywords.pop("weights")] if weighted else []

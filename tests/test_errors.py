@@ -52,7 +52,13 @@ AT_CALL_TIME = [
     (ValueError, "[10, 1], are batch dimensions", {"ids": [[0]] * 10}),
     (ValueError, "ids is a column, squeeze", {"ids": [[0]] * 10}),
     (ValueError, "lengths is a column, squeeze", {"lengths": [[4], [6]]}),
-    (ValueError, "weights is a column, squeeze", {"weights": X[:, :1], "lengths": [10]}),
+    (ValueError, "weights is a column, squeeze", {"x": X[:, 0], "weights": X[:, :1]}),
+    (ValueError, "mask is a column, squeeze", {"mask": X[:, :1] > 0, "lengths": [10]}),
+    (ValueError, "mask must have one entry per row", {"mask": [[True]] * 10}),
+    (ValueError, "weights must have one entry per row", {"weights": np.ones((10, 3)), "axis": 0}),
+    (ValueError, "shape [10], not [10, 3]. For heads", {"weights": np.ones((10, 3)), "axis": 0}),
+    (ValueError, "weights must have one entry per row", {"weights": X[..., None], "axis": 0}),
+    (ValueError, "'count' takes no weights", {"reduce": ["count", "last"], "weights": X}),
     (TypeError, "'std' needs float data, but x is int32", {"x": [1], "reduce": "std"}),
     (TypeError, "weighted 'mean' needs float data", {"x": [1], "weights": [1.0]}),
     (TypeError, "'any' needs bool data", {"reduce": "any"}),
@@ -143,7 +149,7 @@ def test_a_column_that_only_the_run_reveals_is_named(name):
     column = tf.zeros([10, 1], tf.int32 if name == "ids" else tf.float32)
     traced = function.get_concrete_function(tf.TensorSpec(None), tf.TensorSpec(None, column.dtype))
     with pytest.raises(tf.errors.InvalidArgumentError, match=f"If {name} is a column, squeeze"):
-        traced(X, column)
+        traced(X if name == "ids" else X[:, 0], column)
 
 
 @pytest.mark.parametrize("name", ["ids", "lengths", "splits"])

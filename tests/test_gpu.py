@@ -32,6 +32,8 @@ def test_against_the_oracle(grouping, random, run):
         names = random.choice(problems.FOR_FLOATS, 4).tolist()
         problems.check(problems.draw(random, grouping, names, dtype), run)
         problems.check(problems.draw(random, grouping, problems.WEIGHTED, dtype, True), run)
+        names = [*problems.WEIGHTED, *problems.BESIDE_WEIGHTS]
+        problems.check(problems.draw(random, grouping, names, dtype, True, heads=True), run)
     for dtype in (np.int32, np.uint8, np.int64):
         problems.check(problems.draw(random, grouping, problems.FOR_INTEGERS, dtype), run)
 

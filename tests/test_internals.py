@@ -120,6 +120,23 @@ def test_is_for_forward_mode():
     assert isinstance(backward(table), tf.IndexedSlices)
 
 
+def test_unwanted_gradients():
+    found = []
+
+    @tf.RegisterGradient("NotesUnwanted")
+    def _(op, upstream):
+        found.append(internals.unwanted_gradients(op))
+        return upstream, upstream
+
+    a, b = tf.constant(1.0), tf.constant(2.0)
+    with tf.GradientTape() as tape:
+        tape.watch(b)
+        total = tf.constant(3.0)
+        tf.__internal__.record_gradient("NotesUnwanted", [a, b], (), [total])
+    tape.gradient(total, b)
+    assert found == [(0,)]
+
+
 def test_read_without_copy():
     table = tf.Variable(tf.zeros([64, 16]))
     table.scatter_add(tf.IndexedSlices(tf.ones([1, 16]), tf.constant([1])))

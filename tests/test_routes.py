@@ -23,6 +23,13 @@ class TestAgainstOracle:
         problem = problems.draw(random, grouping, problems.WEIGHTED, np.float32, True, **SMALL)
         problems.check(problem, run)
 
+    def test_weights_for_heads(self, grouping, random, run):
+        dtype = problems.FLOATS[problems.GROUPINGS.index(grouping) % 4]
+        names = [*problems.WEIGHTED, *problems.BESIDE_WEIGHTS]
+        problems.check(
+            problems.draw(random, grouping, names, dtype, True, **SMALL, heads=True), run
+        )
+
     def test_integers(self, grouping, random, run):
         dtype = problems.INTEGERS[problems.GROUPINGS.index(grouping)]
         problems.check(problems.draw(random, grouping, problems.FOR_INTEGERS, dtype, **SMALL), run)

@@ -71,7 +71,9 @@ def run_with_dynamic_shapes(random):
 @pytest.mark.parametrize("weighted", [False, True])
 def test_bounded_dynamic_shapes(grouping, weighted, random):
     for names in [problems.WEIGHTED] * 2 if weighted else (["mean"], ["std", "argmax", "last"]):
-        problem = problems.draw(random, grouping, names, np.float32, weighted, **SMALL)
+        problem = problems.draw(
+            random, grouping, names, np.float32, weighted, **SMALL, heads=weighted
+        )
         problems.check(problem, run_with_dynamic_shapes(random))
 
 

@@ -3,7 +3,8 @@
 from tf_partial_sum import _moved, layers
 from tf_partial_sum._functions.export import export
 from tf_partial_sum._functions.pack import pack
-from tf_partial_sum._functions.pool import dynamic_partial_sum, pool, softmax
+from tf_partial_sum._functions.pool import dynamic_partial_sum, log_softmax, pool, softmax
+from tf_partial_sum._functions.rows import broadcast, dot
 from tf_partial_sum._functions.segments import (
     segment_max,
     segment_mean,
@@ -23,9 +24,12 @@ from tf_partial_sum._routes.choice import portable
 
 __all__ = [
     "CSR",
+    "broadcast",
+    "dot",
     "dynamic_partial_sum",
     "export",
     "layers",
+    "log_softmax",
     "pack",
     "pool",
     "portable",

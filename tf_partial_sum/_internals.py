@@ -47,6 +47,11 @@ def is_for_forward_mode(upstream: tf.Tensor) -> bool:
     return tf.is_symbolic_tensor(upstream) and "forwardprop_aid" in upstream.name
 
 
+def unwanted_gradients(op: tf.Operation) -> tuple[int, ...]:
+    """The inputs whose gradient a tape will drop. `tf.gradients` and a function do not tell."""
+    return getattr(op, "skip_input_indices", None) or ()
+
+
 def read_without_copy(variable: tf.Variable) -> tf.Tensor:
     """After a sparse update, a plain read copies the whole of a variable."""
     return getattr(variable, "read_value_no_copy", variable.value)()

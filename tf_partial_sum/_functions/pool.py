@@ -1,4 +1,4 @@
-"""pool, softmax and dynamic_partial_sum."""
+"""pool, the softmaxes and dynamic_partial_sum."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -59,7 +59,10 @@ def pool(
             means no group.
         num_groups: G, for `ids`. It defaults to the largest id plus one.
         mask: One bool, or 0 or 1, per row, of shape `x.shape[:axis + 1]`. False rows are left out.
+            A dimension before the axis may be 1, here and in `weights`.
         weights: One per row, for a reduction that takes them. For "attention" they are logits.
+            Further dimensions line up with the front of a row, and each equals its size or 1: for
+            `x` of `[N, H, D]`, weights of `[N, H]` are one per head.
         gather: Pools `tf.gather(x, gather)` over the last axis of `gather`, without building it.
         axis: The axis of the rows. It defaults to the first after the batch dimensions. With no
             grouping it defaults to 0 for a vector, and to 1 for rank 2 or 3.
@@ -100,8 +103,34 @@ def softmax(
     [0.5, 0.5, 1.0, 0.0]
     """
     grouping = read_grouping(None, splits, lengths, ids, num_groups)
-    if not isinstance(x, tf.RaggedTensor) and all(
-        each is None for each in (grouping.index, mask, axis)
-    ):
-        raise ValueError("softmax needs a grouping, a mask or an axis")
+    _require_groups("softmax", x, grouping.index, mask, axis)
     return dispatch.softmax(read_call(x, grouping, mask, axis=axis), name)
+
+
+def log_softmax(
+    x: Any,
+    *,
+    splits: Any = None,
+    lengths: Any = None,
+    ids: Any = None,
+    num_groups: Any = None,
+    mask: Any = None,
+    axis: int | None = None,
+    name: str | None = None,
+) -> Any:
+    """The logarithm of `softmax`, which stays finite where a share would round to 0.
+
+    The arguments are those of `softmax`. A row that is masked, in no group, or in a group of only
+    -inf gets -inf, and passes on no gradient.
+
+    >>> tps.log_softmax([0.0, -200.0, 7.0, 9.0], lengths=[2, 1]).numpy().tolist()
+    [0.0, -200.0, 0.0, -inf]
+    """
+    grouping = read_grouping(None, splits, lengths, ids, num_groups)
+    _require_groups("log_softmax", x, grouping.index, mask, axis)
+    return dispatch.log_softmax(read_call(x, grouping, mask, axis=axis), name)
+
+
+def _require_groups(function: str, x: Any, *signs: Any) -> None:
+    if not isinstance(x, tf.RaggedTensor) and all(sign is None for sign in signs):
+        raise ValueError(f"{function} needs a grouping, a mask or an axis")

@@ -14,6 +14,7 @@ from tf_partial_sum._operands.inputs import (
     as_data,
     as_index,
     as_mask,
+    as_queries,
     as_table,
     as_weights,
 )
@@ -32,6 +33,7 @@ class Call(NamedTuple):
     logits: tf.Tensor | None = None  # the weights as they came, if `weights` has rounded them
     is_mask_sound: tf.Tensor | None = None  # for an integer mask that only a run can check
     hidden: Hidden | None = None  # checked last, as a layer may yet leave more rows out
+    queries: tf.Tensor | None = None  # of a dot
 
 
 @functools.lru_cache(maxsize=1024)
@@ -49,6 +51,7 @@ def read_call(
     gather: Any = None,
     axis: Any = None,
     warns: bool = True,
+    queries: Any = None,
 ) -> Call:
     """Raises ValueError if the shapes do not fit."""
     nesting, axis = None, as_axis(axis)
@@ -56,6 +59,7 @@ def read_call(
     if isinstance(x, tf.RaggedTensor) or isinstance(gather, tf.RaggedTensor):
         nesting = Nesting(x, gather, grouping, axis)
         mask, weights = nesting.flat("mask", mask), nesting.flat("weights", weights)
+        queries = None if queries is None else nesting.flat_groups("queries", queries)
         x, gather = (nesting.values, None) if gather is None else (x, nesting.values)
         grouping, axis = Grouping("splits", nesting.splits), 0
     kind, index, num_groups = grouping[:3]
@@ -68,11 +72,13 @@ def read_call(
         x = as_data(x)
     if weights is not None:
         weights, logits = as_weights(weights, x.dtype)
-    operands = Grouping(kind, index, num_groups, mask, gather).named(weights)
+    if queries is not None:
+        queries = as_queries(queries, x.dtype)
+    operands = Grouping(kind, index, num_groups, mask, gather).named(weights, queries)
     shapes = [(name, shape_of(operand)) for name, operand in operands]
     geometry, warning = _geometry(kind, axis, ("x", shape_of(x)), *shapes)
     if warning and warns:
         warnings.warn(warning, stacklevel=3)
     axis = axis if geometry is None else geometry.axis
     grouping = Grouping(kind, index, num_groups, mask, gather, axis)
-    return Call(x, grouping, weights, geometry, nesting, logits, is_mask_sound, hidden)
+    return Call(x, grouping, weights, geometry, nesting, logits, is_mask_sound, hidden, queries)

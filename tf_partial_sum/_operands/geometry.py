@@ -30,6 +30,19 @@ class Sizes:
     def least(self, a: Any, b: Any) -> Any:
         return min(a, b)
 
+    def most(self, a: Any, b: Any) -> Any:
+        return max(a, b)
+
+    def less(self, shape: Any, amount: int) -> Any:
+        return tuple(None if size is None else size - amount for size in shape)
+
+    def stretched(self, shape: Any, data: Any, axis: Any) -> Any:
+        """With the size of the data for each 1, but for one along the axis."""
+        return tuple(
+            data[at] if size == 1 and at != axis and at < len(data) else size
+            for at, size in enumerate(shape)
+        )
+
     def both(self, a: Any, b: Any) -> Any:
         return a and b
 
@@ -71,24 +84,74 @@ def column_warning(kind: str, shapes: Mapping[str, Shape]) -> str | None:
     )
 
 
+def _batch_rank(kind: str, index: Any, sizes: Sizes) -> Any:
+    """Checks what it can of the grouping's shape alone."""
+    if index is None:
+        return 0
+    rank = sizes.rank(index)
+    if kind == "ranges":
+        message = "ranges must have shape [..., groups, 2], not {shape}"
+        sizes.require(sizes.both(rank >= 2, sizes.fit(index[-1:], (2,))), message, shape=index)
+        return rank - 2
+    sizes.require(rank > 0, kind + " must have at least one dimension")
+    if kind == "splits":
+        sizes.require(sizes.last(index) != 0, "splits needs at least one boundary")
+    return rank - 1
+
+
+def _check_batch(kind: str, index: Any, x: Any, batch_rank: Any, sizes: Sizes) -> None:
+    message = kind + " of shape {shape} has batch dimensions {batch}, but x has shape {x}"
+    message, batch = message + _batch_hint(kind, index), index[:batch_rank]
+    sizes.require(sizes.fit(batch, x[:batch_rank]), message, shape=index, batch=batch, x=x)
+
+
+def _check_per_row(shapes: Mapping[str, Any], geometry: Geometry, sizes: Sizes) -> None:
+    data, _, axis = geometry
+    per_row = data[: axis + 1]
+    for name in ("mask", "weights"):
+        if (shape := shapes.get(name)) is None:
+            continue
+        rank = sizes.most(sizes.rank(shape), axis + 1) if name == "weights" else axis + 1
+        message = name + " must have one entry per row, shape {wanted}, not {shape}"
+        values = {"wanted": per_row, "shape": shape}
+        if isinstance(shape, tuple) and shape[axis + 1 :] == (1,) and len(shape) > len(data[:rank]):
+            message += "." + _SQUEEZE.format(name=name)
+        elif isinstance(shape, tuple) and rank > axis + 1:
+            message += ". For heads, it may go on as the data's shape does, {data}, or with a 1"
+            values["data"] = data
+        sizes.require(sizes.fit(sizes.stretched(shape, data, axis), data[:rank]), message, **values)
+
+
+def _check_per_group(
+    name: str, kind: str, shapes: Mapping[str, Any], geometry: Geometry, sizes: Sizes
+) -> None:
+    """The operand must have the shape that pooling the data would give."""
+    (data, batch_rank, axis), shape = geometry, shapes[name]
+    if kind == "whole":
+        groups = data[:0]
+    elif kind == "ids":
+        groups = sizes.join(shape, (1,))[: axis + 1][-1:]  # any number of them
+    else:
+        groups = sizes.less(shapes[kind][batch_rank : batch_rank + 1], int(kind == "splits"))
+    wanted = sizes.join(sizes.join(data[:axis], groups), data[axis + 1 :])
+    message = name + " must have one entry per group, shape {wanted}, not {shape}"
+    sizes.require(sizes.fit(shape, wanted), message, wanted=wanted, shape=shape)
+
+
 def geometry_of(
     kind: str, axis: int | None, shapes: Mapping[str, Any], sizes: Sizes
 ) -> Geometry | None:
     """Checks the shapes, and works out the geometry unless an unknown rank is in the way.
 
-    `shapes` has "x", and whichever there are of "gather", "mask", "weights" and the grouping.
+    `shapes` has "x", and whichever there are of "gather", "mask", "weights", "queries" and the
+    grouping.
     """
     rank, fit, require = sizes.rank, sizes.fit, sizes.require
     x, gather, index = shapes["x"], shapes.get("gather"), shapes.get(kind)
-    for name in ("x", "gather", kind):
-        if shapes.get(name) is not None and name != "ranges":
+    for name in ("x", "gather"):
+        if shapes.get(name) is not None:
             require(rank(shapes[name]) > 0, name + " must have at least one dimension")
-    batch_rank = 0 if index is None else rank(index) - (2 if kind == "ranges" else 1)
-    if index is not None and kind == "ranges":
-        message = "ranges must have shape [..., groups, 2], not {shape}"
-        require(sizes.both(batch_rank >= 0, fit(index[-1:], (2,))), message, shape=index)
-    if index is not None and kind == "splits":
-        require(sizes.last(index) != 0, "splits needs at least one boundary")
+    batch_rank = _batch_rank(kind, index, sizes)
     if any(name in shapes and shapes[name] is None for name in ("x", "gather", kind)):
         return None
 
@@ -99,6 +162,8 @@ def geometry_of(
         front = rank(gather) - 1
     elif index is not None:
         front = batch_rank
+    elif "queries" in shapes:  # the last axis is not one of rows
+        front = sizes.least(sizes.most(rank(data) - 2, 0), 1)
     else:
         require(rank(data) <= 3, "give an axis to pool x of shape {shape}", shape=data)
         front = sizes.least(rank(data) - 1, 1)
@@ -115,20 +180,55 @@ def geometry_of(
         message = "axis {axis} is not the last axis of gather, of shape {shape}"
         require(fit((front + 1,), (rank(gather),)), message, axis=named, shape=gather)
 
-    per_row = data[: front + 1]
     if index is not None:
-        message = kind + " of shape {shape} has batch dimensions {batch}, but x has shape {x}"
-        message += _batch_hint(kind, index)
-        batch = index[:batch_rank]
-        require(fit(batch, data[:batch_rank]), message, shape=index, batch=batch, x=data)
+        _check_batch(kind, index, data, batch_rank, sizes)
     if index is not None and kind == "ids":
         message = "ids has {entries} entries for the {rows} rows of x" + _batch_hint(kind, index)
-        entries, rows = sizes.last(index), sizes.last(per_row)
+        entries, rows = sizes.last(index), sizes.last(data[: front + 1])
         require(fit((entries,), (rows,)), message, entries=entries, rows=rows)
-    for name in ("mask", "weights"):
-        if (shape := shapes.get(name)) is not None:
-            message = name + " must have one entry per row, shape {wanted}, not {shape}"
-            if isinstance(shape, tuple) and shape[len(per_row) :] == (1,):
-                message += "." + _SQUEEZE.format(name=name)
-            require(fit(shape, per_row), message, wanted=per_row, shape=shape)
-    return Geometry(data, batch_rank, front)
+    geometry = Geometry(data, batch_rank, front)
+    _check_per_row(shapes, geometry, sizes)
+    if "queries" in shapes:
+        message = "dot needs an axis of features after that of the rows, but x has shape {shape}"
+        require(front + 1 < rank(data), message + _batch_hint(kind, index), shape=x)
+    if shapes.get("queries") is not None:
+        _check_per_group("queries", kind, shapes, geometry, sizes)
+    return geometry
+
+
+def geometry_of_broadcast(
+    kind: str, axis: int | None, shapes: Mapping[str, Any], rows: Any, sizes: Sizes
+) -> Geometry | None:
+    """The same, where "x" has an entry for each group, and the data is the result."""
+    x, index, require = shapes["x"], shapes.get(kind), sizes.require
+    batch_rank = _batch_rank(kind, index, sizes)
+    if any(name in shapes and shapes[name] is None for name in ("x", kind)):
+        return None
+
+    adds_axis = index is None
+    rank = sizes.rank(x) + int(adds_axis)
+    if axis is not None:
+        front = axis + rank if axis < 0 else axis
+    elif adds_axis:
+        require(rank <= 3, "give an axis to broadcast x of shape {shape}", shape=x)
+        front = sizes.least(rank - 1, 1)
+    else:
+        front = batch_rank
+    require(
+        sizes.both(batch_rank <= front, front < rank),
+        "axis {axis} is no place for the rows of x, of shape {shape}, after its {batch} batch "
+        "dimensions" + _batch_hint(kind, index),
+        axis=front if axis is None else axis,
+        shape=x,
+        batch=batch_rank,
+    )
+    data = sizes.join(sizes.join(x[:front], (rows,)), x[front + int(not adds_axis) :])
+    geometry = Geometry(data, batch_rank, front)
+    if index is not None:
+        _check_batch(kind, index, x, batch_rank, sizes)
+        _check_per_group("x", kind, shapes, geometry, sizes)
+    if kind == "ids":
+        message, entries = "ids has {entries} entries, but num_rows = {rows}", sizes.last(index)
+        require(sizes.fit((entries,), (rows,)), message, entries=entries, rows=rows)
+    _check_per_row(shapes, geometry, sizes)
+    return geometry

@@ -17,10 +17,12 @@ class Grouping(NamedTuple):
     gather: tf.Tensor | None = None
     axis: int | None = None
 
-    def named(self, weights: tf.Tensor | None) -> list[tuple[str, tf.Tensor]]:
+    def named(
+        self, weights: tf.Tensor | None = None, queries: tf.Tensor | None = None
+    ) -> list[tuple[str, tf.Tensor]]:
         """The operands beside x whose shapes have rules, by the names that users know."""
-        operands = self.index, self.mask, weights, self.gather
-        pairs = zip((self.kind, "mask", "weights", "gather"), operands, strict=True)
+        operands = self.index, self.mask, weights, self.gather, queries
+        pairs = zip((self.kind, "mask", "weights", "gather", "queries"), operands, strict=True)
         return [pair for pair in pairs if pair[1] is not None]
 
 

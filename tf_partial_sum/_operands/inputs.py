@@ -1,6 +1,7 @@
 """Turns what users pass into the tensors and numbers that the routes take."""
 
 import contextlib
+import functools
 import numbers
 import operator
 from typing import Any
@@ -17,6 +18,7 @@ from tf_partial_sum._operands.reductions import FLOAT, INTEGER
 _TENSORS = (tf.Tensor, tf.Variable, KERAS_VARIABLE)
 _SCALARS = (int, float, complex, str, bytes, range, np.inexact, np.bool_)
 _NOT_NUMBERS = "OSUTMm"
+_REALS = ("weights", "queries")
 # An error in a logit is the relative error of its share.
 _LOGIT_ERROR = 1e-6
 
@@ -91,7 +93,7 @@ def as_ragged_lists(name: str, value: Any) -> Any:
 def as_ragged(name: str, value: Any, depth: int) -> Any:
     """What `as_ragged_lists` gave, with `depth` ragged dimensions. With none it is one row."""
     if isinstance(value, list) and depth and not holds_tensors(value):
-        value = tf.ragged.constant(value, tf.float64 if name == "weights" else None, depth)
+        value = tf.ragged.constant(value, tf.float64 if name in _REALS else None, depth)
     elif isinstance(value, list) and depth:
         rows = _alike([as_ragged(name, row, depth - 1) for row in value])
         if depth > 1:
@@ -176,9 +178,16 @@ def as_index(name: str, value: Any) -> tf.Tensor:
     return signed
 
 
+@functools.cache
+def _has_only_cpus() -> bool:
+    return all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
+
+
 def on_the_host() -> Any:
     """For sizes, which the host would get back from a GPU only after all that is queued there."""
-    return contextlib.nullcontext() if tracing_for_xla() else tf.device("CPU:0")
+    # A graph may run on another machine.
+    is_needless = _has_only_cpus() if tf.executing_eagerly() else tracing_for_xla()
+    return contextlib.nullcontext() if is_needless else tf.device("CPU:0")
 
 
 def as_count(name: str, value: Any) -> tf.Tensor:
@@ -219,14 +228,29 @@ def as_mask(value: Any) -> tuple[tf.Tensor, tf.Tensor | None]:
         return tf.identity(bools), is_sound
 
 
+def _reals(name: str, value: Any) -> tf.Tensor:
+    tensor = _tensor(name, value, tf.float32)
+    if KINDS.get(tensor.dtype) not in (FLOAT, INTEGER):
+        raise TypeError(f"{name} must be real numbers, not {tensor.dtype.name}")
+    return tensor
+
+
+def as_queries(value: Any, data: tf.DType) -> tf.Tensor:
+    require_floats("dot", data)
+    return tf.cast(_reals("queries", value), data)
+
+
+def require_floats(function: str, data: tf.DType) -> None:
+    if KINDS.get(data) != FLOAT:
+        raise TypeError(f"{function} needs float data, but x is {data.name}; cast it first")
+
+
 def as_weights(value: Any, data: tf.DType) -> tuple[tf.Tensor, tf.Tensor | None]:
     """The weights as the ops take them, and as they came if that is too coarse for logits."""
-    given = _tensor("weights", value, tf.float32)
+    given = _reals("weights", value)
     dtype = accumulator(data)
     if given.dtype == dtype:
         return given, None
-    if KINDS.get(given.dtype) not in (FLOAT, INTEGER):
-        raise TypeError(f"weights must be real numbers, not {given.dtype.name}")
     is_rounded = dtype == tf.float32 and given.dtype.size >= 4
     known = tf.get_static_value(given) if is_rounded and not tf.is_tensor(value) else None
     if known is not None:

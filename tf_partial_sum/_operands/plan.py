@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_partial_sum._operands.dtypes import KINDS
-from tf_partial_sum._operands.reductions import REDUCTIONS, check_reduction
+from tf_partial_sum._operands.reductions import REDUCTIONS, check_reductions
 
 
 class Plan(NamedTuple):
@@ -45,8 +45,7 @@ def _bits(value: np.generic) -> int:
 def _plan(
     names: tuple[str, ...], empties: tuple[Any, ...], dtype: tf.DType, weighted: bool, _: str
 ) -> Plan:
-    for name in names:
-        check_reduction(name, KINDS.get(dtype), dtype.name, weighted)
+    check_reductions(names, KINDS.get(dtype), dtype.name, weighted)
     dtypes = tuple(tf.int64 if REDUCTIONS[name].is_index else dtype for name in names)
     values = tuple(map(_empty_value, names, dtypes, empties))
     known_as = tuple(REDUCTIONS[name].alias_of or name for name in names)

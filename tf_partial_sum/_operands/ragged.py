@@ -38,15 +38,25 @@ class Nesting:
         """The flat values of a mask or of weights, whose rows must match."""
         if per_row is None:
             return None
-        per_row = as_ragged(name, as_ragged_lists(name, per_row), self._ragged.ragged_rank)
-        pairs = zip(per_row.nested_row_splits, self._ragged.nested_row_splits, strict=True)
+        return self._flat(name, per_row, self._ragged.ragged_rank)
+
+    def flat_groups(self, name: str, per_group: Any) -> Any:
+        """The same for an operand that is nested as the result of a pool is."""
+        depth = self._ragged.ragged_rank - 1
+        return self._flat(name, per_group, depth) if depth else per_group
+
+    def _flat(self, name: str, nested: Any, depth: int) -> tf.Tensor:
+        if isinstance(nested, tf.RaggedTensor):
+            nested = _without_uniform_tail(nested)
+        nested = as_ragged(name, as_ragged_lists(name, nested), depth)
+        pairs = zip(nested.nested_row_splits, self._ragged.nested_row_splits[:depth], strict=True)
         message = f"{name} must have the same row lengths as the ragged tensor that is pooled"
         checks = [
             tf.debugging.assert_equal(tf.cast(theirs, ours.dtype), ours, message)
             for theirs, ours in pairs
         ]
         with tf.control_dependencies([check for check in checks if check is not None]):
-            return tf.identity(per_row.flat_values)
+            return tf.identity(nested.flat_values)
 
     def within_row(self, places: tf.Tensor, empty: Any) -> tf.Tensor:
         """Counts places in the flat rows from the start of their group. -1 marks an empty one."""

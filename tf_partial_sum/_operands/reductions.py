@@ -29,6 +29,11 @@ class Reduction(NamedTuple):
         """Whether the result is int64, and has no gradient."""
         return self.family in (PLACE, COUNT)
 
+    @property
+    def ignores_weights(self) -> bool:
+        """Whether it may share a list with weighted reductions, though it takes none itself."""
+        return self.family in (PICK, COUNT)
+
 
 REDUCTIONS = {
     "sum": Reduction(FOLD, (*REAL, COMPLEX), OPTIONAL, is_linear=True),
@@ -39,8 +44,8 @@ REDUCTIONS = {
     "max": Reduction(FOLD, REAL),
     "argmin": Reduction(PLACE, REAL, empty=-1),
     "argmax": Reduction(PLACE, REAL, empty=-1),
-    "var": Reduction(FOLD, (FLOAT,)),
-    "std": Reduction(FOLD, (FLOAT,)),
+    "var": Reduction(FOLD, (FLOAT,), OPTIONAL),
+    "std": Reduction(FOLD, (FLOAT,), OPTIONAL),
     "logsumexp": Reduction(FOLD, (FLOAT,), empty=-math.inf),
     "attention": Reduction(FOLD, (FLOAT,), REQUIRED),
     "first": Reduction(PICK, ANY, is_linear=True),
@@ -60,8 +65,15 @@ def names_of(reduce: Any) -> tuple[str, ...]:
     return names
 
 
-def check_reduction(name: str, kind: str | None, dtype: str, weighted: bool) -> None:
-    """Raises unless there is this reduction of data of this kind."""
+def check_reductions(names: tuple[str, ...], kind: str | None, dtype: str, weighted: bool) -> None:
+    """Raises unless there is this list of reductions of data of this kind."""
+    uses_weights = any(REDUCTIONS[name].weights != NEVER for name in names)
+    for name in names:
+        if not (weighted and uses_weights and REDUCTIONS[name].ignores_weights):
+            _check_reduction(name, kind, dtype, weighted)
+
+
+def _check_reduction(name: str, kind: str | None, dtype: str, weighted: bool) -> None:
     reduction = REDUCTIONS[name]
     if weighted and reduction.weights == NEVER:
         takers = ", ".join(other for other, row in REDUCTIONS.items() if row.weights != NEVER)

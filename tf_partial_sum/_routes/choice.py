@@ -41,7 +41,7 @@ def _xla_has_kernels() -> bool:
 
 
 def route() -> ModuleType:
-    """A module with `pool`, `softmax` and `window_ranges`."""
+    """A module with `pool`, `broadcast`, `dot`, both softmaxes and `window_ranges`."""
     if _is_portable.get() or library.path is None:
         forget_python_numbers()  # such as the sizes of earlier calls
         return stock

@@ -6,21 +6,23 @@ from typing import Any
 import tensorflow as tf
 
 from tf_partial_sum._operands.call import Call, read_call
-from tf_partial_sum._operands.dtypes import KINDS
 from tf_partial_sum._operands.grouping import Grouping
+from tf_partial_sum._operands.inputs import require_floats
 from tf_partial_sum._operands.masked import refuse_used
 from tf_partial_sum._operands.plan import plan_for
-from tf_partial_sum._operands.reductions import FLOAT, PLACE, REDUCTIONS
+from tf_partial_sum._operands.reductions import NEVER, PLACE, REDUCTIONS
 from tf_partial_sum._routes.choice import route
 from tf_partial_sum._routes.logits import precise_attention
 from tf_partial_sum._routes.scalars import scalar
+from tf_partial_sum._routes.sizes import Size, TensorSizes
+from tf_partial_sum._routes.stretch import stretch_call, stretched
 
 
 def pool(
     call: Call, names: tuple[str, ...], empties: tuple[Any, ...], name: str | None = None
 ) -> list[Any]:
     """Takes an empty value, or None, for each reduction."""
-    _check_masked(call)
+    call = _prepared(call)
     if call.nesting is None:
         return _pool_dense(call, names, empties, name)
     plan = plan_for(names, empties, call.x.dtype, call.weights is not None)
@@ -33,10 +35,11 @@ def pool(
     ]
 
 
-def _check_masked(call: Call) -> None:
+def _prepared(call: Call) -> Call:
     if call.hidden:
         axis = None if call.geometry is None else call.geometry.axis
         refuse_used(call.hidden, call.x, call.grouping._replace(axis=axis), call.weights)
+    return stretch_call(call)
 
 
 def _pool_dense(
@@ -47,11 +50,16 @@ def _pool_dense(
         results = _pool_dense(call._replace(is_mask_sound=None), names, empties, name)
         return [_nan_for_a_bad_mask(call, result) for result in results]
     if call.logits is not None and "attention" in names:
-        rounded = call._replace(logits=None)
+        rounded, plain = call._replace(logits=None), call._replace(logits=None, weights=None)
         return [
             precise_attention(call, empty, name)
             if reduction == "attention"
-            else _pool_dense(rounded, (reduction,), (empty,), name)[0]
+            else _pool_dense(
+                plain if REDUCTIONS[reduction].weights == NEVER else rounded,
+                (reduction,),
+                (empty,),
+                name,
+            )[0]
             for reduction, empty in zip(names, empties, strict=True)
         ]
     results = route().pool(call, plan, name)
@@ -70,12 +78,43 @@ def _nan_for_a_bad_mask(call: Call, result: tf.Tensor) -> tf.Tensor:
     return result * tf.cast(tf.where(call.is_mask_sound, 1.0, math.nan), result.dtype)
 
 
+def _per_row(call: Call, result: tf.Tensor) -> Any:
+    result = _nan_for_a_bad_mask(call, result)
+    return result if call.nesting is None else call.nesting.per_row(result)
+
+
 def softmax(call: Call, name: str | None = None) -> Any:
-    if KINDS.get(call.x.dtype) != FLOAT:
-        raise TypeError(f"softmax needs float data, but x is {call.x.dtype.name}; cast it first")
-    _check_masked(call)
-    shares = _nan_for_a_bad_mask(call, route().softmax(call, name))
-    return shares if call.nesting is None else call.nesting.per_row(shares)
+    require_floats("softmax", call.x.dtype)
+    return _per_row(call, route().softmax(_prepared(call), name))
+
+
+@tf.autograph.experimental.do_not_convert
+def log_softmax(call: Call, name: str | None = None) -> Any:
+    require_floats("log_softmax", call.x.dtype)
+    return _per_row(call, route().log_softmax(_prepared(call), name))
+
+
+@tf.autograph.experimental.do_not_convert
+def dot(call: Call, name: str | None = None) -> Any:
+    products = route().dot(_prepared(call), name)
+    if call.geometry is not None:
+        products.set_shape(call.geometry.data[:-1])
+    return _per_row(call, products)
+
+
+@tf.autograph.experimental.do_not_convert
+def broadcast(call: Call, rows: Size, name: str | None = None) -> tf.Tensor:
+    """Takes what `read_broadcast` gives."""
+    x, grouping, geometry = call.x, call.grouping, call.geometry
+    if grouping.mask is not None:
+        mask = stretched(
+            grouping.mask, geometry, lambda: TensorSizes().geometry_of_broadcast(x, grouping, rows)
+        )
+        call = call._replace(grouping=grouping._replace(mask=mask))
+    result = route().broadcast(call, rows, name)
+    if geometry is not None:
+        result.set_shape(geometry.data)
+    return _per_row(call, result)
 
 
 def zero_if(holds: tf.Tensor, dtype: tf.DType, fault: str) -> tf.Tensor:

@@ -7,9 +7,9 @@ import tensorflow as tf
 from tf_partial_sum._internals import read_without_copy, tracing_for_a_saved_model, tracing_for_xla
 from tf_partial_sum._operands.call import Call
 from tf_partial_sum._operands.plan import Plan
-from tf_partial_sum._routes.native import empties, gradients, ops, vectorize  # noqa: F401
+from tf_partial_sum._routes.native import empties, gradients, ops, rows, vectorize  # noqa: F401
 
-window_ranges = ops.window_ranges
+broadcast, log_softmax, window_ranges = rows.broadcast, rows.log_softmax, ops.window_ranges
 
 
 def _read(x: Any) -> tf.Tensor:
@@ -24,6 +24,10 @@ def pool(call: Call, plan: Plan, name: str | None = None) -> list[tf.Tensor]:
     if plan.has_free_empty and tf.executing_eagerly() and not empties.may_have_kernel(plan):
         return empties.pool_then_fill(x, call.grouping, call.weights, plan, name)
     return ops.pool(x, call.grouping, call.weights, plan, name)
+
+
+def dot(call: Call, name: str | None = None) -> tf.Tensor:
+    return rows.dot(call if call.grouping.gather is None else call._replace(x=_read(call.x)), name)
 
 
 def softmax(call: Call, name: str | None = None) -> tf.Tensor:

@@ -1,16 +1,18 @@
 """The gradients of our ops. Pool's is Spread, and the rest are built from those two."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tf_partial_sum._internals import is_for_forward_mode, tracing_for_xla
+from tf_partial_sum._internals import is_for_forward_mode, tracing_for_xla, unwanted_gradients
 from tf_partial_sum._operands.dtypes import accumulator
 from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.inputs import on_the_host
 from tf_partial_sum._operands.reductions import REDUCTIONS
 from tf_partial_sum._routes.native import ops
 from tf_partial_sum._routes.native.tangents import differentiate_spread
+from tf_partial_sum._routes.sizes import shape_tensor, with_groups_of
 
 
 def _by_input(op: tf.Operation, **gradients: Any) -> list[Any]:
@@ -22,11 +24,45 @@ def _dense(gradient: Any, output: tf.Tensor) -> tf.Tensor:
     if gradient is None:
         return tf.zeros_like(output)
     if isinstance(gradient, tf.IndexedSlices):
-        shape = ops.shape_of(output)
+        shape = shape_tensor(output)
         with on_the_host():
             rows = shape[0]
         return ops.reduce("sum", gradient.values, Grouping("ids", gradient.indices, rows))
     return gradient
+
+
+def _wanted(op: tf.Operation) -> set[str]:
+    unwanted = unwanted_gradients(op)
+    return {name for name, at in ops.input_numbers(op).items() if at not in unwanted}
+
+
+def _pull_back(
+    names: Sequence[str],
+    upstreams: Sequence[tf.Tensor],
+    x: tf.Tensor,
+    grouping: Grouping,
+    weights: tf.Tensor | None,
+    wanted: set[str],
+) -> dict[str, Any]:
+    """The gradients of a pool for those of "x" and "weights" that are wanted."""
+    wanted = wanted & ({"x"} if weights is None else {"x", "weights"})
+    if not wanted:
+        return {}
+    shape = shape_tensor(x)
+    # TensorFlow cannot transpose a sparse gradient. That of a dot comes in as the weights.
+    is_dense = tracing_for_xla() or any(
+        map(is_for_forward_mode, [upstreams[0], *ops.listed(weights)])
+    )
+    sparse = "x" in wanted and grouping.gather is not None and not is_dense
+    which = "both" if weights is None or len(wanted) == 2 else min(wanted)
+    values, rows, of_weights = ops.spread(
+        names, upstreams, shape, grouping, x, weights, sparse, which
+    )
+    if sparse:
+        # tf.cond joins this with zeros whose dense shape is int32.
+        is_huge = any((size or 0) > tf.int32.max for size in x.shape or ())
+        values = tf.IndexedSlices(values, rows, shape if is_huge else tf.shape(x))
+    return {name: values if name == "x" else of_weights[0] for name in wanted}
 
 
 @tf.RegisterGradient("PartialSum>Pool")
@@ -41,37 +77,44 @@ def _pool_gradient(op: tf.Operation, *gradients: Any) -> list[Any]:
     if not used or not (x.dtype.is_floating or x.dtype.is_complex):
         return _by_input(op)
     names, upstreams = zip(*used, strict=True)
-    shape = ops.shape_of(x)
-    # TensorFlow cannot transpose a sparse gradient.
-    sparse = call.grouping.gather is not None and not (
-        is_for_forward_mode(upstreams[0]) or tracing_for_xla()
+    return _by_input(
+        op, **_pull_back(names, upstreams, x, call.grouping, call.weights, _wanted(op))
     )
-    values, rows, weights = ops.spread(
-        names, upstreams, shape, call.grouping, x, call.weights, sparse
-    )
-    if sparse:
-        # tf.cond joins this with zeros whose dense shape is int32.
-        is_huge = any((size or 0) > tf.int32.max for size in x.shape or ())
-        values = tf.IndexedSlices(values, rows, shape if is_huge else tf.shape(x))
-    return _by_input(op, x=values, weights=weights[0] if weights else None)
 
 
 @tf.RegisterGradient("PartialSum>Spread")
 def _spread_gradient(op: tf.Operation, of_x: Any, _: Any, of_weights: Any = None) -> list[Any]:
-    call = ops.read_op(op, op.inputs)
-    if call.x is not None and call.grouping.kind == "ranges" and tracing_for_xla():
-        raise ValueError(
-            f"XLA cannot compile second derivatives or forward mode of {call.reductions} over "
-            "ranges, whose total length is not known; use another grouping or jit_compile=False"
-        )
-    x_shape = op.inputs[len(call.upstreams)]
-    of_x = _dense(of_x, op.outputs[0])
+    call, computed = ops.read_op(op, op.inputs), tf.compat.as_str(op.get_attr("gradients"))
+    call = call._replace(grouping=with_groups_of(call.upstreams[0], call.grouping))
+    of_x = None if computed == "weights" else _dense(of_x, op.outputs[0])
     if op.get_attr("sparse"):
-        of_x = ops.reduce("sum", of_x, Grouping("ids", op.outputs[1], x_shape[0]))
-    if call.weights is not None:
-        of_weights = _dense(of_weights, op.outputs[2])
-    upstreams, x, weights = differentiate_spread(call, of_x, of_weights)
-    return upstreams + _by_input(op, x=x, weights=weights)[len(upstreams) :]
+        of_x = ops.reduce("sum", of_x, Grouping("ids", op.outputs[1], call.x_shape[0]))
+    has_weights = call.weights is not None and computed != "x"
+    of_weights = _dense(of_weights, op.outputs[2]) if has_weights else None
+    others: dict[str, Any] = {}
+    if call.x is None:
+        upstreams = [ops.reduce(name, of_x, call.grouping) for name in call.reductions]
+    elif call.reductions == ["sum"] and call.weights is not None:
+        upstreams, others = _differentiate_weighted_sum(op, call, of_x, of_weights)
+    else:
+        upstreams, others = differentiate_spread(call, of_x, of_weights)
+    return upstreams + _by_input(op, **others)[len(upstreams) :]
+
+
+def _differentiate_weighted_sum(
+    op: tf.Operation, call: ops.Recorded, dx: tf.Tensor | None, dw: tf.Tensor | None
+) -> tuple[list[Any], dict[str, Any]]:
+    """It is linear in x and in the weights, so this is itself with a tangent for one of them."""
+    terms = []
+    others: dict[str, Any] = {}
+    for x, weights, other in ((dx, call.weights, "weights"), (call.x, dw, "x")):
+        if x is None or weights is None:
+            continue
+        if 0 not in unwanted_gradients(op):
+            terms.append(ops.reduce("sum", x, call.grouping, weights))
+        wanted = _wanted(op) & {other}
+        others |= _pull_back(["sum"], call.upstreams, x, call.grouping, weights, wanted)
+    return [tf.add_n(terms) if terms else None], others
 
 
 @tf.RegisterGradient("PartialSum>Softmax")

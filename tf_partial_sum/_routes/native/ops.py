@@ -7,22 +7,15 @@ import tensorflow as tf
 
 from tf_partial_sum._internals import tracing_for_xla
 from tf_partial_sum._operands.grouping import Grouping
-from tf_partial_sum._operands.inputs import on_the_host
 from tf_partial_sum._operands.plan import Plan, plan_for
 from tf_partial_sum._operands.reductions import REDUCTIONS
 from tf_partial_sum._routes.native import library
 from tf_partial_sum._routes.scalars import scalar
+from tf_partial_sum._routes.sizes import shape_tensor
 
 
 def listed(optional: Any) -> list[Any]:
     return [] if optional is None else [optional]
-
-
-def shape_of(x: tf.Tensor) -> tf.Tensor:
-    if not x.shape.is_fully_defined():
-        return tf.shape(x, tf.int64)  # which leaves its result on the host
-    with on_the_host():
-        return tf.constant(x.shape.as_list(), tf.int64)
 
 
 def _counted(grouping: Grouping) -> Grouping:
@@ -61,8 +54,11 @@ def pool(
     return results
 
 
-def reduce(reduction: str, x: tf.Tensor, grouping: Grouping) -> tf.Tensor:
-    return pool(x, grouping, None, plan_for((reduction,), (None,), x.dtype, False))[0]
+def reduce(
+    reduction: str, x: tf.Tensor, grouping: Grouping, weights: tf.Tensor | None = None
+) -> tf.Tensor:
+    plan = plan_for((reduction,), (None,), x.dtype, weights is not None)
+    return pool(x, grouping, weights, plan)[0]
 
 
 def spread(
@@ -73,8 +69,12 @@ def spread(
     x: tf.Tensor | None = None,
     weights: tf.Tensor | None = None,
     sparse: bool = False,
+    gradients: str = "both",
 ) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
-    """The gradient of `pool` for x, the rows that it is for if sparse, and that for the weights."""
+    """The gradient of `pool` for x, the rows that it is for if sparse, and that for the weights.
+
+    With `gradients` of "x" or "weights" the other is not computed, and has no elements.
+    """
     needs_x = weights is not None or not all(REDUCTIONS[name].is_linear for name in reductions)
     x_gradient, rows, weights_gradient = library.ops.partial_sum_spread(
         upstreams,
@@ -88,13 +88,14 @@ def spread(
         listed(grouping.axis),
         reductions,
         sparse,
+        gradients,
     )
     return x_gradient, rows, weights_gradient
 
 
 def to_rows(per_group: tf.Tensor, like: tf.Tensor, grouping: Grouping) -> tf.Tensor:
     """Gives each row the value of its group, or 0 if it has none."""
-    return spread(["sum"], [per_group], shape_of(like), grouping)[0]
+    return spread(["sum"], [per_group], shape_tensor(like), grouping)[0]
 
 
 def softmax(x: tf.Tensor, grouping: Grouping, name: str | None = None) -> tf.Tensor:
@@ -125,7 +126,7 @@ class Recorded(NamedTuple):
 
     reductions: list[str]
     upstreams: list[tf.Tensor]
-    x_shape: tf.Tensor | None
+    x_shape: Any  # a Spread's
     x: tf.Tensor | None
     grouping: Grouping
     weights: tf.Tensor | None

@@ -5,23 +5,36 @@ the Jacobian itself applied to a tangent, and that formula's own gradient gives 
 """
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import tensorflow as tf
 
+from tf_partial_sum._internals import tracing_for_xla
 from tf_partial_sum._operands.dtypes import accumulator
 from tf_partial_sum._operands.grouping import Grouping
-from tf_partial_sum._operands.reductions import REDUCTIONS
+from tf_partial_sum._operands.reductions import NEVER, REDUCTIONS
 from tf_partial_sum._routes.native import ops
 from tf_partial_sum._routes.sizes import Size, TensorSizes
 
+Weights: TypeAlias = tf.Tensor | None
+
 
 class Members:
-    """One row for each pair of a group and a row in it, so that no two groups share one."""
+    """One row for each pair of a group and a row in it, so that no two groups share one.
 
-    def __init__(self, grouping: Grouping, x_shape: tf.Tensor, result_shape: tf.Tensor) -> None:
+    With weights a row is `[heads, columns]`, and its weights are `[heads, 1]`.
+    """
+
+    def __init__(self, call: ops.Recorded) -> None:
+        grouping, x_shape = call.grouping, call.x_shape
+        result_shape = tf.shape(call.upstreams[0], tf.int64)
         shape, batch_rank, axis = TensorSizes().geometry(x_shape, grouping)
         of_rows, of_groups = shape[: axis + 1], result_shape[: axis + (grouping.kind != "whole")]
-        self.width = tf.reduce_prod(shape[axis + 1 :])
+        parts = [shape[axis + 1 :]]
+        if call.weights is not None:
+            cut = tf.rank(call.weights)
+            parts = [shape[axis + 1 : cut], shape[cut:]]
+        self.row_shape = [tf.reduce_prod(part) for part in parts]
         self.all_positions, self.count = tf.reduce_prod(of_rows), tf.reduce_prod(of_groups)
         if grouping.kind == "ranges":
             self.positions, ids = _expand_ranges(grouping, of_rows, batch_rank)
@@ -39,8 +52,9 @@ class Members:
             self.rows, self.all_rows = tf.gather(gather, self.positions), x_shape[0]
 
     def take(self, values: tf.Tensor, per_row: bool = False) -> tf.Tensor:
-        """The members' part of x, or of one value per row. Unused members get 0."""
-        shape = [self.all_positions, 1] if per_row else [self.all_rows, self.width]
+        """The members' part of x, or of the weights. Unused members get 0."""
+        heads = self.row_shape[0]
+        shape = [self.all_positions, heads, 1] if per_row else [self.all_rows, *self.row_shape]
         table = tf.reshape(tf.cast(values, accumulator(values.dtype)), shape)
         rows = self.positions if per_row else self.rows
         return ops.reduce(
@@ -55,8 +69,8 @@ class Members:
         grouping = Grouping("ids", tf.where(self.ids >= 0, rows, -1), count)
         return _like(ops.reduce("sum", values, grouping), like)
 
-    def reduce(self, name: str, values: tf.Tensor) -> tf.Tensor:
-        return ops.reduce(name, values, self.grouping)
+    def reduce(self, name: str, values: tf.Tensor, w: tf.Tensor | None = None) -> tf.Tensor:
+        return ops.reduce(name, values, self.grouping, None if w is None else w[..., 0])
 
     def sum(self, values: tf.Tensor) -> tf.Tensor:
         return self.reduce("sum", values)
@@ -85,7 +99,7 @@ def _expand_ranges(
 
 def _extreme(name: str) -> Callable[[Members, tf.Tensor, tf.Tensor], tf.Tensor]:
     def tangent(members: Members, x: tf.Tensor, dx: tf.Tensor) -> tf.Tensor:
-        ones = tf.ones([members.count, members.width], x.dtype)
+        ones = tf.ones([members.count, *members.row_shape], x.dtype)
         shape, fixed = tf.shape(x, tf.int64), tf.stop_gradient(x)
         shares = ops.spread([name], [ones], shape, members.grouping, fixed)[0]
         return members.sum(tf.math.multiply_no_nan(dx, shares))
@@ -93,14 +107,22 @@ def _extreme(name: str) -> Callable[[Members, tf.Tensor, tf.Tensor], tf.Tensor]:
     return tangent
 
 
-def _variance(members: Members, x: tf.Tensor, dx: tf.Tensor) -> tf.Tensor:
+def _variance(
+    members: Members, x: tf.Tensor, dx: tf.Tensor, w: Weights = None, dw: Weights = None
+) -> tf.Tensor:
     for _ in range(2):  # the second round removes the rounding of a large mean
-        x = members.centre(x, members.reduce("mean", x))
-    return 2 * members.reduce("mean", x * dx)
+        x = members.centre(x, members.reduce("mean", x, w))
+    change = 2 * members.reduce("mean", x * dx, w)
+    if w is None:
+        return change
+    excess = members.centre(x * x, members.reduce("var", x, w))
+    return change + tf.math.divide_no_nan(members.sum(dw * excess), members.sum(w))
 
 
-def _deviation(members: Members, x: tf.Tensor, dx: tf.Tensor) -> tf.Tensor:
-    return tf.math.divide_no_nan(_variance(members, x, dx), 2 * members.reduce("std", x))
+def _deviation(
+    members: Members, x: tf.Tensor, dx: tf.Tensor, w: Weights = None, dw: Weights = None
+) -> tf.Tensor:
+    return tf.math.divide_no_nan(_variance(members, x, dx, w, dw), 2 * members.reduce("std", x, w))
 
 
 def _product(members: Members, x: tf.Tensor, dx: tf.Tensor) -> tf.Tensor:
@@ -163,29 +185,30 @@ _WEIGHTED: dict[str, Callable[..., tf.Tensor]] = {
     "sum": _weighted_sum,
     "mean": _over_norm(1),
     "sqrt_n": _over_norm(2),
+    "var": _variance,
+    "std": _deviation,
     "attention": _attention,
 }
 
 
 def differentiate_spread(
-    call: ops.Recorded, dx: tf.Tensor, dw: tf.Tensor | None
-) -> tuple[list[tf.Tensor], tf.Tensor | None, tf.Tensor | None]:
+    call: ops.Recorded, dx: tf.Tensor | None, dw: Weights
+) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
     """The gradients of Spread for its upstreams, x and weights, given those of its outputs."""
-    result_shape, grouping = tf.shape(call.upstreams[0], tf.int64), call.grouping
-    if grouping.kind == "ids":
-        axis = TensorSizes().geometry(call.x_shape, grouping).axis
-        grouping = grouping._replace(num_groups=result_shape[axis])
-    if call.x is None:
-        return [ops.reduce(name, dx, grouping) for name in call.reductions], None, None
-
-    members = Members(grouping, call.x_shape, result_shape)
-    x, dx = members.take(call.x), members.take(dx)
-    w = None
+    if call.grouping.kind == "ranges" and tracing_for_xla():
+        raise ValueError(
+            f"XLA cannot compile second derivatives or forward mode of {call.reductions} over "
+            "ranges, whose total length is not known; use another grouping or jit_compile=False"
+        )
+    members = Members(call)
+    x, w = members.take(call.x), None
+    dx = tf.zeros_like(x) if dx is None else members.take(dx)
     if call.weights is not None:
-        w, dw = members.take(call.weights, per_row=True), members.take(dw, per_row=True)
+        w = members.take(call.weights, per_row=True)
+        dw = tf.zeros_like(w) if dw is None else members.take(dw, per_row=True)
 
     def tangent(name: str) -> tf.Tensor:
-        if w is not None:
+        if w is not None and REDUCTIONS[name].weights != NEVER:
             return _WEIGHTED[name](members, x, dx, w, dw)
         if REDUCTIONS[name].is_linear:
             return members.reduce(name, dx)
@@ -197,8 +220,7 @@ def differentiate_spread(
         tangents = [tangent(name) for name in call.reductions]
     upstreams = [_like(upstream, tangents[0]) for upstream in call.upstreams]
     of_x, *of_w = tape.gradient(tangents, sources, upstreams, tf.UnconnectedGradients.ZERO)
-    return (
-        [_like(tangent, call.upstreams[0]) for tangent in tangents],
-        members.put(of_x, call.x),
-        members.put(of_w[0], call.weights, per_row=True) if of_w else None,
-    )
+    others = {"x": members.put(of_x, call.x)}
+    if of_w:
+        others["weights"] = members.put(of_w[0], call.weights, per_row=True)
+    return [_like(tangent, call.upstreams[0]) for tangent in tangents], others

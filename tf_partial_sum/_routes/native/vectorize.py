@@ -15,6 +15,7 @@ def _stack(loop: Any, shared: tuple[str, ...]) -> ops.Recorded:
     unstacked = {numbers[name]: name for name in shared if name in numbers}
     for at, name in unstacked.items():
         if loop.input(at).is_stacked:
+            name = "num_rows, or else the end of the last group," if name == "x_shape" else name
             raise ValueError(f"{name} must be the same in every iteration of a vectorized map")
     loop.stack_inputs([at for at in range(loop.num_inputs) if at not in unstacked])
     call = ops.read_op(loop.op, [operand.t for operand in loop.inputs])
@@ -53,20 +54,20 @@ def _pool(loop: Any) -> list[Any]:
 
 @vectorizes("PartialSum>Spread")
 def _spread(loop: Any) -> list[Any]:
-    call = _stack(loop, ("x_shape",))
+    call, wanted = _stack(loop, ("x_shape",)), tf.compat.as_str(loop.get_attr("gradients"))
     joined = shape = tf.concat([tf.cast(loop.pfor.loop_len_vector, tf.int64), call.x_shape], 0)
     if call.grouping.gather is not None:
         call, joined = _join_tables(call, shape)
     of_x, rows, of_weights = ops.spread(
-        call.reductions, call.upstreams, joined, call.grouping, call.x, call.weights
+        call.reductions, call.upstreams, joined, call.grouping, call.x, call.weights, False, wanted
     )
     if loop.get_attr("sparse"):
         rows = tf.range(shape[1])  # the iterations would differ in the rows that they use
-    stacked_weights = [loop_output(gradient) for gradient in of_weights]
+    has_x = wanted != "weights"
     return [
-        loop_output(tf.reshape(of_x, shape)),
+        loop_output(tf.reshape(of_x, shape) if has_x else of_x, is_stacked=has_x),
         loop_output(rows, is_stacked=False),
-        *stacked_weights,
+        *(loop_output(gradient, is_stacked=wanted != "x") for gradient in of_weights),
     ]
 
 

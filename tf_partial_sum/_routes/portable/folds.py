@@ -188,10 +188,11 @@ class Tree:
         if tf.is_tensor(longest):
             depth = tf.reduce_sum(tf.cast(tf.constant(spans) <= tf.maximum(longest, 1), tf.int32))
         offsets = tf.cumsum(tf.convert_to_tensor(sizes), exclusive=True)
-        self._picks = _cover(starts, ends, tf.constant(spans)[:depth], offsets[:depth])
+        self.picks = _cover(starts, ends, tf.constant(spans)[:depth], offsets[:depth])
+        self.sizes = sizes
 
         # A node that no range needs stays empty, or its NaN would reach its other rows' gradients.
-        picks = tf.reshape(self._picks, [-1])
+        picks = tf.reshape(self.picks, [-1])
         picked = tf.split(place(tf.ones_like(picks), picks, picks >= 0, sum(sizes)), sizes)
         needed = picked[-1] > 0
         self._children: list[tf.Tensor] = []
@@ -207,7 +208,14 @@ class Tree:
         for children in self._children:
             levels.append(monoid.merge(Blocks(), *take_states(levels[-1], children, monoid)))
         nodes = [tf.concat(field, 0) for field in zip(*levels, strict=True)]
-        return monoid.merge(Blocks(), *take_states(nodes, self._picks, monoid, gather_repeatedly))
+        return monoid.merge(Blocks(), *take_states(nodes, self.picks, monoid, gather_repeatedly))
+
+    def descend(self, nodes: tf.Tensor) -> tf.Tensor:
+        """Gives each row the sum of the nodes that hold it."""
+        *levels, total = tf.split(nodes, self.sizes)
+        for level in reversed(levels):
+            total = level + gather_densely(total, tf.range(length(level)) // BRANCHES)
+        return total[:-1]
 
 
 def _cover(starts: tf.Tensor, ends: tf.Tensor, spans: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:

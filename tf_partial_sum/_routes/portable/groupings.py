@@ -34,6 +34,7 @@ class Bounds(NamedTuple):
     sound: tf.Tensor  # [batch, 1, count or 1]: false for the groups that a bad index spoils
     covered: tf.Tensor | None = None  # the rows that are in a group, unless groups may overlap
     order: tf.Tensor | None = None  # of the rows that the ranges count in, if not their own
+    ids: tf.Tensor | None = None  # with an order: each covered row's group, across all examples
 
 
 def lower(grouping: Grouping, layout: Layout) -> Bounds:
@@ -179,12 +180,12 @@ def _ids(layout: Layout, ids: tf.Tensor, count: Size) -> Bounds:
     fits = require(ids < tf.cast(count, tf.int64), message, id=entry(ids), count=count)
     shape, total = [layout.batch, 1, layout.rows], layout.batch * layout.outer * count
     covered = _each_row(layout, tf.reshape(fits & (ids >= 0), shape))
-    keys = tf.where(covered, _flat(layout, tf.reshape(ids, shape), count), total)
-    keys, order = tf.math.top_k(-keys, layout.all_rows)
+    owners = tf.where(covered, _flat(layout, tf.reshape(ids, shape), count), total)
+    keys, order = tf.math.top_k(-owners, layout.all_rows)
     keys, places = -keys, tf.range(layout.all_rows)
     edges = tf.concat([keys, [-1]], 0) - tf.concat([[-1], keys], 0)
     firsts = place(places, keys, tf.not_equal(edges[:-1], 0), total)
     sizes = place(places + 1, keys, tf.not_equal(edges[1:], 0), total) - firsts
     ends = tf.cumsum(sizes)
     sound = tf.reduce_all(tf.reshape(fits, shape), -1, keepdims=True)
-    return Bounds(count, ends - sizes, ends, sound, covered, order)
+    return Bounds(count, ends - sizes, ends, sound, covered, order, owners)

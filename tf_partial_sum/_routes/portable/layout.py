@@ -29,7 +29,7 @@ def extent(tensor: tf.Tensor, start: Size, stop: Size | None = None) -> Size:
     return tf.reduce_prod(dimensions(tensor, start, stop)) if known is None else known
 
 
-class _CheckedSizes(TensorSizes):
+class CheckedSizes(TensorSizes):
     """Asserts the rules one after another, so that the first that is broken is the one named."""
 
     def __init__(self) -> None:
@@ -47,12 +47,12 @@ class Layout:
         self._x, self._drops_axis = x, grouping.index is None
         # Its dimensions, up to the axis, are those of the data.
         self._front = front = x if grouping.gather is None else grouping.gather
-        operands = [x, *(operand for _, operand in grouping.named(weights))]
-        sizes = _CheckedSizes()
+        operands = [x, *(operand for _, operand in grouping.named(weights, call.queries))]
+        sizes = CheckedSizes()
         if geometry is None or not all(operand.shape.is_fully_defined() for operand in operands):
-            geometry = sizes.geometry(tf.shape(x), grouping, weights)
+            geometry = sizes.geometry(tf.shape(x), grouping, weights, call.queries)
         _, batch_rank, axis = geometry
-        self.checks, self._axis = sizes.checks, axis
+        self.checks, self.axis = sizes.checks, axis
         self._inner = axis + 1 if grouping.gather is None else 1
         with tf.control_dependencies(self.checks):
             self.batch, self.outer = extent(front, 0, batch_rank), extent(front, batch_rank, axis)
@@ -60,6 +60,11 @@ class Layout:
         self.all_rows = self.batch * self.outer * self.rows
 
     def result_shape(self, groups: Size) -> tf.Tensor:
-        middle = [] if self._drops_axis else [[groups]]
-        front, back = dimensions(self._front, 0, self._axis), dimensions(self._x, self._inner)
+        return self._shape([] if self._drops_axis else [[groups]])
+
+    def data_shape(self) -> tf.Tensor:
+        return self._shape([[self.rows]])
+
+    def _shape(self, middle: list[list[Size]]) -> tf.Tensor:
+        front, back = dimensions(self._front, 0, self.axis), dimensions(self._x, self._inner)
         return tf.concat([front, *middle, back], 0)

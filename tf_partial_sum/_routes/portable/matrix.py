@@ -1,6 +1,7 @@
 """A call's data as one matrix, with the means to combine the rows of each group."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from tf_partial_sum._routes.portable.folds import (
     take_states,
 )
 from tf_partial_sum._routes.portable.groupings import lower
-from tf_partial_sum._routes.portable.layout import Layout, length
+from tf_partial_sum._routes.portable.layout import Layout, extent, length
 
 _TOTAL = Monoid(lambda parts, values: [parts.sum(values)], [0])
 
@@ -38,7 +39,10 @@ class Matrix:
                 self.used &= tf.reshape(grouping.mask, [layout.all_rows])
             height = layout.all_rows if grouping.gather is None else length(x)
             x = tf.reshape(x, [height, layout.width])
-            self.weights = None if weights is None else tf.reshape(weights, [layout.all_rows, 1])
+            self.has_heads = weights is not None and (
+                tf.is_tensor(layout.axis) or weights.shape.rank != layout.axis + 1
+            )
+            self.weights = None if weights is None else self._columns_of(weights)
 
         numbers = tf.range(layout.all_rows)
         self.numbers = numbers[:, None]
@@ -50,9 +54,20 @@ class Matrix:
         sound = tf.zeros([layout.batch, layout.outer, bounds.groups], tf.bool) | bounds.sound
         self.sound = tf.reshape(sound, [length(bounds.starts), 1])
         gather = grouping.gather
-        self.x = _widen(x) if gather is None else self._gather(x, tf.cast(gather, tf.int64))
+        self.x = widen(x) if gather is None else self._gather(x, tf.cast(gather, tf.int64))
         if self.weights is not None:
             self.x, self.weights = self.blank(self.x), self.blank(self.weights)
+
+    def _columns_of(self, weights: tf.Tensor) -> tf.Tensor:
+        """One for all of x, or with heads one for each of its columns."""
+        rows, width = self.layout.all_rows, self.layout.width
+        if not self.has_heads:
+            return tf.reshape(weights, [rows, 1])
+        heads = extent(weights, self.layout.axis + 1)
+        copies = width // (tf.maximum if tf.is_tensor(heads) else max)(heads, 1)
+        return tf.reshape(
+            tf.tile(tf.reshape(weights, [rows, heads, 1]), [1, 1, copies]), [rows, width]
+        )
 
     def blank(self, values: tf.Tensor) -> tf.Tensor:
         """For arithmetic ahead of a fold: the gradient of an unused NaN would be 0 · NaN."""
@@ -72,7 +87,7 @@ class Matrix:
         indices = tf.reshape(gather * tf.cast(found & fits, tf.int64), [count])
         may_be_empty = tf.is_tensor(height) or height == 0  # so that there is no row 0
         indices = indices[: count * tf.minimum(height, 1)] if may_be_empty else indices
-        rows = _widen(gather_repeatedly(table, indices, _rows))
+        rows = widen(gather_repeatedly(table, indices, _rows))
         width = length(rows, 1)
         rows = tf.pad(rows, [[0, count - length(rows)], [0, 0]]) if may_be_empty else rows
         return tf.reshape(rows, [count, width])
@@ -114,7 +129,7 @@ def _rows(table: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
     if dtype not in (tf.float16, tf.bfloat16):
         return tf.gather(table, indices)
     if tracing_for_xla() or not tracing_for_a_saved_model():
-        return _widen(tf.gather(table, indices))
+        return widen(tf.gather(table, indices))
     # A SavedModel may be converted, and LiteRT gathers only their bits. tf2onnx has no bitcast, but
     # folds that of saved weights, so the way back is a lookup.
     bits = tf.gather(tf.bitcast(table, tf.int16), indices)
@@ -123,9 +138,21 @@ def _rows(table: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
     return tf.gather(floats, tf.cast(bits, tf.int32) + 2**15)
 
 
-def _widen(x: tf.Tensor) -> tf.Tensor:
+def widen(x: tf.Tensor) -> tf.Tensor:
     if x.dtype.is_complex:
         return tf.concat([tf.math.real(x), tf.math.imag(x)], 1)
     if x.dtype.is_floating:
         return tf.cast(x, accumulator(x.dtype))
     return tf.cast(x, tf.int64 if x.dtype in (tf.uint32, tf.int64, tf.uint64) else tf.int32)
+
+
+def narrow(values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    """The way back from `widen`."""
+    return tf.complex(*tf.split(values, 2, 1)) if dtype.is_complex else tf.cast(values, dtype)
+
+
+def nan_unless(sound: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """By a product, so that the gradient shows the fault too. Integers stay as they are."""
+    if not values.dtype.is_floating:
+        return values
+    return values * tf.where(sound, tf.ones([], values.dtype), tf.constant(math.nan, values.dtype))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_partial_sum._routes.portable.folds import (
@@ -18,7 +19,7 @@ from tf_partial_sum._routes.portable.folds import (
     gather_repeatedly,
     take,
 )
-from tf_partial_sum._routes.portable.matrix import Matrix
+from tf_partial_sum._routes.portable.matrix import Matrix, nan_unless
 from tf_partial_sum._routes.scalars import scalar
 
 # The result for each group, and which groups have one, if it takes more than a row.
@@ -91,9 +92,34 @@ def _merge_moments(
     return count, pivot, offset, parts.sum(squares + counts * deviations * deviations)
 
 
-def _decay(parts: Parts, levels: tf.Tensor, top: tf.Tensor) -> tf.Tensor:
+def _merge_weighted_moments(
+    parts: Parts,
+    masses: tf.Tensor,
+    pivots: tf.Tensor,
+    weights: tf.Tensor,
+    firsts: tf.Tensor,
+    seconds: tf.Tensor,
+) -> Fields:
+    """Σw, Σwd and Σwd², for the distance d from a pivot. The masses only choose that pivot.
+
+    Nothing that has a gradient is divided, so a part whose weights are 0 still gets one.
+    """
+    masses, pivots = tf.stop_gradient(masses), tf.stop_gradient(pivots)
+    mass = parts.sum(masses)
+    pivot = _pivot(parts, masses / parts.back(_where(tf.equal(mass, 0), 1, mass)), pivots)
+    steps = _where(tf.equal(masses, 0), 0, pivots - parts.back(pivot))
+    moved = firsts + weights * steps
+    sums = weights, moved, seconds + (firsts + moved) * steps
+    return [mass, pivot, *map(parts.sum, sums)]
+
+
+def _gaps(parts: Parts, levels: tf.Tensor, top: tf.Tensor) -> tf.Tensor:
     gaps = levels - parts.back(top)
-    return tf.exp(_where(tf.math.is_nan(gaps), 0, gaps))  # equal infinities have no gap
+    return _where(tf.math.is_nan(gaps), 0, gaps)  # equal infinities have no gap
+
+
+def _decay(parts: Parts, levels: tf.Tensor, top: tf.Tensor) -> tf.Tensor:
+    return tf.exp(_gaps(parts, levels, top))
 
 
 def _merge_leveled(parts: Parts, levels: tf.Tensor, *sums: tf.Tensor) -> Fields:
@@ -120,6 +146,18 @@ def shares(parts: Parts, logits: tf.Tensor) -> tf.Tensor:
     result = terms / parts.back(parts.sum(terms))
     # A row with no share must not pass on a NaN from upstream.
     return _where(tf.equal(result, 0) | tf.equal(parts.back(top), -math.inf), 0, result)
+
+
+def log_shares(parts: Parts, logits: tf.Tensor) -> tf.Tensor:
+    """Its logarithm. A logit of inf has no gradient."""
+    logits = _where(tf.equal(logits, math.inf), math.inf, logits)
+    top = greatest(parts, logits)
+    gaps = _gaps(parts, tf.stop_gradient(logits), top)
+    gaps = _with_gradient_of(gaps, logits)
+    # LiteRT's exp and log would lose a NaN.
+    nans = _where(tf.math.is_nan(top), math.nan, tf.zeros_like(top))
+    result = gaps - parts.back(tf.math.log(parts.sum(tf.exp(gaps))) + nans)
+    return _where(tf.equal(parts.back(top), -math.inf), -math.inf, result)
 
 
 def _sum(matrix: Matrix) -> Result:
@@ -189,16 +227,35 @@ def _end(matrix: Matrix, sign: int) -> Result:
     return take(matrix.x, picks, 0, gather_repeatedly), None
 
 
-def _variance(matrix: Matrix, root: bool) -> Result:
+def _unweighted_variance(matrix: Matrix) -> Result:
     ones, zeros = tf.ones_like(matrix.numbers, matrix.x.dtype), tf.zeros_like(matrix.x)
     count, _, _, squares = matrix.fold(
         Monoid(_merge_moments, [0] * 4), ones, matrix.x, zeros, zeros
     )
-    variance = squares / tf.maximum(count, 1)
+    return squares / tf.maximum(count, 1), None
+
+
+def _weighted_variance(matrix: Matrix, weights: tf.Tensor) -> Result:
+    pivots = tf.stop_gradient(matrix.x)
+    distances = matrix.x - pivots  # 0 with a gradient, and NaN unless the row is finite
+    weights = nan_unless(weights >= 0, weights)
+    masses = weights + np.finfo(weights.dtype.as_numpy_dtype).tiny
+    fields = masses, pivots, weights, weights * distances, weights * distances * distances
+    _, _, total, first, second = matrix.fold(Monoid(_merge_weighted_moments, [0] * 5), *fields)
+    is_empty = tf.equal(total, 0)
+    total = _where(is_empty, 1, total)
+    return (second - first * (first / total)) / total, ~is_empty
+
+
+def _variance(matrix: Matrix, root: bool) -> Result:
+    if matrix.weights is None:
+        variance, filled = _unweighted_variance(matrix)
+    else:
+        variance, filled = _weighted_variance(matrix, matrix.weights)
     if not root:
-        return variance, None
+        return variance, filled
     is_flat = tf.equal(variance, 0)
-    return _where(is_flat, 0, tf.sqrt(_where(is_flat, 1, variance))), None
+    return _where(is_flat, 0, tf.sqrt(_where(is_flat, 1, variance))), filled
 
 
 def _logsumexp(matrix: Matrix) -> Result:

@@ -1,0 +1,85 @@
+"""A mask or weights may have a 1 where the data has more. The routes take only exact shapes."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tf_partial_sum._internals import shape_of, tracing_for_xla
+from tf_partial_sum._operands.call import Call
+from tf_partial_sum._operands.geometry import Geometry, Sizes
+from tf_partial_sum._operands.inputs import on_the_host
+from tf_partial_sum._routes.sizes import TensorSizes, shape_tensor
+
+
+def stretch_call(call: Call) -> Call:
+    grouping, geometry = call.grouping, call.geometry
+
+    def measure() -> Geometry:
+        return TensorSizes().geometry(shape_tensor(call.x), grouping, None, call.queries)
+
+    changes = {
+        name: stretched(weights, geometry, measure, has_heads=True)
+        for name, weights in (("weights", call.weights), ("logits", call.logits))
+        if weights is not None
+    }
+    if grouping.mask is not None:
+        changes["grouping"] = grouping._replace(mask=stretched(grouping.mask, geometry, measure))
+    return call._replace(**changes) if changes else call
+
+
+@tf.autograph.experimental.do_not_convert
+def stretched(
+    operand: tf.Tensor,
+    geometry: Geometry | None,
+    measure: Callable[[], Geometry],
+    has_heads: bool = False,
+) -> tf.Tensor:
+    """Drops the last 1s of weights, and repeats along the others.
+
+    `measure` gives the geometry in tensors. A wrong shape stays so, for the route to report.
+    """
+    shape = shape_of(operand)
+    if shape is None or geometry is None:
+        return _of_unknown_rank(operand, measure, has_heads)
+    data, _, axis = geometry
+    while len(shape) > axis + 1 and shape[-1] == 1:
+        operand, shape = tf.squeeze(operand, -1), shape[:-1]
+    may_be_short = [
+        at for at, size in enumerate(shape) if size in (1, None) and at != axis and data[at] != 1
+    ]
+    if not may_be_short:
+        return operand
+    known = Sizes().stretched(shape, data, axis)
+    if None not in known:
+        return tf.broadcast_to(operand, known)
+    with on_the_host():
+        sizes, full = tf.shape(operand, tf.int64), measure().data
+    if tracing_for_xla():
+        for at in may_be_short:
+            operand = _repeat(operand, at, *(tf.cast(each[at], tf.int32) for each in (sizes, full)))
+    else:
+        with on_the_host():
+            wanted = TensorSizes().stretched(sizes, full, axis)
+        operand = tf.broadcast_to(operand, wanted)
+    operand.set_shape(known)
+    return operand
+
+
+def _repeat(operand: tf.Tensor, axis: int, size: tf.Tensor, full: tf.Tensor) -> tf.Tensor:
+    """Under XLA a size may be dynamic. A broadcast fails for that, and a range needs a bound."""
+    places = tf.range(tf.maximum(size, full))[: tf.where(tf.equal(size, 1), full, size)]
+    operand = tf.reverse(operand, tf.zeros([0], tf.int32))  # which only makes the gradient dense
+    return tf.gather(operand, tf.minimum(places, size - 1), axis=axis)
+
+
+def _of_unknown_rank(
+    operand: tf.Tensor, measure: Callable[[], Geometry], has_heads: bool
+) -> tf.Tensor:
+    with on_the_host():
+        (data, _, axis), shape = measure(), tf.shape(operand, tf.int64)
+        if has_heads:
+            places = tf.range(tf.size(shape))
+            stays = tf.not_equal(shape, 1) | (places <= axis) | (places >= tf.size(data))
+            shape = shape[: tf.reduce_max(tf.concat([tf.where(stays, places + 1, 0), [0]], 0))]
+        wanted = TensorSizes().stretched(shape, data, axis)
+    return tf.broadcast_to(tf.reshape(operand, shape), wanted)
