@@ -160,7 +160,7 @@ void ForEachCursor(Owners owners, int64_t* cursors, int64_t groups, Visitor visi
       if (owners.groups[at] >= 0) visit(at, cursors[owners.groups[at]]);
     }
   };
-  ShouldFetchTally(groups * sizeof *cursors) ? each(std::true_type{}) : each(std::false_type{});
+  ShouldFetchByGroup(groups * sizeof *cursors) ? each(std::true_type{}) : each(std::false_type{});
 }
 
 Sequence SortIds(const Problem& problem, Host& host) {

@@ -63,6 +63,7 @@ struct Source {
   int64_t entries = 0;            // of lookup
   const void* weights = nullptr;  // one accumulator per entry
   DType dtype = DType::kFloat32;  // of rows
+  bool streams = false;           // the rows come from main memory, for a single fold
   // Only the kernels for heads read these. Their weights are [weight_rows, heads].
   int64_t heads = 1, weight_rows = 0;
   Indices weight_lookup = {};  // the weights' row for each entry, unless that is its own number

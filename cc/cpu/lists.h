@@ -5,6 +5,7 @@
 
 #include <utility>
 
+#include "cc/cpu/kernels/prefetch.h"
 #include "cc/cpu/strategy.h"
 
 namespace tps::cpu {
@@ -26,10 +27,7 @@ class IndexArray {
   }
 
   // Stores that miss the cache wait for each other, and fetches do not. `at` may be past the end.
-  void Fetch(int64_t at) const {
-    const uintptr_t bytes = sizeof(int32_t) * at << is_64_bit_;
-    __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data_) + bytes));
-  }
+  void Fetch(int64_t at) const { Prefetch(data_, sizeof(int32_t) * at << is_64_bit_); }
 
   operator Indices() const { return {data_, is_64_bit_}; }
 

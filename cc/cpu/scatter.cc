@@ -36,7 +36,7 @@ char* Tally(const Problem& problem, const TallyKernels& kernels, int64_t width, 
       char* own = states + shard * size;
       kernels.clear(own - bytes, groups + 1, width);
       const auto add = [&](int64_t first, Owners owners) {
-        kernels.add(problem.x, first, owners, width, own, ShouldFetchTally(size));
+        kernels.add(problem.x, first, owners, width, own, ShouldFetchByGroup(size));
       };
       const int64_t begin = positions * shard / shards, stop = positions * (shard + 1) / shards;
       if (!ForEachOwners(problem, begin, stop, add)) sound = false;

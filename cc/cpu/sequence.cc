@@ -114,6 +114,7 @@ Sequence Lower(const Job& job, Host& host) {
   Source& source = sequence.source;
   source.data = problem.x;
   source.size = problem.rows_of_x() * problem.width;
+  source.streams = StreamsRows(job);
   source.width = problem.width;
   source.dtype = problem.dtype;
   source.entries = sequence.entries;  // for `all_rows`, which keeps the source as it is now

@@ -284,7 +284,7 @@ int64_t ShardsOfScatter(const Problem& problem) {
   return std::clamp(affordable & -2, least, kMostShards);
 }
 
-bool ShouldFetchTally(int64_t bytes) { return bytes > kCachedTallyBytes; }
+bool ShouldFetchByGroup(int64_t bytes) { return bytes > kCachedBytesByGroup; }
 
 Across ChooseLanes(const Source& source, const MonoidKernels& monoid, const Groups& groups) {
   if (source.holds_states) return Across::kColumns;
@@ -368,6 +368,12 @@ Compaction ChooseCompaction(const Job& job, const Census& census) {
   if (job.backward && !ChooseWrites(job, census).blanks) return Compaction::kPositions;
   if (job.backward && all(IsLinear)) return Compaction::kBounds;
   return problem.row_bytes() <= kMostCopiedRowBytes ? Compaction::kRows : Compaction::kPositions;
+}
+
+bool StreamsRows(const Job& job) {
+  const Problem& problem = job.problem;
+  return !job.backward && job.reductions.size() == 1 && problem.grouping() != Grouping::kRanges &&
+         problem.rows_of_x() * problem.row_bytes() >= tuning.streamed_bytes;
 }
 
 bool ShouldStream(const void* data, int64_t rows, int64_t row_bytes) {

@@ -67,7 +67,7 @@ int DigitBits(int64_t items, int bits);
 // How many parts of the rows get their own copy of the states.
 int64_t ShardsOfScatter(const Problem& problem);
 // Whether a number for each group, in so many bytes, is worth asking for ahead of its rows.
-bool ShouldFetchTally(int64_t bytes);
+bool ShouldFetchByGroup(int64_t bytes);
 
 Across ChooseLanes(const Source& source, const MonoidKernels& monoid, const Groups& groups);
 
@@ -103,6 +103,8 @@ enum class Compaction {
 
 Compaction ChooseCompaction(const Job& job, const Census& census);
 
+// Whether a job's rows are read once, from main memory.
+bool StreamsRows(const Job& job);
 // Whether to write an output past the caches.
 bool ShouldStream(const void* data, int64_t rows, int64_t row_bytes);
 

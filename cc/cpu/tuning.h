@@ -20,7 +20,8 @@ struct Tuning {
   // Unsorted ids are added straight into their groups, with no sort, up to this width and if the
   // tally fits.
   int64_t widest_scatter = 8;
-  // An output of this size would not stay in the caches, so it is written past them.
+  // An array of this size would not stay in the caches. If it is an output, it is written past
+  // them.
   int64_t streamed_bytes = 32 << 20;
   // Narrow groups share a vector up to this many rows for each two of them, on average.
   int64_t tiny_rows_per_pair = 7;
@@ -93,7 +94,7 @@ inline constexpr int64_t kMostShards = 16, kRowsPerShardedState = 20;
 // Narrow rows are scattered while the tally takes no more than their indices may, or than this.
 inline constexpr int64_t kFreeTallyBytes = 2 << 20;
 // Up to this size, fetching a group's one number early costs more than waiting for it.
-inline constexpr int64_t kCachedTallyBytes = 2 << 20;
+inline constexpr int64_t kCachedBytesByGroup = 2 << 20;
 // A sum in float64 of more vectors a row costs more than a sort, while the rows are in the caches.
 inline constexpr int64_t kMostWidenedVectors = 4;
 // A float32 counts ties up to this many.

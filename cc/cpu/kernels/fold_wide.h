@@ -68,10 +68,10 @@ class WideFold {
     constexpr bool kLooksUp = kMayLookUp && kHasCopies && kMost <= kInRegisters;
     if (kLooksUp && !source.lookup) __builtin_unreachable();
     const Reader reader(source);
-    WideFold(source, reader, out).template EachGroup<kFewest, kMost>(groups, longest);
+    WideFold(source, reader, out, kMost).template EachGroup<kFewest, kMost>(groups, longest);
   }
 
-  TPS_INLINE WideFold(const Source& source, const Reader& reader, States out)
+  TPS_INLINE WideFold(const Source& source, const Reader& reader, States out, int vectors)
       : data_(static_cast<const T*>(source.data)),
         width_(source.width),
         last_(Greatest<int64_t>(width_ - kLanes<V>, 0)),
@@ -82,7 +82,10 @@ class WideFold {
                                     kMostRowsAhead)
                             : 0),
         out_(out),
-        reader_(reader) {}
+        reader_(reader),
+        trails_(kHasCopies && sizeof(T) >= 4 && source.streams && !lookup_ &&
+                Lookahead::ShouldTrail()),
+        reads_(trails_ && vectors != kInMemory ? Lookahead::Trailing() : Lookahead::OfReads()) {}
 
   template <int kFewest, int kVectors>
   TPS_INLINE void EachGroup(Bounds groups, int64_t longest) const {
@@ -138,8 +141,10 @@ class WideFold {
     for (int64_t column = 0; entry == end && column < last_; column += kLanes<V>) {
       StoreState(last, out_, to + column);
     }
-    bool is_first = (end - entry) % kRowsAtOnce == 0;
+    bool is_first = trails_ ? entry == end : (end - entry) % kRowsAtOnce == 0;
     if (!is_first) AddRows<1>(entry++, to, true, last);
+    // Two rows at once would jump back and forth in memory.
+    while (trails_ && entry < end) AddRows<1>(entry++, to, false, last);
     for (; entry < end; entry += kRowsAtOnce, is_first = false) {
       AddRows<kRowsAtOnce>(entry, to, is_first, last);
     }
@@ -233,8 +238,8 @@ class WideFold {
   int64_t last_entry_, rows_ahead_;
   States out_;
   const Reader& reader_;
-  const Lookahead reads_ = Lookahead::OfReads(),
-                  writes_ = Lookahead::OfWrites(/*may_be_short=*/true);
+  bool trails_;
+  const Lookahead reads_, writes_ = Lookahead::OfWrites(/*may_be_short=*/true);
 };
 
 }  // namespace

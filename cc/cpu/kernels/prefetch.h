@@ -38,6 +38,18 @@ class Lookahead {
     return IsIntel() ? Lookahead(kBytesAhead, kEighthOfPage) : Lookahead(kBytesAhead, 0, kFar);
   }
 
+  // On AMD's cores before AVX-512, the core's own prefetcher has more lines on their way from main
+  // memory than ours can, but only while it leads. That gains a tenth for a loop with next to no
+  // arithmetic, and loses as much where the data is in a cache.
+  static TPS_INLINE bool ShouldTrail() {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+  }
+  static TPS_INLINE Lookahead Trailing() { return {kTrailingBytes, 0, kFar}; }
+
   // AMD's cores write faster left alone. Past a short array, eight pages would only crowd L1.
   static TPS_INLINE Lookahead OfWrites(bool may_be_short) {
     if (!IsIntel()) return None();
@@ -56,7 +68,7 @@ class Lookahead {
   }
 
  private:
-  static constexpr int64_t kFar = 16 * kPageBytes;
+  static constexpr int64_t kFar = 16 * kPageBytes, kTrailingBytes = 256;
   // These bits of an address say which eighth of its page it is in.
   static constexpr int64_t kEighthOfPage = 7 << 9;
 
