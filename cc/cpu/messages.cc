@@ -88,8 +88,7 @@ class Courier {
 template <class EachMessage>
 void SendInOrder(Host& host, const Source& source, const Groups& groups,
                  const std::vector<Sender>& senders, Sink sink, EachMessage each_message) {
-  // Each long group keeps its messages, so their size counts in what is long.
-  const int64_t longest = LongestPiece(source, {senders[0].kernels.message});
+  const int64_t longest = LongestDelivery(source, senders[0].kernels.message);
   const Pieces pieces(host, groups, longest);
   const int workers = Bundling(host, groups, source.width, Passes::kSeveral).workers;
   const int for_pieces = WorkersFor(host, 1.0 * pieces.entries.count * longest * source.width);

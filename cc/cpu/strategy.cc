@@ -319,6 +319,11 @@ int64_t LongestPiece(const Source& source, const std::vector<MonoidKernels>& mon
   return longest;
 }
 
+int64_t LongestDelivery(const Source& source, const MonoidKernels& message) {
+  // Each long group keeps its messages, so their size counts in what is long.
+  return Greatest(LongestPiece(source, {message}), tuning.bundle_elements / source.width);
+}
+
 bool ShouldFuse(const Source& source, const MonoidKernels& fused, int parts, Strategy strategy) {
   return parts >= kFewestFusedParts && strategy == Strategy::kDirect &&
          2 * source.width > fused.lanes;

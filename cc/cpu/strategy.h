@@ -76,6 +76,8 @@ Across ChooseLanesBackward(const Source& source, int lanes, const Groups& groups
 
 // The most entries that one kernel call should fold for one group.
 int64_t LongestPiece(const Source& source, const std::vector<MonoidKernels>& monoids);
+// The same for writing gradients, where no roundings add up.
+int64_t LongestDelivery(const Source& source, const MonoidKernels& message);
 
 // Whether one fused monoid should serve the monoids that are its parts.
 bool ShouldFuse(const Source& source, const MonoidKernels& fused, int parts, Strategy strategy);
