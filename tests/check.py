@@ -32,7 +32,7 @@ RELEVANT = {
     "tf_partial_sum/_operands/": ["inputs", "errors", "ragged", "reductions"],
     "tf_partial_sum/_routes/native/": ["derivatives", "vectorize"],
     "tf_partial_sum/_routes/portable/": ["portable"],
-    "tf_partial_sum/layers/": ["layers"],
+    "tf_partial_sum/layers/": ["layers", "layers_on_graphs"],
     "docs/": ["docs"],
     "README.md": ["docs"],
 }

@@ -21,6 +21,7 @@ FUNCTIONS = {
 }
 LAYERS = {
     "GroupPooling": tps.layers.GroupPooling,
+    "GroupBroadcast": tps.layers.GroupBroadcast,
     "GroupSoftmax": tps.layers.GroupSoftmax,
     "AttentionPooling": tps.layers.AttentionPooling,
     "EmbeddingBag": lambda: tps.layers.EmbeddingBag(4, 2),

@@ -7,7 +7,13 @@ import problems
 import pytest
 import tensorflow as tf
 
-from tf_partial_sum.layers import AttentionPooling, EmbeddingBag, GroupPooling, GroupSoftmax
+from tf_partial_sum.layers import (
+    AttentionPooling,
+    EmbeddingBag,
+    GroupBroadcast,
+    GroupPooling,
+    GroupSoftmax,
+)
 
 BATCHES = [(), (2,)]
 
@@ -271,8 +277,9 @@ def test_a_symbolic_mask_can_be_an_argument_and_survives_saving(tmp_path):
 def test_configs_are_a_stored_format():
     uniform = keras.initializers.serialize(keras.initializers.RandomUniform(seed=1))
     for kind, config in [
-        (GroupPooling, {"reduce": ["sum", "max"], "axis": -2, "empty": -1.5}),
-        (AttentionPooling, {"units": 3}),
+        (GroupPooling, {"reduce": ["sum", "max"], "axis": -2, "empty": -1.5, "mask_empty": False}),
+        (AttentionPooling, {"units": 3, "num_heads": 2, "mask_empty": False}),
+        (GroupBroadcast, {"axis": 1}),
         (GroupSoftmax, {"axis": 1}),
         (
             EmbeddingBag,

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 
+import graph_network
 import keras
 import numpy as np
 import pytest
@@ -46,10 +47,15 @@ FORMS = [
     ("subclassed", "padded"),
     ("subclassed", "packed"),
 ]
+# graph_network.py, which has this layer and the call keywords and options of the others.
+GRAPH = "GroupBroadcast"
+CASES = [(kind, *form) for kind in KINDS for form in FORMS] + [(GRAPH, *form) for form in FORMS[1:]]
 
 
 def stack_of(kind, packed):
     """The layers from the input to the output. Padding is zero, and Masking finds it."""
+    if kind == GRAPH:
+        return graph_network.make_layers(TOKENS, packed)
     layers = [] if packed or kind == "EmbeddingBag" else [keras.layers.Masking()]
     layers += [] if kind == "EmbeddingBag" else [keras.layers.Dense(WIDTH)]
     layers += [KINDS[kind][0](), *([GroupPooling("max")] if kind == "GroupSoftmax" else [])]
@@ -57,6 +63,8 @@ def stack_of(kind, packed):
 
 
 def through(layers, inputs):
+    if isinstance(inputs, dict) and "receivers" in inputs:
+        return graph_network.through(layers, inputs)
     x = inputs["values"] if isinstance(inputs, dict) else inputs
     for layer in layers:
         takes_lengths = isinstance(inputs, dict) and type(layer).__name__ in KINDS
@@ -86,12 +94,19 @@ class Case:
     def __post_init__(self):
         keras.utils.set_random_seed(0)
         random, packed = np.random.default_rng(0), self.layout == "packed"
-        if self.kind == "EmbeddingBag":
+        if self.kind in ("EmbeddingBag", GRAPH):
             self.sequences = [random.integers(1, TOKENS, size, np.int32) for size in LENGTHS]
         else:
             self.sequences = [random.standard_normal((size, WIDTH), "f") for size in LENGTHS]
         dtype, inner = self.sequences[0].dtype.name, self.sequences[0].shape[1:]
-        if packed:
+        if self.kind == GRAPH:
+            self.graphs = graph_network.draw(random, self.sequences, packed)
+            self.batch, self.data = graph_network.batches(self.graphs, TARGETS, BATCH, packed)
+            inputs = {
+                name: keras.Input([None] * (array.ndim - 1), dtype=array.dtype.name, name=name)
+                for name, array in self.batch.items()
+            }
+        elif packed:
             self.batch = {"lengths": LENGTHS, "values": np.concatenate(self.sequences)}
             self.data = [tps.pack(self.sequences, TARGETS, batch_size=BATCH, pad_multiple=16)]
             inputs = {
@@ -116,6 +131,9 @@ class Case:
 
     def expected(self):
         """The model's outputs from its weights, one sequence at a time."""
+        if self.kind == GRAPH:
+            layers = [self.model.get_layer(name) for name in graph_network.WITH_WEIGHTS]
+            return graph_network.expected(self.graphs, *(each.get_weights() for each in layers))
         *weights, kernel, bias = self.model.get_weights()
         sequences = self.sequences
         if self.kind != "EmbeddingBag":
@@ -139,12 +157,11 @@ class Case:
         return self.model.get_weights()
 
 
-every_kind = pytest.mark.parametrize("kind", KINDS)
+every_kind = pytest.mark.parametrize("kind", [*KINDS, GRAPH])
 every_layout = pytest.mark.parametrize("layout", ["packed", "padded"])
 
 
-@every_kind
-@pytest.mark.parametrize(("style", "layout"), FORMS)
+@pytest.mark.parametrize(("kind", "style", "layout"), CASES)
 def test_training_summary_and_config(kind, style, layout, tmp_path, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     case = Case(kind, style, layout)
@@ -156,8 +173,10 @@ def test_training_summary_and_config(kind, style, layout, tmp_path, monkeypatch)
     size, front = ("None", "None, None") if style != "subclassed" else ("8", "8, 5")
     if layout == "packed":
         front = "None" if style != "subclassed" else str(LENGTHS.sum())
-    widths = {"GroupPooling": 2 * WIDTH, "EmbeddingBag": 4}
-    assert f"({front if kind == 'GroupSoftmax' else size}, {widths.get(kind, WIDTH)})" in line
+    widths = {"GroupPooling": 2 * WIDTH, "EmbeddingBag": 4, GRAPH: 4}
+    assert (
+        f"({front if kind in ('GroupSoftmax', GRAPH) else size}, {widths.get(kind, WIDTH)})" in line
+    )
 
     config = case.layer.get_config()
     assert type(case.layer).from_config(json.loads(json.dumps(config))).get_config() == config
@@ -207,9 +226,7 @@ for folder in pathlib.Path(sys.argv[1]).iterdir():
 
 
 def test_files_load_in_a_fresh_process(tmp_path):
-    cases = {
-        tmp_path / "_".join([kind, *form]): Case(kind, *form) for kind in KINDS for form in FORMS
-    }
+    cases = {tmp_path / "_".join(case): Case(*case) for case in CASES}
     for folder, case in cases.items():
         folder.mkdir()
         (folder / "batch.pickle").write_bytes(pickle.dumps(case.batch))

@@ -2,7 +2,8 @@
 
 from tf_partial_sum.layers._attention_pooling import AttentionPooling
 from tf_partial_sum.layers._embedding_bag import EmbeddingBag
+from tf_partial_sum.layers._group_broadcast import GroupBroadcast
 from tf_partial_sum.layers._group_pooling import GroupPooling
 from tf_partial_sum.layers._group_softmax import GroupSoftmax
 
-__all__ = ["AttentionPooling", "EmbeddingBag", "GroupPooling", "GroupSoftmax"]
+__all__ = ["AttentionPooling", "EmbeddingBag", "GroupBroadcast", "GroupPooling", "GroupSoftmax"]

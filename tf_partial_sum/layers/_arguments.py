@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +15,7 @@ from tf_partial_sum._operands.inputs import as_data, as_plain, as_ragged_lists, 
 from tf_partial_sum._operands.masked import Hidden, unmask
 
 _GROUPINGS = ("ranges", "splits", "lengths", "ids")
-_OPERANDS = (*_GROUPINGS, "num_groups", "mask", "weights")
+_OPERANDS = (*_GROUPINGS, "num_groups", "num_rows", "mask", "weights", "gather", "like", "query")
 # The masked entries of the running layer's arguments, which Keras cannot hand to `call`.
 hidden_entries = contextvars.ContextVar[Hidden | None]("hidden_entries", default=None)
 
@@ -39,6 +40,24 @@ def check_one_input(
         )
 
 
+def warn_if_count_is_lost(inputs: Any, keywords: dict[str, Any]) -> None:
+    """In a functional model `keras.ops.shape(x)[0]` is None, which reads as no count at all."""
+    given = {name for name, value in keywords.items() if value is not None}
+    if "num_groups" in keywords and "ids" in given and not given & {"num_groups", "like", "query"}:
+        name, fallback = "num_groups", "the largest id"
+    elif "num_rows" in keywords and not given & {"num_rows", "like", "ids", "mask"}:
+        name, fallback = "num_rows", "the end of the last group"
+    else:
+        return
+    if _is_symbolic([inputs, keywords]):
+        warnings.warn(
+            f"{name} is None, as keras.ops.shape gives it in a functional model, so the size of "
+            f"the result will follow {fallback}. Pass like=, a tensor with as many rows as the "
+            f"result should have, or leave {name} out.",
+            stacklevel=4,
+        )
+
+
 def _as_tensor(part: Any) -> Any:
     return part if tf.is_tensor(part) else tf.constant(np.asarray(part))
 
@@ -58,11 +77,19 @@ def read_arguments(
     name: str, inputs: Any, keywords: dict[str, Any]
 ) -> Iterator[tuple[Any, dict[str, Any]]]:
     """`name` is that of the input. Tensors stay the same objects, and so keep their Keras masks."""
+    rows = inputs, keywords.get("gather"), keywords.get("like")
+    has_ragged_rows = any(isinstance(each, tf.RaggedTensor) for each in rows)
 
     def read(name: str, value: Any) -> Any:
         if value is None or isinstance(value, tf.Tensor) or _is_symbolic(value):
             return value
-        is_ragged = name in ("mask", "weights") and isinstance(inputs, tf.RaggedTensor)
+        if name in ("like", "query"):  # Keras takes the shapes of tensors only
+            return (
+                value
+                if isinstance(value, tf.RaggedTensor)
+                else tf.convert_to_tensor(as_plain(name, value))
+            )
+        is_ragged = name in ("mask", "weights") and has_ragged_rows
         value = as_ragged_lists(name, value) if is_ragged else as_plain(name, value)
         if not isinstance(value, list | tuple):
             return value
@@ -71,7 +98,7 @@ def read_arguments(
         # Keras refuses a list that mixes tensors with numbers.
         return tf.nest.map_structure(_as_tensor, value) if holds_tensors(value) else value
 
-    per_row = {key: keywords[key] for key in ("mask", "weights") if key in keywords}
+    per_row = {key: keywords[key] for key in ("mask", "weights", "gather") if key in keywords}
     [inputs, *unmasked], hidden = unmask(**{name: inputs}, **per_row)
     keywords = keywords | dict(zip(per_row, unmasked, strict=True))
     operands = {key: read(key, keywords[key]) for key in _OPERANDS if key in keywords}

@@ -10,7 +10,7 @@ from tf_partial_sum._internals import keras_mask, with_keras_mask
 from tf_partial_sum._operands.foreign import NEEDS_TENSORFLOW
 from tf_partial_sum._operands.geometry import Shape
 from tf_partial_sum._operands.inputs import as_data
-from tf_partial_sum.layers._arguments import check_one_input, read_arguments
+from tf_partial_sum.layers._arguments import check_one_input, read_arguments, warn_if_count_is_lost
 
 # A `.keras` file names a layer as "tf_partial_sum>GroupPooling", whichever module holds it.
 register = keras.saving.register_keras_serializable("tf_partial_sum")
@@ -40,6 +40,8 @@ class GroupLayer(keras.layers.Layer):
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: Any, *others: Any, **keywords: Any) -> Any:
         check_one_input(type(self).__name__, self._input_name(), inputs, others, keywords)
+        if self._takes_like():
+            warn_if_count_is_lost(inputs, keywords)
         with read_arguments(self._input_name(), inputs, keywords) as (inputs, keywords):
             return super().__call__(inputs, **keywords)
 
@@ -59,6 +61,9 @@ class GroupLayer(keras.layers.Layer):
                 f"{x.ragged_rank}; make it with tf.ragged.constant(..., ragged_rank={declared[0]})"
             )
 
+    def _takes_like(self) -> bool:
+        return True
+
     def _input_name(self) -> str:
         return "x"
 
@@ -72,6 +77,7 @@ class GroupLayer(keras.layers.Layer):
         splits_shape: Shape = None,
         lengths_shape: Shape = None,
         ids_shape: Shape = None,
+        like_shape: Shape = None,
     ) -> None:
         """Keras keeps the shapes that are named here, for the `summary` of a subclassed model."""
         self._add_weights(inputs_shape)
@@ -82,42 +88,42 @@ class GroupLayer(keras.layers.Layer):
     def compute_mask(self, inputs: Any, mask: Any = None) -> None:
         """Keras's default would put the mask of the rows onto the groups."""
 
-    def compute_output_shape(self, inputs_shape: Shape, **grouping_shapes: Shape) -> Shape:
+    def compute_output_shape(self, inputs_shape: Shape, **shapes: Shape) -> Shape:
         if not self.built:
-            self.build(inputs_shape)
-        groupings = {
-            name.removesuffix("_shape"): keras.KerasTensor(shape, "int32")
-            for name, shape in grouping_shapes.items()
+            self.build(
+                inputs_shape, **{name: shapes[name] for name in shapes.keys() & {"query_shape"}}
+            )
+        keywords = {
+            name.removesuffix("_shape"): keras.KerasTensor(
+                shape, self.compute_dtype if name == "query_shape" else "int32"
+            )
+            for name, shape in shapes.items()
             if shape is not None
         }
         inputs = keras.KerasTensor(inputs_shape, self._typical_input_dtype())
-        return tuple(self.compute_output_spec(inputs, **groupings).shape)
+        return tuple(self.compute_output_spec(inputs, **keywords).shape)
 
-    def compute_output_spec(self, inputs: Any, **keywords: Any) -> keras.KerasTensor:
+    def compute_output_spec(self, inputs: Any, **keywords: Any) -> Any:
         """Traces `call`, so that a mistake shows when the model is put together."""
-        carried = keras_mask(inputs)
-        arguments = {"inputs": inputs, "carried": carried, **keywords}
-        if arguments.get("mask") is carried:
+        arguments = {"inputs": inputs, **keywords}
+        if arguments.get("mask") is keras_mask(inputs):
             arguments["mask"] = None
+        masks = {name: keras_mask(value) for name, value in arguments.items()}
 
         @tf.function(autograph=False)
-        def trace(tensors: dict[str, Any]) -> tuple[Any, Any]:
-            given = arguments | tensors
-            outputs = self.call(with_keras_mask(given.pop("inputs"), given.pop("carried")), **given)
-            return outputs, keras_mask(outputs)
+        def trace(tensors: dict[str, Any], mask_tensors: dict[str, Any]) -> tuple[Any, Any]:
+            carried = masks | mask_tensors
+            given = arguments | {
+                name: with_keras_mask(each, carried[name]) for name, each in tensors.items()
+            }
+            outputs = self.call(given.pop("inputs"), **given)
+            return outputs, tf.nest.map_structure(keras_mask, outputs)
 
-        specs = {
-            name: _spec_of(value)
-            for name, value in arguments.items()
-            if isinstance(value, keras.KerasTensor)
-        }
+        specs = _specs_of(arguments)
         if isinstance(spec := specs.get("inputs"), tf.RaggedTensorSpec):
             self._ragged_forms |= {(spec.shape.rank, spec.ragged_rank)}
-        traced, mask = trace.get_concrete_function(specs).structured_outputs
-        outputs = _symbolic(traced)
-        if mask is None or isinstance(mask, tf.RaggedTensor):
-            return outputs
-        return with_keras_mask(outputs, KerasMask(mask.shape.rank)(outputs))
+        traced = trace.get_concrete_function(specs, _specs_of(masks)).structured_outputs
+        return tf.nest.map_structure(_symbolic, *traced)
 
 
 @register
@@ -136,11 +142,23 @@ class KerasMask(keras.Operation):
         return keras.KerasTensor(x.shape[: self.rank], "bool")
 
 
-def _symbolic(tensor: Any) -> keras.KerasTensor:
+def _symbolic(tensor: Any, mask: Any) -> keras.KerasTensor:
     shape, dtype = tensor.shape.as_list(), tensor.dtype.name
     if isinstance(tensor, tf.RaggedTensor):
-        return keras.KerasTensor(shape, dtype, ragged=True, ragged_rank=tensor.ragged_rank)
-    return keras.KerasTensor(shape, dtype)
+        symbol = keras.KerasTensor(shape, dtype, ragged=True, ragged_rank=tensor.ragged_rank)
+    else:
+        symbol = keras.KerasTensor(shape, dtype)
+    if mask is None or isinstance(mask, tf.RaggedTensor):
+        return symbol
+    return with_keras_mask(symbol, KerasMask(mask.shape.rank)(symbol))
+
+
+def _specs_of(values: dict[str, Any]) -> dict[str, tf.TypeSpec]:
+    return {
+        name: _spec_of(value)
+        for name, value in values.items()
+        if isinstance(value, keras.KerasTensor)
+    }
 
 
 def _spec_of(tensor: keras.KerasTensor) -> tf.TypeSpec:

@@ -42,6 +42,7 @@ class EmbeddingBag(GroupLayer):
         inputs: Dense or ragged integer tokens, pooled along the last axis. Their Keras mask is
             honoured. A token that is masked or in no group may have any value.
         ranges, splits, lengths, ids, num_groups, mask, weights: As in `tps.pool`.
+        like: As in `GroupPooling`.
 
     Shapes:
         Packed, `[N]` becomes `[G, output_dim]`. With a batched grouping, `[B, N]` becomes
@@ -109,6 +110,7 @@ class EmbeddingBag(GroupLayer):
         num_groups: Any = None,
         mask: Any = None,
         weights: Any = None,
+        like: Any = None,
     ) -> Any:
         if inputs.dtype.is_floating and not is_guessing_dtypes():
             raise TypeError(
@@ -118,7 +120,8 @@ class EmbeddingBag(GroupLayer):
         self._warn_if_rounded()
         tokens = inputs if isinstance(inputs, tf.RaggedTensor) else as_index("tokens", inputs)
         grouping = read_grouping(ranges, splits, lengths, ids, num_groups)
-        call = LayerCall(self.embeddings, grouping, mask, keras_mask(inputs), weights, tokens)
+        tokens = with_keras_mask(tokens, keras_mask(inputs))
+        call = LayerCall(self.embeddings, grouping, mask, None, weights, tokens, like=like)
         if call.grouping.index is not None and call.batch_rank == 0 and call.axis > 0:
             raise ValueError(
                 f"tokens of shape {tokens.shape.as_list()} need {call.grouping.kind} with their "

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tf_partial_sum._internals import keras_mask, with_keras_mask
 from tf_partial_sum._operands.dtypes import accumulator
+from tf_partial_sum._operands.geometry import Shape
 from tf_partial_sum._operands.grouping import read_grouping
 from tf_partial_sum._operands.inputs import as_axis, as_constant
 from tf_partial_sum._operands.reductions import BOOL, PLACE, REDUCTIONS, names_of
@@ -43,10 +44,14 @@ class GroupPooling(GroupLayer):
             and with no grouping to 1.
         empty: The result for a group with no rows. Unlike in `tps.pool`, that of "logsumexp"
             defaults to 0.
+        mask_empty: Whether the output's Keras mask leaves out the empty groups of a padded batch.
+            Turn it off if they are real data, such as nodes with no edges.
 
     Call arguments:
         inputs: A dense or ragged tensor. Its Keras mask is honoured.
-        ranges, splits, lengths, ids, num_groups, mask, weights: As in `tps.pool`.
+        ranges, splits, lengths, ids, num_groups, mask, weights, gather: As in `tps.pool`.
+        like: A tensor with as many rows as the result, in place of `num_groups`. Its Keras mask is
+            passed on.
 
     Shapes:
         Packed, `[N, F]` becomes `[G, F]`. With a batched grouping, `[B, N, F]` becomes `[B, G, F]`,
@@ -62,12 +67,27 @@ class GroupPooling(GroupLayer):
         reduce: str | Sequence[str] = "mean",
         axis: int | None = None,
         empty: float | None = None,
+        *,
+        mask_empty: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.reduce = read_reduce(reduce)
         self.axis = as_axis(axis)
         self.empty = None if empty is None else as_constant("empty", empty)
+        self.mask_empty = bool(mask_empty)
+
+    def build(
+        self,
+        inputs_shape: Shape,
+        ranges_shape: Shape = None,
+        splits_shape: Shape = None,
+        lengths_shape: Shape = None,
+        ids_shape: Shape = None,
+        like_shape: Shape = None,
+        gather_shape: Shape = None,
+    ) -> None:
+        """It names one more shape for Keras to keep."""
 
     def _typical_input_dtype(self) -> str:
         is_bool = any(REDUCTIONS[name].kinds == (BOOL,) for name in names_of(self.reduce))
@@ -84,22 +104,25 @@ class GroupPooling(GroupLayer):
         num_groups: Any = None,
         mask: Any = None,
         weights: Any = None,
+        gather: Any = None,
+        like: Any = None,
     ) -> Any:
         x = self._autocast(inputs)
         is_list = not isinstance(self.reduce, str)
         if is_list and x.dtype.is_integer:  # the result is float, so a mean must not be truncated
             x = tf.cast(x, accumulator(tf.as_dtype(self.compute_dtype)))
         grouping = read_grouping(ranges, splits, lengths, ids, num_groups)
-        call = LayerCall(x, grouping, mask, keras_mask(inputs), weights, axis=self.axis)
-        if is_list and call.axis == call.x.shape.rank - 1:
+        call = LayerCall(x, grouping, mask, keras_mask(inputs), weights, gather, self.axis, like)
+        if is_list and call.feature_rank == 0:
             raise ValueError(
                 f"a list of reductions needs a feature axis after the rows, but the input has "
                 f"shape {x.shape.as_list()}; add one with keras.ops.expand_dims(inputs, -1)"
             )
         results = call.pool(names_of(self.reduce), self.empty)
         outputs = side_by_side(results, self.compute_dtype) if is_list else results[0]
-        return with_keras_mask(outputs, call.output_mask())
+        return with_keras_mask(outputs, call.output_mask(self.mask_empty))
 
     def get_config(self) -> dict[str, Any]:
         reduce = read_reduce(self.reduce)  # a plain list, not the one that Keras tracks
-        return {**super().get_config(), "reduce": reduce, "axis": self.axis, "empty": self.empty}
+        options = {"axis": self.axis, "empty": self.empty, "mask_empty": self.mask_empty}
+        return {**super().get_config(), "reduce": reduce, **options}

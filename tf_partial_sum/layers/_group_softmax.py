@@ -35,6 +35,10 @@ class GroupSoftmax(GroupLayer):
         super().__init__(**kwargs)
         self.axis = as_axis(axis)
 
+    def _takes_like(self) -> bool:
+        """Its result does not depend on the number of groups."""
+        return False
+
     def build(self, inputs_shape: Shape) -> None:  # type: ignore[override]
         """Keras refuses a shape for `ranges`, which `call` does not take."""
 
