@@ -7,7 +7,17 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from benchmarks.cpu import headline, limit, scaling, scratch, sweep, tasks, training, widths
+from benchmarks.cpu import (
+    headline,
+    limit,
+    networks,
+    scaling,
+    scratch,
+    sweep,
+    tasks,
+    training,
+    widths,
+)
 from benchmarks.cpu.options import Options
 from benchmarks.cpu.report import Targets
 from tf_partial_sum._routes.native import library
@@ -15,7 +25,7 @@ from tf_partial_sum._routes.native import library
 # A part has CASES, by label, and run(labels, options).
 PARTS = {
     part.__name__.split(".")[-1]: part
-    for part in (headline, widths, tasks, training, scaling, scratch, sweep)
+    for part in (headline, widths, tasks, networks, training, scaling, scratch, sweep)
 }
 
 

@@ -1,11 +1,10 @@
-"""Whole training steps of Keras models, beside the same models on stock ops."""
+"""Whole training steps of models with a large table, beside the same models on stock ops."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 import tf_partial_sum as tps
@@ -13,18 +12,11 @@ from benchmarks.cpu import workloads
 from benchmarks.cpu.options import Options
 from benchmarks.cpu.race import assert_agree, milliseconds
 from benchmarks.cpu.report import print_header, print_row
-from examples import solubility
 
 # A model and its inputs.
 Side = tuple[keras.Model, Any]
 # The targets of the loss, our side and the stock one.
 Match = tuple[Any, Side, Side]
-
-
-class StockNeighbourSum(keras.layers.Layer):
-    def call(self, atoms: tf.Tensor, senders: tf.Tensor, receivers: tf.Tensor) -> tf.Tensor:
-        sent = tf.gather(atoms, tf.maximum(senders, 0))
-        return tf.math.unsorted_segment_sum(sent, receivers, tf.shape(atoms)[0])
 
 
 class StockSum(keras.layers.Layer):
@@ -36,18 +28,6 @@ class StockSum(keras.layers.Layer):
 
     def call(self, rows: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
         return tf.math.unsorted_segment_sum(rows, lengths, self.groups)
-
-
-_molecules = cache(solubility.load)
-
-
-def _solubility(size: int) -> Match:
-    inputs, targets = next(iter(solubility.batches(_molecules("train"), size=size)))
-    ids = np.repeat(np.arange(size), inputs["lengths"])
-    ids = np.pad(ids, (0, len(inputs["values"]) - len(ids)), constant_values=-1)
-    ours = solubility.build_model(solubility.NeighbourSum(), tps.layers.GroupPooling("sum"))
-    stock = solubility.build_model(StockNeighbourSum(), StockSum(size))
-    return targets, (ours, inputs), (stock, inputs | {"lengths": tf.constant(ids)})
 
 
 def _bags() -> Match:
@@ -65,8 +45,6 @@ def _bags() -> Match:
 
 # The match, the optimizer, and the target against stock ops.
 CASES: dict[str, tuple[Callable[[], Match], str, float | None]] = {
-    "solubility, 32 molecules, Adam": (partial(_solubility, 32), "adam", None),
-    "solubility, 1,024 molecules, Adam": (partial(_solubility, 1024), "adam", None),
     "bags, SGD": (_bags, "sgd", 2),
     "bags, Adam": (_bags, "adam", None),
 }

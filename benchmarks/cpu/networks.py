@@ -1,0 +1,212 @@
+"""Whole training steps of graph networks, beside the same networks on stock ops.
+
+Both sides are compiled alike. The stock side also gets what depends on the graph alone, such as the
+degrees, from outside the clock.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import tf_partial_sum as tps
+from benchmarks.cpu import workloads
+from benchmarks.cpu.options import Options
+from benchmarks.cpu.race import assert_agree, milliseconds
+from benchmarks.cpu.report import figure, print_header, print_row
+from benchmarks.cpu.scratch import peak_megabytes
+from examples import solubility
+
+NODES, EDGES, WIDTH, HEADS, CLASSES = 20_000, 400_000, 64, 4, 8
+
+# A model and its inputs.
+Side = tuple[keras.Model, Any]
+
+
+class Match(NamedTuple):
+    loss: str
+    targets: tf.Tensor
+    ours: Side
+    stock: list[Side]  # each formulation that may be the fastest
+
+
+def _gather(table: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """Its gradient is summed up at once. TensorFlow would first join those of all the uses."""
+
+    @tf.custom_gradient
+    def gather(table: tf.Tensor) -> Any:
+        size = tf.shape(table)[0]
+        return tf.gather(table, rows), lambda dy: tf.math.unsorted_segment_sum(dy, rows, size)
+
+    return gather(table)
+
+
+class StockAttention(keras.layers.Layer):
+    """As `AttentionPooling(num_heads=HEADS)`. The total divides the nodes, not the edges."""
+
+    def build(self, values_shape: Any) -> None:
+        self.query_kernel = self.add_weight(shape=(WIDTH, WIDTH))
+
+    def call(self, values: tf.Tensor, query: tf.Tensor, gather: Any, ids: Any) -> tf.Tensor:
+        nodes, heads = tf.shape(query)[0], [-1, HEADS, WIDTH // HEADS]
+        queries = tf.reshape(query @ (self.query_kernel * heads[-1] ** -0.5), heads)
+        sent = _gather(tf.reshape(values, heads), gather)
+        logits = tf.reduce_sum(sent * _gather(queries, ids), -1, keepdims=True)
+        tops = tf.math.unsorted_segment_max(tf.stop_gradient(logits), ids, nodes)
+        weights = tf.exp(logits - tf.gather(tops, ids))
+        sums = tf.math.unsorted_segment_sum(sent * weights, ids, nodes)
+        totals = tf.math.unsorted_segment_sum(weights, ids, nodes)
+        return tf.reshape(tf.math.divide_no_nan(sums, totals), [-1, WIDTH])
+
+
+class StockMean(keras.layers.Layer):
+    """`fused` uses `tf.sparse.segment_sum`, which needs the edges sorted by their receivers."""
+
+    def __init__(self, degrees: np.ndarray, fused: bool) -> None:
+        super().__init__()
+        self.shares = tf.constant(1 / np.maximum(degrees, 1)[:, None], tf.float32)
+        self.fused = fused
+
+    def call(self, nodes: tf.Tensor, gather: tf.Tensor, ids: tf.Tensor, like: Any) -> tf.Tensor:
+        if self.fused:
+            return tf.sparse.segment_sum(nodes, gather, ids, num_segments=NODES) * self.shares
+        return tf.math.unsorted_segment_sum(_gather(nodes, gather), ids, NODES) * self.shares
+
+
+class StockSum(keras.layers.Layer):
+    """As `GroupPooling("sum")`, but it is given ids in the place of the lengths."""
+
+    def __init__(self, groups: int) -> None:
+        super().__init__()
+        self.groups = groups
+
+    def call(
+        self,
+        x: tf.Tensor,
+        gather: Any = None,
+        ids: Any = None,
+        like: Any = None,
+        lengths: Any = None,
+    ) -> tf.Tensor:
+        if gather is None:
+            return tf.math.unsorted_segment_sum(x, lengths, self.groups)
+        sent = _gather(x, tf.maximum(gather, 0))
+        return tf.math.unsorted_segment_sum(sent, ids, tf.shape(like)[0])
+
+
+def _edges() -> np.ndarray:
+    """Senders and receivers, in no order."""
+    return workloads.generator().integers(0, NODES, (2, EDGES), np.int32)
+
+
+def _node_classifier(layer: Callable[[Any, Any, Any], Any], edges: np.ndarray) -> Side:
+    inputs = [keras.Input((WIDTH,)), *(keras.Input((), dtype="int32") for _ in edges)]
+    nodes, senders, receivers = inputs
+    for _ in range(2):
+        nodes = keras.layers.ReLU()(layer(nodes, senders, receivers))
+    model = keras.Model(inputs, keras.layers.Dense(CLASSES, "softmax")(nodes))
+    return model, [tf.constant(each) for each in (workloads.data(NODES, WIDTH), *edges)]
+
+
+def _node_match(ours: Side, *stock: Side) -> Match:
+    labels = tf.constant(workloads.generator().integers(0, CLASSES, NODES))
+    return Match("sparse_categorical_crossentropy", labels, ours, list(stock))
+
+
+def _attention(jit_compile: bool) -> Match:
+    def side(make: Callable[[], keras.layers.Layer]) -> Side:
+        def layer(nodes: Any, senders: Any, receivers: Any) -> Any:
+            values = keras.layers.Dense(WIDTH)(nodes)
+            return make()(values, query=nodes, gather=senders, ids=receivers)
+
+        return _node_classifier(layer, _edges())
+
+    ours = partial(tps.layers.AttentionPooling, num_heads=HEADS)
+    return _node_match(side(ours), side(StockAttention))
+
+
+def _mean(jit_compile: bool) -> Match:
+    def side(mean: keras.layers.Layer, edges: np.ndarray) -> Side:
+        def layer(nodes: Any, senders: Any, receivers: Any) -> Any:
+            values = keras.layers.Dense(WIDTH)(nodes)
+            return mean(values, gather=senders, ids=receivers, like=nodes)
+
+        return _node_classifier(layer, edges)
+
+    edges = _edges()
+    degrees = np.bincount(edges[1], minlength=NODES)
+    stock = [side(StockMean(degrees, fused=False), edges)]
+    if not jit_compile:  # XLA has no kernel for it
+        by_receiver = edges[:, np.argsort(edges[1], kind="stable")]
+        stock.append(side(StockMean(degrees, fused=True), by_receiver))
+    return _node_match(side(tps.layers.GroupPooling("mean"), edges), *stock)
+
+
+_molecules = cache(solubility.load)
+
+
+def _solubility(size: int, jit_compile: bool) -> Match:
+    inputs, targets = next(iter(solubility.batches(_molecules("train"), size=size)))
+    ids = np.repeat(np.arange(size), inputs["atoms_lengths"])
+    ids = np.pad(ids, (0, len(inputs["atoms"]) - len(ids)), constant_values=-1)
+    ours = solubility.build_model(tps.layers.GroupPooling("sum")), inputs
+    stock = solubility.build_model(StockSum(size)), inputs | {"atoms_lengths": tf.constant(ids)}
+    return Match("mse", targets, ours, [stock])
+
+
+class Case(NamedTuple):
+    make: Callable[[bool], Match]
+    jit_compile: bool
+    speed: float | None  # the target against stock ops
+    memory: float | None  # the most that ours may take of their peak
+
+
+CASES = {
+    f"{name}, {'XLA' if jit_compile else 'graph'}": Case(make, jit_compile, speed, memory)
+    for name, make, speeds, memory in [
+        ("graph attention", _attention, (5, 2), 0.33),
+        ("mean aggregation", _mean, (4, 2), None),
+        ("solubility, 128 molecules", partial(_solubility, 128), (1, 1), None),
+    ]
+    for jit_compile, speed in zip((False, True), speeds, strict=True)
+}
+
+
+def _step(side: Side, match: Match, jit_compile: bool) -> Callable[[], Any]:
+    model, inputs = side
+    model.compile("adam", match.loss)
+    model.optimizer.build(model.trainable_weights)
+    return partial(tf.function(model.train_step, jit_compile=jit_compile), (inputs, match.targets))
+
+
+def _outputs_and_momenta(side: Side, step: Callable[[], Any]) -> list[Any]:
+    """After a first step, Adam's moments hold the gradients."""
+    model, inputs = side
+    outputs = model(inputs)
+    step()
+    return [outputs, *(each.value for each in model.optimizer.variables if "momentum" in each.name)]
+
+
+def run(labels: Sequence[str], options: Options) -> None:
+    print_header(["Training step", "vs stock ops", "Ours, ms", "Peak memory vs stock", "Ours, MB"])
+    for label in labels:
+        case = CASES[label]
+        match = case.make(case.jit_compile)
+        sides = {"ours": match.ours} | {f"stock {at}": side for at, side in enumerate(match.stock)}
+        for model, _ in match.stock:
+            model.set_weights(match.ours[0].get_weights())
+        steps = {name: _step(side, match, case.jit_compile) for name, side in sides.items()}
+        results = {name: _outputs_and_momenta(sides[name], step) for name, step in steps.items()}
+        for name in sides:
+            assert_agree(name, results["ours"], results[name], 1e-3)
+        times = milliseconds(steps, options.pace._replace(seconds=3 * options.pace.seconds))
+        best = min(times.keys() - {"ours"}, key=times.__getitem__)
+        memory = ["", ""]
+        if case.memory:
+            ours, stock = (peak_megabytes(steps[name])[0] for name in ("ours", best))
+            memory = [options.targets.at_most(ours / stock, case.memory), figure(ours)]
+        speed = options.targets.at_least(times[best], times, case.speed)
+        print_row(label, speed, f"{times['ours']:.3g}", *memory)
