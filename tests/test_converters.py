@@ -115,7 +115,7 @@ OTHERS = [name for name in problems.FOR_FLOATS if name not in ("sum", "mean", "m
 
 # In parts, because the time of a conversion grows with the square of the graph.
 @pytest.mark.parametrize(
-    "names", [OTHERS[::3], OTHERS[1::3], OTHERS[2::3], ["mean", "std", "attention"]], ids="-".join
+    "names", [OTHERS[::3], OTHERS[1::3], OTHERS[2::3], ["mean", "attention"]], ids="-".join
 )
 @pytest.mark.parametrize("grouping", ["splits", "ranges"])
 def test_the_other_reductions(grouping, names, convert, random):

@@ -438,6 +438,11 @@ def test_a_bad_index(function, message, operands, run_to_raise):
         run_to_raise(lambda x: function(x=x, **operands), x)
 
 
+def test_the_portable_route_refuses_rows_that_int32_would_wrap():
+    with tps.portable(), pytest.raises(tf.errors.InvalidArgumentError, match="4294967297 rows are"):
+        tps.broadcast([1.0], lengths=[1], num_rows=2**32 + 1)
+
+
 def test_where_a_portable_graph_cannot_raise_results_turn_nan():
     def compute(ids, gather):
         rows = tps.broadcast([[1.0, 2], [4, 8]], ids=ids)

@@ -11,7 +11,10 @@ from tf_partial_sum._routes.portable.folds import Parts, gather_repeatedly, owne
 from tf_partial_sum._routes.portable.layout import CheckedSizes, dimensions, extent, length
 from tf_partial_sum._routes.portable.matrix import Matrix, nan_unless, narrow, widen
 from tf_partial_sum._routes.portable.reductions import log_shares, shares
+from tf_partial_sum._routes.scalars import scalar
 from tf_partial_sum._routes.sizes import Size, with_groups_of
+
+_TOO_MANY = "{rows} rows are too many: the portable route takes fewer than 2**31"
 
 
 def _finish(matrix: Matrix, rows: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
@@ -77,8 +80,14 @@ def broadcast(call: Call, rows: Size, name: str | None = None) -> tf.Tensor:
         if geometry is None or tf.is_tensor(rows) or not is_static:
             geometry = sizes.geometry_of_broadcast(x, grouping, rows)
         shape, _, axis = geometry
+        count = rows if tf.is_tensor(rows) else scalar(rows, tf.int64)
+        sizes.require(count <= tf.int32.max, _TOO_MANY, rows=count)
         with tf.control_dependencies(sizes.checks):
-            stand_in = tf.zeros(shape[: axis + 1], tf.int32)  # for data with these rows
+            # It stands for data with these rows. LiteRT fails on it if its sizes are int64.
+            front = shape[: axis + 1]
+            stand_in = tf.zeros(
+                tf.cast(front, tf.int32) if tf.is_tensor(front) else front, tf.int32
+            )
             if call.geometry is not None:
                 stand_in.set_shape(call.geometry.data[: axis + 1])
             grouping = with_groups_of(x, grouping)._replace(mask=None)
