@@ -1,7 +1,6 @@
 """Turns what users pass into the tensors and numbers that the routes take."""
 
 import contextlib
-import functools
 import numbers
 import operator
 from typing import Any
@@ -178,21 +177,16 @@ def as_index(name: str, value: Any) -> tf.Tensor:
     return signed
 
 
-@functools.cache
-def _has_only_cpus() -> bool:
-    return all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
-
-
 def on_the_host() -> Any:
     """For sizes, which the host would get back from a GPU only after all that is queued there."""
-    # A graph may run on another machine.
-    is_needless = _has_only_cpus() if tf.executing_eagerly() else tracing_for_xla()
-    return contextlib.nullcontext() if is_needless else tf.device("CPU:0")
+    return contextlib.nullcontext() if tracing_for_xla() else tf.device("CPU:0")
 
 
 def as_count(name: str, value: Any) -> tf.Tensor:
     """An int64 scalar."""
     with on_the_host():
+        if type(value) is int and 0 <= value < 2**63:  # the general way doubles a small eager call
+            return tf.convert_to_tensor(np.array(value, np.int64))
         count = tf.cast(as_index(name, value), tf.int64)
     if count.shape.rank not in (0, None):
         raise ValueError(f"{name} must be a scalar, not of shape {count.shape}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
 
 from tf_partial_sum._internals import shape_of, tracing_for_xla
@@ -15,6 +16,8 @@ def stretch_call(call: Call) -> Call:
     grouping, geometry = call.grouping, call.geometry
 
     def measure() -> Geometry:
+        if geometry is not None and grouping.gather is None:
+            return geometry._replace(data=shape_tensor(call.x))
         return TensorSizes().geometry(shape_tensor(call.x), grouping, None, call.queries)
 
     changes = {
@@ -59,7 +62,8 @@ def stretched(
             operand = _repeat(operand, at, *(tf.cast(each[at], tf.int32) for each in (sizes, full)))
     else:
         with on_the_host():
-            wanted = TensorSizes().stretched(sizes, full, axis)
+            ones = [1 if at in may_be_short else -1 for at in range(len(shape))]
+            wanted = tf.where(tf.equal(sizes, np.int64(ones)), full[: len(shape)], sizes)
         operand = tf.broadcast_to(operand, wanted)
     operand.set_shape(known)
     return operand
