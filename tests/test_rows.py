@@ -406,6 +406,7 @@ def test_a_bad_shape(function, message, operands):
     ("error", "message", "call"),
     [
         (ValueError, "needs num_rows or a mask", lambda: tps.broadcast(TWO)),
+        (ValueError, "but is a scalar", lambda: tps.broadcast(TWO, mask=True)),
         (TypeError, "needs numbers or bools", lambda: tps.broadcast(["a"], ids=[0])),
         (TypeError, "needs a dense x", lambda: tps.broadcast(tf.ragged.constant([[1]]), ids=[0])),
         (TypeError, "dot needs float data, but x is int32", lambda: tps.dot([1], [[1]])),

@@ -33,6 +33,8 @@ def read_broadcast(
         raise TypeError(f"broadcast needs numbers or bools, but x is {x.dtype.name}")
     if mask is not None:
         mask, is_mask_sound = as_mask(mask)
+        if mask.shape.rank == 0:
+            raise ValueError("mask must have one entry per row, but is a scalar")
     grouping = grouping._replace(mask=mask)
     shapes = [(name, shape_of(operand)) for name, operand in [("x", x), *grouping.named()]]
     if num_rows is None and mask is None:

@@ -117,7 +117,7 @@ def _check_per_row(shapes: Mapping[str, Any], geometry: Geometry, sizes: Sizes) 
         if isinstance(shape, tuple) and shape[axis + 1 :] == (1,) and len(shape) > len(data[:rank]):
             message += "." + _SQUEEZE.format(name=name)
         elif isinstance(shape, tuple) and rank > axis + 1:
-            message += ". For heads, it may go on as the data's shape does, {data}, or with a 1"
+            message += ". For heads more sizes may follow, each 1 or that of the data, {data}"
             values["data"] = data
         sizes.require(sizes.fit(sizes.stretched(shape, data, axis), data[:rank]), message, **values)
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import tensorflow as tf
 
 from tf_partial_sum._internals import shape_of, tracing_for_xla
 from tf_partial_sum._operands.call import Call
 from tf_partial_sum._operands.geometry import Geometry, Sizes
 from tf_partial_sum._operands.inputs import on_the_host
+from tf_partial_sum._routes.scalars import scalar
 from tf_partial_sum._routes.sizes import TensorSizes, shape_tensor
 
 
@@ -63,7 +63,7 @@ def stretched(
     else:
         with on_the_host():
             ones = [1 if at in may_be_short else -1 for at in range(len(shape))]
-            wanted = tf.where(tf.equal(sizes, np.int64(ones)), full[: len(shape)], sizes)
+            wanted = tf.where(tf.equal(sizes, scalar(ones, tf.int64)), full[: len(shape)], sizes)
         operand = tf.broadcast_to(operand, wanted)
     operand.set_shape(known)
     return operand
