@@ -173,6 +173,14 @@ def test_the_other_layers(kind, convert, random):
     np.testing.assert_allclose(converted(given), native, 1e-5, 1e-6)
 
 
+def test_attention_on_a_graph_of_any_size_in_litert(random, tmp_path):
+    given = {"x": np.float32(random.normal(size=(8, 4))), "ids": np.int32(random.integers(0, 7, 8))}
+    x, ids = keras.Input((4,), name="x"), keras.Input((), dtype="int32", name="ids")
+    attended = tps.layers.AttentionPooling(num_heads=2)(x, query=x, gather=7 - ids, ids=ids)
+    model = keras.Model({"ids": ids, "x": x}, attended)
+    np.testing.assert_allclose(to_litert(model, tmp_path)(given), model(given), 1e-5, 1e-6)
+
+
 def test_a_float16_table(convert):
     def bags(tokens):
         return tps.pool(np.float16([[1], [2], [4]]), "sum", gather=tokens, lengths=[2, 1])

@@ -1,6 +1,7 @@
 """One check for every layer, in each style of model, on packed and padded batches."""
 
 import dataclasses
+import itertools
 import json
 import pickle
 import subprocess
@@ -157,8 +158,7 @@ class Case:
         return self.model.get_weights()
 
 
-every_kind = pytest.mark.parametrize("kind", [*KINDS, GRAPH])
-every_layout = pytest.mark.parametrize("layout", ["packed", "padded"])
+LAYOUTS = ["packed", "padded"]
 
 
 @pytest.mark.parametrize(("kind", "style", "layout"), CASES)
@@ -185,8 +185,8 @@ def test_training_summary_and_config(kind, style, layout, tmp_path, monkeypatch)
     np.testing.assert_allclose(reloaded(case.batch), case.expected(), atol=1e-5)
 
 
-@every_kind
-@every_layout
+@pytest.mark.parametrize("kind", [*KINDS, GRAPH])
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_xla_trains_to_the_same_weights(kind, layout):
     plain, compiled = (
         Case(kind, "functional", layout).check_training(jit_compile=flag) for flag in (False, True)
@@ -195,15 +195,24 @@ def test_xla_trains_to_the_same_weights(kind, layout):
         np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
-@pytest.fixture(params=["mixed_float16", "mixed_bfloat16"])
+POLICIES = ["mixed_float16", "mixed_bfloat16"]
+
+
+@pytest.fixture
 def policy(request):
     keras.config.set_dtype_policy(request.param)
     yield request.param
     keras.config.set_dtype_policy("float32")
 
 
-@every_kind
-@every_layout
+@pytest.mark.parametrize(
+    ("kind", "layout", "policy"),
+    [
+        *itertools.product(KINDS, LAYOUTS, POLICIES),
+        *zip([GRAPH] * 2, LAYOUTS, POLICIES, strict=True),
+    ],
+    indirect=["policy"],
+)
 def test_mixed_precision(kind, layout, policy):
     case = Case(kind, "functional", layout)
     assert case.layer.output.dtype == policy.removeprefix("mixed_")

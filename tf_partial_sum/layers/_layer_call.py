@@ -64,9 +64,9 @@ class LayerCall:
         self._mask_of_like = mask_up_to(like, self.axis + 1)
 
     def _shape(self) -> tf.Tensor:
-        """The shape with one entry per row."""
+        """The shape with one entry per row. LiteRT cannot convert a fill of an int64 shape."""
         rows = self.x if self.grouping.gather is None else self.grouping.gather
-        return tf.shape(rows, tf.int64)[: self.axis + 1]
+        return tf.shape(rows)[: self.axis + 1]
 
     def _join(self, carried: tf.Tensor) -> None:
         missing = self.axis + 1 - carried.shape.rank
@@ -186,7 +186,8 @@ def _covered(kind: str, index: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
     """Whether each row is in a group. A bad index is left for the pooling to report."""
     if kind == "ids":
         return index >= 0
-    index, places = tf.cast(index, tf.int64), tf.range(rows)
+    index, rows = tf.cast(index, tf.int64), tf.cast(rows, tf.int64)
+    places = tf.range(rows)
     if kind == "lengths":
         return places < tf.reduce_sum(index, -1, keepdims=True)
     if kind == "splits":
