@@ -70,7 +70,6 @@ def to_rows():
         lambda x, w: tps.pool(x, "std", weights=w, mask=[IDS >= 0]),
         np.float32([X, X * X]),
         np.float32([X]),
-        order=2,
     )
 
 

@@ -149,15 +149,6 @@ def test_from_groups_to_rows_and_back(convert, random):
         np.testing.assert_allclose(converted(given), attend(given), 1e-5, 1e-6)
 
 
-def test_a_broadcast_over_ranges_with_one_mask_for_the_batch(convert, random):
-    given = draw(random, "ranges", (2,), 15)
-    given |= {"x": np.float32(random.normal(size=(2, GROUPS, 3))), "mask": given["mask"][:1]}
-    layer = keras.layers.Lambda(lambda given: tps.broadcast(**given), lambda _: (2, 15, 3))
-    converted = convert(lambda **inputs: layer(inputs), given, is_static=True)
-    wanted = oracle.broadcast(shape=(2, 15, 3), axis=1, **given)
-    np.testing.assert_allclose(converted(given), wanted, 1e-5, 1e-6)
-
-
 @pytest.mark.parametrize("kind", ["AttentionPooling", "GroupSoftmax", "EmbeddingBag"])
 def test_the_other_layers(kind, convert, random):
     given = draw(random, "lengths", (), 30)

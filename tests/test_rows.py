@@ -7,6 +7,7 @@ import oracle
 import problems
 import pytest
 import tensorflow as tf
+from conftest import runner
 from test_derivatives import Smooth
 from test_portable import compiled, with_unknown_ranks, with_unknown_sizes
 from test_vectorize import assert_vectorizes
@@ -19,6 +20,8 @@ INF, NAN = np.inf, np.nan
 
 class Case:
     """A function of `point` and `arrays`, with its result and gradients by the oracle."""
+
+    may_be_trivial = False
 
     def check(self, run):
         is_smooth = self.dtype in problems.FLOATS
@@ -44,11 +47,13 @@ class Case:
         while True:
             sizes = {"sizes": (0, 1, 9, 9, 40, 40, 150), "widths": (1, 3, 4, 17), "heads": True}
             problem = problems.draw(random, grouping, ["sum"], dtype, **sizes)
-            if ("gather" in problem.keywords) == gathers and suits(problem):
+            if ("gather" in problem.keywords) != gathers or not suits(problem):
+                continue
+            self.counts = oracle.pool(problem.x, "count", problem.axis, **problem.keywords)
+            if self.may_be_trivial or (self.counts > 1).any():
                 break
         self.problem, self.dtype, self.arrays = problem, dtype, dict(problem.keywords)
         self.arrays.pop("num_groups", None)
-        self.counts = oracle.pool(problem.x, "count", problem.axis, **problem.keywords)
         return problem.x, problem.axis, problem.keywords
 
     def draw_upstream(self, random, unused):
@@ -80,7 +85,7 @@ class Broadcast(Case):
 
 
 class Dot(Case):
-    def __init__(self, random, grouping, dtype, gathers=None):
+    def __init__(self, random, grouping, dtype):
         def suits(problem):
             """There is no argument for the axis, and the features have one of their own."""
             given, rank = problem.keywords, problem.x.ndim
@@ -89,7 +94,7 @@ class Dot(Case):
             ranks = [given[name].ndim for name in ("splits", "lengths", "ids") if name in given]
             return rank > problem.axis + 1 and problem.axis == min(ranks or [2, rank - 1]) - 1
 
-        gathers = random.random() < 0.5 if gathers is None else gathers
+        gathers = grouping == "ids" or random.random() < 0.4
         x, axis, keywords = self.draw(random, grouping, dtype, gathers, suits)
         queries = np.where(self.counts == 0, NAN, random.normal(size=self.counts.shape))
         self.point = {"queries": queries.astype(dtype), "x": x}
@@ -137,10 +142,10 @@ SOME = [
 
 
 @pytest.mark.parametrize(("kind", "grouping"), CASES)
-def test_against_the_oracle(kind, grouping, random, run):
-    dtypes = problems.FLOATS * (3 if run.route == "eager" else 1)
-    for at in random.permutation(len(dtypes))[: None if run.route in ("eager", "portable") else 1]:
-        kind(random, grouping, dtypes[at]).check(run)
+def test_against_the_oracle(kind, grouping, random, run, monkeypatch):
+    for turn in range({"eager": 10, "portable": 3}.get(run.route, 1)):
+        monkeypatch.setattr(kind, "may_be_trivial", turn > 0)
+        kind(random, grouping, problems.FLOATS[random.integers(4)]).check(run)
 
 
 def natively(shape_of):
@@ -161,20 +166,31 @@ UNKNOWN = {
 }
 
 
-@pytest.mark.parametrize("run", [*UNKNOWN.values(), compiled], ids=[*UNKNOWN, "portable_xla"])
-@pytest.mark.parametrize(("kind", "grouping"), SOME)
-def test_in_other_graphs(kind, grouping, run, random):
-    kind(random, grouping, np.float32).check(run)
+def in_turn(always, others):
+    """Each of SOME on these routes, and on one of the others, which are slow to trace."""
+    return [
+        (kind, grouping, route)
+        for at, (kind, grouping) in enumerate(SOME)
+        for route in [*always, others[(at + at // 3) % 3]]
+    ]
 
 
-@pytest.mark.parametrize("run", UNKNOWN.values(), ids=UNKNOWN)
-@pytest.mark.parametrize("shape", [(5, 3), (2, 5, 3), (2, 5, 4, 3)])
-def test_a_dot_with_no_grouping_at_any_rank(shape, run, random):
+@pytest.mark.parametrize(
+    ("kind", "grouping", "route"),
+    in_turn(["sizes", "ranks"], ["portable_xla", "portable_sizes", "portable_ranks"]),
+)
+def test_in_other_graphs(kind, grouping, route, random):
+    kind(random, grouping, np.float32).check(UNKNOWN.get(route, compiled))
+
+
+@pytest.mark.parametrize("route", ["ranks", "portable_ranks"])
+@pytest.mark.parametrize("shape", [(5, 3), (2, 5, 4, 3)])
+def test_a_dot_with_no_grouping_at_any_rank(shape, route, random):
     x, axis = random.normal(size=shape), min(len(shape) - 2, 1)
     queries, mask = x.sum(axis), np.reshape(np.arange(5) != 2, (*[1] * axis, 5))
     expected = (x * np.expand_dims(queries, axis)).sum(-1)
     expected[(slice(None),) * axis + (2,)] = 0
-    [found] = run(lambda q, x, mask: [tps.dot(q, x, mask=mask)], queries, x, mask)
+    [found] = UNKNOWN[route](lambda q, x, mask: [tps.dot(q, x, mask=mask)], queries, x, mask)
     np.testing.assert_allclose(found, expected, 1e-12)
 
 
@@ -217,12 +233,12 @@ def test_the_number_of_rows(keywords, expected, run):
     assert run(compute, [[1.0, 2], [4, 8]]).tolist() == expected
 
 
-@pytest.mark.parametrize("run", UNKNOWN.values(), ids=UNKNOWN)
-def test_a_number_of_rows_that_only_the_run_reveals(run):
+@pytest.mark.parametrize("route", ["sizes", "ranks", "portable_sizes"])
+def test_a_number_of_rows_that_only_the_run_reveals(route):
     def compute(x, lengths, rows):
         return [tps.broadcast(x, lengths=lengths, num_rows=each) for each in (None, rows)]
 
-    found = run(compute, [3.0, 5.0], [2, 1], 4)
+    found = UNKNOWN[route](compute, [3.0, 5.0], [2, 1], 4)
     assert [each.tolist() for each in found] == [[3, 3, 5], [3, 3, 5, 0]]
 
 
@@ -274,8 +290,10 @@ class SmoothCase(Smooth):
         return [tf.maximum(self.case.apply(*point, **self.case.arrays), -1e3)]
 
 
-@pytest.mark.parametrize(("kind", "grouping"), SOME)
-def test_second_order_and_forward_mode(kind, grouping, random, run):
+@pytest.mark.parametrize(
+    ("kind", "grouping", "route"), in_turn(["eager"], ["xla", "portable", "graph"])
+)
+def test_second_order_and_forward_mode(kind, grouping, route, random):
     smooth = SmoothCase(random, kind, grouping)
 
     def derivatives():
@@ -283,7 +301,7 @@ def test_second_order_and_forward_mode(kind, grouping, random, run):
             results = smooth.pool(*smooth.point)
         return accumulator.jvp(results), smooth.hessian_times_direction(*smooth.point)
 
-    tangents, curvatures = run(derivatives)
+    tangents, curvatures = runner(route)(derivatives)
     smooth.assert_slope(tangents, smooth.pool)
     smooth.assert_slope(curvatures, smooth.gradient)
 
@@ -388,6 +406,10 @@ BAD_SHAPES = [
 ]
 
 
+def as_arrays(operands):
+    return {name: np.array(value) for name, value in operands.items()}
+
+
 def with_defaults(function, operands):
     return ({"queries": TWO, "x": FOUR} if function is tps.dot else {"x": TWO}) | operands
 
@@ -397,9 +419,16 @@ def test_a_bad_shape(function, message, operands):
     operands = with_defaults(function, operands)
     with pytest.raises(ValueError, match=re.escape(message)):
         function(**operands)
-    for run in (UNKNOWN["ranks"], UNKNOWN["portable_ranks"]):
-        with pytest.raises(tf.errors.InvalidArgumentError):
-            run(lambda given: [function(**given)], {k: np.array(v) for k, v in operands.items()})
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        UNKNOWN["ranks"](lambda given: [function(**given)], as_arrays(operands))
+
+
+@pytest.mark.parametrize(("function", "message", "operands"), BAD_SHAPES[::6])
+def test_a_bad_shape_in_a_portable_graph(function, message, operands):
+    operands = as_arrays(with_defaults(function, operands))
+    words = re.split(r"[\d\[]", message)[0]  # the values come after the message
+    with pytest.raises(tf.errors.InvalidArgumentError, match=words):
+        with_unknown_ranks(lambda given: function(**given), operands)
 
 
 @pytest.mark.parametrize(

@@ -70,10 +70,9 @@ def run_with_dynamic_shapes(random):
 @pytest.mark.parametrize("grouping", problems.GROUPINGS)
 @pytest.mark.parametrize("weighted", [False, True])
 def test_bounded_dynamic_shapes(grouping, weighted, random):
-    for names in [problems.WEIGHTED] * 2 if weighted else (["mean"], ["std", "argmax", "last"]):
-        problem = problems.draw(
-            random, grouping, names, np.float32, weighted, **SMALL, heads=weighted
-        )
+    lists = [problems.WEIGHTED] * 2 if weighted else (["mean"], ["std", "argmax", "last"])
+    for names, heads in zip(lists, [False, weighted and grouping in ("ids", "whole")], strict=True):
+        problem = problems.draw(random, grouping, names, np.float32, weighted, **SMALL, heads=heads)
         problems.check(problem, run_with_dynamic_shapes(random))
 
 
