@@ -3,11 +3,14 @@
 import ctypes
 import functools
 import os
+import re
+import shutil
 import subprocess
 import sys
 import warnings
 from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tensorflow as tf
@@ -20,6 +23,7 @@ from tf_partial_sum._routes.native import gpu, library
 
 ROOT = Path(__file__).parents[1]
 HAS_CUDA = (loader.NATIVE / build.CUDA_RUNTIME).exists()
+SECOND_GPU = tf.config.PhysicalDevice("/physical_device:GPU:1", "GPU")
 HOST_OPERANDS = {
     "Pool": "num_groups",
     "Spread": "x_shape",
@@ -48,6 +52,71 @@ def test_no_cuda_symbol_is_shared_with_tensorflow():
     names = [line.split()[-1] for line in table.splitlines()]
     assert "tps_gpu_obstacle" in names
     assert not [name for name in names if name.lstrip("_").startswith("cu") or "N3cub" in name]
+
+
+def scratch_under_xla(function, *shapes):
+    """Lowers it for a GPU, which takes none. Each of our calls has bytes, or None with no graph."""
+    specs = [tf.TensorSpec(*shape) for shape in shapes]
+    compiled = tf.function(function, jit_compile=True)
+    lines = compiled.experimental_get_compiler_ir(*specs)(platform_name="GPU").splitlines()
+    calls = [line for line in lines if 'custom_call_target="partial_sum' in line]
+    found = [re.search(r'u8\[(\d+)\]\{0\}\) custom-call.*"partial_sum_graph"', at) for at in calls]
+    return [match and int(match[1]) for match in found]
+
+
+@needs_cuda_build
+@pytest.mark.skipif(not build.has_xla(), reason="this TensorFlow takes no XLA kernels")
+class TestLoweringForXla:
+    """tests/cuda/ holds each call to its rehearsal. Here that must be of the right call."""
+
+    ROWS, GROUPS, WIDTH = 100_000, 50_000, 64
+    X = ([ROWS, WIDTH], tf.float32)
+    INDICES = ([ROWS], tf.int64)
+    # Two buffers of keys, the positions and the splits.
+    SORT = 8 * (3 * ROWS + GROUPS)
+
+    def both_ways(self, function, x, *others):
+        def run(x, *others):
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                result = function(x, *others)
+            return result, tf.convert_to_tensor(tape.gradient(result, x))
+
+        return scratch_under_xla(run, x, *others)
+
+    def by_ids(self, reduction):
+        return lambda x, ids, *rows: tps.pool(
+            x, reduction, ids=ids, num_groups=self.GROUPS, gather=rows[0] if rows else None
+        )
+
+    def test_a_sum_by_ids_sorts_only_forward(self):
+        forward, backward = self.both_ways(self.by_ids("sum"), self.X, self.INDICES)
+        assert self.SORT <= forward < 2 * self.SORT
+        assert backward == 0
+
+    def test_summaries_have_room(self):
+        summaries = 2 * self.GROUPS * self.WIDTH * 4
+        _, backward = self.both_ways(self.by_ids("max"), self.X, self.INDICES)
+        [softmax] = scratch_under_xla(
+            lambda x, ids: tps.softmax(x, ids=ids, num_groups=self.GROUPS), self.X, self.INDICES
+        )
+        for scratch in (backward, softmax):
+            assert summaries + self.SORT <= scratch < 1.2 * summaries
+
+    def test_a_table_has_room_for_its_rows(self):
+        table_rows = 10_000_000
+        table = ([table_rows, 2], tf.float32)
+        _, backward = self.both_ways(self.by_ids("sum"), table, self.INDICES, self.INDICES)
+        assert 8 * table_rows + 32 * self.ROWS <= backward < 10 * table_rows
+
+    def test_a_call_that_reads_sizes_or_launches_nothing_joins_no_graph(self):
+        def of_the_positive(x):
+            return tps.pool(tf.boolean_mask(x, x[:, 0] > 0), "sum")
+
+        assert scratch_under_xla(of_the_positive, self.X) == [None]
+        assert scratch_under_xla(self.by_ids("sum"), ([5, 0], tf.float32), ([5], tf.int64)) == [
+            None
+        ]
 
 
 @pytest.fixture(scope="module")
@@ -148,7 +217,16 @@ class TestReport:
         assert remedy in gpu.obstacle()
 
 
-@pytest.mark.parametrize("gpus", [[], ["a GPU"]])
+def test_only_the_visible_gpus_are_asked_about(monkeypatch):
+    def ask(cards, count):
+        return str(cards[:count]).encode()
+
+    monkeypatch.setattr(ctypes, "CDLL", lambda path: SimpleNamespace(tps_gpu_obstacle=ask))
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [SECOND_GPU])
+    assert gpu.obstacle() == "[1]"
+
+
+@pytest.mark.parametrize("gpus", [[], [SECOND_GPU]])
 def test_an_unusable_gpu_is_named_once(gpus, monkeypatch):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: gpus)
     if is_real := tf.config.list_physical_devices("GPU"):
@@ -217,7 +295,8 @@ class TestBuild:
         machine(12050, cards)
         monkeypatch.setenv("TPS_CUDA_ARCHITECTURES", setting)
         commands, runtime = nvcc.plan(ROOT)
-        assert {command[-1] for command in commands} == set(map(str, ROOT.glob("cc/**/*.cu")))
+        sources = [word for command in commands for word in command if word.endswith(".cu")]
+        assert sorted(sources) == sorted(map(str, ROOT.glob("cc/**/*.cu")))
         for command in commands:
             assert [flag for flag in command if "compute_" in flag] == [
                 f"-gencode=arch=compute_{each},code=[sm_{each},compute_{each}]" for each in expected
@@ -286,6 +365,23 @@ class TestBuild:
         monkeypatch.setenv("TPS_CUDA", "1")
         with pytest.raises(SystemExit, match=reason):
             nvcc.plan(ROOT)
+
+    @pytest.mark.parametrize(
+        ("setting", "has_gcc", "hosts"),
+        [(None, True, []), (None, False, ["-ccbin=c++"]), ("clang++", True, ["-ccbin=clang++"])],
+    )
+    def test_the_host_compiler(self, setting, has_gcc, hosts, toolkit, monkeypatch):
+        toolkit("13.0")
+        which = shutil.which
+        monkeypatch.setattr(
+            shutil,
+            "which",
+            lambda name, **where: has_gcc if name == "g++" else which(name, **where),
+        )
+        monkeypatch.delenv("CXX", raising=False)
+        if setting:
+            monkeypatch.setenv("CXX", setting)
+        assert [flag for flag in nvcc.toolchain()[0] if "ccbin" in flag] == hosts
 
     def test_turning_it_off(self, toolkit, monkeypatch):
         toolkit("13.0")

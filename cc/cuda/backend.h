@@ -79,8 +79,8 @@ void CopyToHost(void* to, const void* from, int64_t bytes, Device& device);
 void WindowRanges(const Windows& windows, int64_t* ranges, Device& device);
 
 // Why these kernels cannot run on this machine's driver and cards, with the remedy. Empty if they
-// can.
-std::string Obstacle();
+// can. If any cards are listed, by their CUDA ordinals, the others do not count.
+std::string Obstacle(const std::vector<int>& cards = {});
 
 // Whether the obstacle is an old driver. Unlike Obstacle() it does not start CUDA, which would stop
 // the process from forking or choosing its cards, so it may be called while a library loads.

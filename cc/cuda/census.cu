@@ -9,13 +9,17 @@ struct PositionSource {
   using Monoid = Both<int64_t, Extreme<int64_t, false>, Extreme<int64_t, true>>;
   using Accumulator = int64_t;
   using Place = Entry;
-  using Item = int64_t;
   static constexpr int kColumns = 1;
   static constexpr int kInFlight = kRowsInFlight;
 
-  __device__ void Locate(Place (&places)[kInFlight]) const { sequence.Locate(places); }
-  __device__ Item Fetch(Place place, int64_t) const { return place.position; }
-  __device__ StatePack<Monoid, 1> Lift(Item position) const { return {{{position, position}}}; }
+  __device__ void Read(Place (&places)[kInFlight], int64_t,
+                       StatePack<Monoid, 1> (&states)[kInFlight]) const {
+    sequence.Locate(places);
+#pragma unroll
+    for (int row = 0; row < kInFlight; ++row) {
+      states[row] = {{{places[row].position, places[row].position}}};
+    }
+  }
 
   Sequence sequence;
 };

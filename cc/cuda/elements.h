@@ -73,36 +73,6 @@ __device__ Pack<To, kColumns> ConvertPack(const Pack<From, kColumns>& pack) {
   return converted;
 }
 
-// The type whose folds also serve T. Twins have one size and the same accumulators, so they differ
-// only in how a value is converted, and sharing kernels spares a quarter of the build.
-template <class T>
-using FoldedAs = std::conditional_t<
-    std::is_same_v<T, BFloat16>, Float16,
-    std::conditional_t<std::is_same_v<T, uint8_t>, int8_t,
-                       std::conditional_t<std::is_same_v<T, uint16_t>, int16_t, T>>>;
-
-inline bool IsTwin(DType dtype) {
-  return VisitDType(dtype, [](auto tag) {
-    using T = typename decltype(tag)::Type;
-    return !std::is_same_v<T, FoldedAs<T>>;
-  });
-}
-
-// Convert, where the data may hold the bits of its type's twin.
-template <class To, class From>
-__device__ To ConvertData(From value, bool is_twin) {
-  if constexpr (std::is_same_v<From, Float16>) {
-    return is_twin ? Convert<To>(BFloat16{value.bits}) : Convert<To>(value);
-  } else if constexpr (std::is_same_v<To, Float16>) {
-    return {is_twin ? Convert<BFloat16>(value).bits : Convert<To>(value).bits};
-  } else if constexpr (sizeof(From) < 4) {
-    return is_twin ? Convert<To>(static_cast<std::make_unsigned_t<From>>(value))
-                   : Convert<To>(value);
-  } else {
-    return Convert<To>(value);
-  }
-}
-
 template <class T>
 __device__ T FromLowBits(uint64_t bits) {
   T value;
@@ -113,15 +83,38 @@ __device__ T FromLowBits(uint64_t bits) {
 // A NaN in every float type: the result for a bad index where nothing can raise.
 inline constexpr uint64_t kSpoiledBits = ~uint64_t{0};
 
-// Float data that is computed on as A. Its dtype is a branch that all threads take together, which
-// spares a kernel with one load per thread its 16-bit copies.
-template <class A>
-struct Floats {
+template <class T>
+constexpr DType kDTypeOf = std::is_same_v<T, Float16>    ? DType::kFloat16
+                           : std::is_same_v<T, BFloat16> ? DType::kBFloat16
+                           : std::is_same_v<T, float>    ? DType::kFloat32
+                           : std::is_same_v<T, int8_t>   ? DType::kInt8
+                           : std::is_same_v<T, int16_t>  ? DType::kInt16
+                           : std::is_same_v<T, int32_t>  ? DType::kInt32
+                           : std::is_same_v<T, uint8_t>  ? DType::kUInt8
+                           : std::is_same_v<T, uint16_t> ? DType::kUInt16
+                                                         : DType::kUInt32;
+
+// Data that is computed on as A, and stored as one of several types: the last, unless its dtype is
+// that of another. That is a branch that all threads take together, and spares a kernel for each.
+template <class A, class... Stored>
+struct Elements {
+  // All the loads share one branch, so that they are under way together.
+  template <int kColumns, int kCount>
+  __device__ void Load(const int64_t (&places)[kCount], Pack<A, kColumns> (&packs)[kCount]) const {
+    Visit([&](auto* typed) {
+      Pack<std::remove_pointer_t<decltype(typed)>, kColumns> loaded[kCount];
+#pragma unroll
+      for (int at = 0; at < kCount; ++at) loaded[at] = LoadPack<kColumns>(typed + places[at]);
+#pragma unroll
+      for (int at = 0; at < kCount; ++at) packs[at] = ConvertPack<A>(loaded[at]);
+    });
+  }
+
   template <int kColumns>
   __device__ Pack<A, kColumns> Load(int64_t at) const {
-    Pack<A, kColumns> pack;
-    Visit([&](const auto* typed) { pack = ConvertPack<A>(LoadPack<kColumns>(typed + at)); });
-    return pack;
+    Pack<A, kColumns> packs[1];
+    Load({at}, packs);
+    return packs[0];
   }
 
   template <int kColumns>
@@ -135,17 +128,34 @@ struct Floats {
 
   template <class Visitor>
   __device__ void Visit(Visitor visit) const {
-    void* address = const_cast<void*>(data);
-    if constexpr (std::is_same_v<A, float>) {
-      if (dtype == DType::kFloat16) return visit(static_cast<Float16*>(address));
-      if (dtype == DType::kBFloat16) return visit(static_cast<BFloat16*>(address));
+    VisitAs<Stored...>(visit);
+  }
+
+  template <class T, class... Others, class Visitor>
+  __device__ void VisitAs(Visitor visit) const {
+    if constexpr (sizeof...(Others) > 0) {
+      static_assert(sizeof(T) < 8, "64-bit types come last");
+      if (dtype != kDTypeOf<T>) return VisitAs<Others...>(visit);
     }
-    visit(static_cast<A*>(address));
+    visit(static_cast<T*>(const_cast<void*>(data)));
   }
 
   const void* data;
   DType dtype;
 };
+
+// The floats whose Real is A.
+template <class A>
+using Floats = std::conditional_t<std::is_same_v<A, float>,
+                                  Elements<float, float, Float16, BFloat16>, Elements<A, A>>;
+
+template <class A>
+using AnyIntegers = Elements<A, int32_t, uint8_t, int8_t, int16_t, uint16_t, uint32_t, A>;
+
+// The columns of A that a kernel takes at a time, if it can. Each width is another kernel to
+// compile, so 64-bit numbers go without.
+template <class A>
+constexpr int kPackColumns = sizeof(A) == 4 ? kLoadBytes / sizeof(A) : 1;
 
 // A monoid's states for neighbouring columns.
 template <class M, int kColumns>
@@ -171,10 +181,26 @@ struct StatePack {
     return pack;
   }
 
+  // A pack lies in one head, so some fields are alike in all its columns. Reading only the first
+  // lets the compiler keep one of each, and take one exponential or quotient for the pack.
+  static __device__ bool Repeats(int column, int field) {
+    return column > 0 && (M::kUniformFields >> field & 1);
+  }
+
+  __device__ typename M::State operator[](int column) const {
+    typename M::State state;
+#pragma unroll
+    for (int field = 0; field < M::kFields; ++field) {
+      state.at[field] = at[Repeats(column, field) ? 0 : column].at[field];
+    }
+    return state;
+  }
+
   __device__ void Absorb(const StatePack& other) {
+    const StatePack own = *this;
 #pragma unroll
     for (int column = 0; column < kColumns; ++column) {
-      at[column] = M::Combine(at[column], other.at[column]);
+      at[column] = M::Combine(own[column], other[column]);
     }
   }
 
@@ -206,7 +232,7 @@ struct States {
       Pack<A, kColumns> pack;
 #pragma unroll
       for (int column = 0; column < kColumns; ++column) {
-        pack.at[column] = states.at[column].at[field];
+        pack.at[column] = states[column].at[field];
       }
       StorePack(data + field * plane + at, pack);
     }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 
 #include "cc/cuda/fold_plan.h"
 
@@ -21,6 +22,7 @@ void ChooseSizes(FoldPlan& plan, int64_t packs) {
     // With leaves near rows / spans, all the loose rows together stay within a few times the rows
     // plus the spans.
     tree.leaf_bits = std::clamp(BitWidth(mean), kFanOutBits, tree.leaf_bits);
+    tree.leaf_bits = std::max(tree.leaf_bits, BitWidth(bounds.rows - 1) - kMostLeafBits);
   } else {
     // The lanes of the greatest giant have about as many leaves each as a leaf has rows.
     tree.leaf_bits = std::max(tree.leaf_bits, (BitWidth(bounds.rows) - kWarpBits) / 2);
@@ -52,21 +54,35 @@ void GrowTree(Tree& tree, Bounds bounds, Device& device) {
     level = level.Above();
   }
   tree.nodes = level.Above().first;
-  tree.taken = AllocateZeros<bool>(device, tree.nodes);
+  tree.stamps = Allocate<uint32_t>(device, tree.nodes);
+  // It is unlike the last calls' stamps, and unlike small numbers.
+  static std::atomic<uint32_t> next_stamp = 0x9e3779b9;
+  tree.stamp = next_stamp++;
   const Tree grown = tree;
   ForEach(device, bounds.count(), [=] __device__(int64_t group) {
-    grown.ForEachLevel(grown.CutRows(bounds[group]).blocks, [&](int64_t first, const Cut& cut) {
-      for (int at = 0; at < cut.loose; ++at) grown.taken[first + cut.Loose(at)] = true;
-    });
+    grown.ForEachLevel(grown.CutRows(bounds[group]).blocks, true,
+                       [&](int64_t first, const Cut& cut) {
+                         for (int at = 0; at < cut.loose; ++at)
+                           grown.stamps[first + cut.Loose(at)] = grown.stamp;
+                       });
   });
 }
 
 }  // namespace
 
+int64_t FoldPlan::Threads(Pass pass, int64_t packs) const {
+  if (pass == Pass::kLeaves) return tree.leaves.count * packs << leaf_lane_bits;
+  if (pass == Pass::kGroups) return GiantThreads(packs) + (bounds.count() * packs << lane_bits);
+  int64_t threads = 0;
+  for (Tier tier = LowestTier(); tier.level.first < tree.nodes; tier = tier.Above()) {
+    threads += tier.Threads(packs);
+  }
+  return threads;
+}
+
 FoldPlan PlanFold(const Bounds& bounds, const Faults& faults, int64_t width, int64_t packs,
                   Device& device) {
-  FoldPlan plan = {bounds, faults};
-  plan.width = width;
+  FoldPlan plan = {{bounds}, faults, width};
   if (bounds.count() == 0 || width == 0) return plan;
   ChooseSizes(plan, packs);
   Tree& tree = plan.tree;
@@ -79,6 +95,15 @@ FoldPlan PlanFold(const Bounds& bounds, const Faults& faults, int64_t width, int
     plan.marks = CeilDivide(bounds.slots(), int64_t{1} << plan.mark_bits());
   }
   return plan;
+}
+
+FoldPlan PlanFold(const Bounds& bounds, const Faults& faults, const Problem& problem,
+                  Device& device) {
+  // No kernel takes more columns at a time.
+  const int64_t size = SizeOf(problem.dtype);
+  int64_t columns = IsFloat(problem.dtype) && size < 8 ? kLoadBytes / size : 1;
+  while (problem.head_width() % columns != 0) columns = columns == 8 ? 4 : 1;
+  return PlanFold(bounds, faults, problem.width, problem.width / columns, device);
 }
 
 }  // namespace tps::cuda

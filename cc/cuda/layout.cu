@@ -57,7 +57,8 @@ Layout LowerWithoutSort(const Problem& problem, Device& device) {
   Layout layout = {};
   layout.sequence = {nullptr, problem.mask, problem.gather, problem.rows_of_x()};
   if (device.can_raise() && (grouping != Grouping::kWhole || problem.gathers())) {
-    layout.faults.flag = device.NewFlag();
+    layout.flag_on_host = device.NewFlag();
+    layout.faults.flag = OnDevice(layout.flag_on_host);
   }
   Bounds& bounds = layout.bounds;
   bounds = {{}, problem.slices(), problem.outer, problem.rows, problem.groups, problem.groups + 1};

@@ -150,9 +150,9 @@ struct Faults {
     if (spoiled) spoiled[example] = spoiled[examples] = true;
   }
 
-  int32_t* flag;  // on the host, if the device can raise
+  int32_t* flag;  // in pinned memory, if the device can raise
   // For a gradient where it cannot: whether each example has a bad index, and then whether any has.
-  // A fold or a census clears this before it reports, which spares a step.
+  // The first kernels that check clear this before they report, which spares a step.
   bool* spoiled;
   int64_t examples;
 };
@@ -161,6 +161,7 @@ struct Layout {
   Bounds bounds;
   Sequence sequence;
   Faults faults;
+  int32_t* flag_on_host;
 };
 
 // The layout but for the order and the bounds of ids, which take a sort.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "cc/cuda/backend.h"
 #include "cc/cuda/runtime.h"
@@ -71,16 +72,20 @@ std::string OldCard(const std::set<int>& capabilities) {
 
 }  // namespace
 
-std::string Obstacle() {
-  int cards = 0;
-  const cudaError_t status = cudaGetDeviceCount(&cards);
+std::string Obstacle(const std::vector<int>& cards) {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaErrorInsufficientDriver) return OldDriver();
   if (status != cudaSuccess) {
     return std::string("CUDA does not start: ") + cudaGetErrorString(status) +
            ". Check nvidia-smi and CUDA_VISIBLE_DEVICES.";
   }
   std::set<int> capabilities;
-  for (int card = 0; card < cards; ++card) capabilities.insert(CapabilityOf(card));
+  for (int card = 0; card < count; ++card) {
+    if (cards.empty() || std::count(cards.begin(), cards.end(), card)) {
+      capabilities.insert(CapabilityOf(card));
+    }
+  }
   for (const int capability : capabilities) {
     if (capability < kOldestCapability) return OldCard(capabilities);
     // A driver cannot read the PTX of a toolkit that is newer than itself.
@@ -100,9 +105,12 @@ bool DriverIsTooOld() {
 
 void Check(cudaError_t status) {
   if (status == cudaSuccess) return;
+  int card = 0;
+  cudaGetDevice(&card);
   // CUB reports whatever error the runtime last saw, which would fail the next op too.
   cudaGetLastError();
-  const std::string obstacle = status == cudaErrorUnsupportedPtxVersion ? OldDriver() : Obstacle();
+  const std::string obstacle =
+      status == cudaErrorUnsupportedPtxVersion ? OldDriver() : Obstacle({card});
   Fail<DeviceError>("CUDA failed: ", cudaGetErrorString(status), obstacle.empty() ? "" : "; ",
                     obstacle);
 }

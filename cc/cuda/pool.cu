@@ -3,7 +3,6 @@
 #include <optional>
 #include <vector>
 
-#include "cc/core/error.h"
 #include "cc/cuda/backend.h"
 #include "cc/cuda/census.h"
 #include "cc/cuda/row_folds.h"
@@ -35,11 +34,26 @@ void Pick(Result result, Census census, int64_t groups, Rows rows, Device& devic
   });
 }
 
+void FoldResults(const Rows& rows, const FoldPlan& plan, const std::vector<Result>& results,
+                 Device& device) {
+  std::vector<Result> in_float, in_double;
+  for (const Result& result : results) {
+    if (!IsFloat(rows.dtype)) {
+      PoolIntegers(rows, plan, result, device);
+    } else if (rows.dtype == DType::kFloat64 || IsIndexValued(result.reduction)) {
+      in_double.push_back(result);
+    } else {
+      in_float.push_back(result);
+    }
+  }
+  FloatFolds<float>::Pool(rows, plan, in_float, device);
+  FloatFolds<double>::Pool(rows, plan, in_double, device);
+}
+
 }  // namespace
 
 void Pool(const Problem& problem, const std::vector<Result>& results, const std::string& fault,
           Device& device) {
-  if (problem.heads != 1) Fail("weights for heads have no GPU kernel yet");
   const Layout layout = Lower(problem, device);
   const Rows rows = RowsOf(problem, layout, device);
   const int64_t size = SizeOf(problem.dtype), groups = problem.all_groups();
@@ -67,10 +81,7 @@ void Pool(const Problem& problem, const std::vector<Result>& results, const std:
   if (problem.width == 0) {
     census();  // for its check
   } else if (!folded.empty()) {
-    const FoldPlan plan = PlanFold(problem, layout, device);
-    VisitDType(problem.dtype, [&](auto tag) {
-      RowFolds<FoldedAs<typename decltype(tag)::Type>>::Pool(problem, rows, plan, folded, device);
-    });
+    FoldResults(rows, PlanFold(layout.bounds, layout.faults, problem, device), folded, device);
   }
   Settle(problem, layout, fault, device);
 }

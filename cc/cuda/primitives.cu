@@ -8,17 +8,16 @@ namespace tps::cuda {
 namespace {
 
 // CUB is called twice: to say how much scratch it needs, and then to work. The first call needs a
-// card, so a rehearsal takes a bound. The sort keeps 1 KiB for each tile of over 2,000 items and 16
-// KiB of bins for each 2^28, and the scan far less.
+// card, so a rehearsal takes a bound.
 template <class Call>
 void WithScratch(Device& device, int64_t items, Call call) {
-  size_t bytes = items + (32 << 10);
+  size_t bytes = MostScratchOfCub(items);
   if (!device.rehearses()) Check(call(nullptr, bytes));
   void* scratch = Allocate<char>(device, bytes);
   if (!device.rehearses()) Check(call(scratch, bytes));
 }
 
-// The terms of a scan, worked out as CUB reads them, which spares a step. One type serves both
+// The terms of a scan, worked out as CUB reads them, which spares a step. One type serves all
 // kinds, as each takes seconds to compile.
 struct ScanTerms {
   using iterator_category = std::random_access_iterator_tag;
@@ -40,6 +39,7 @@ struct ScanTerms {
     if (at == start) return at == 0 ? 0 : totals[at];
     if (lengths)
       return lengths[at - 1] < 0 || lengths[at - 1] > limit ? limit + 1 : lengths[at - 1];
+    if (counts_even_items) return items.Item(at - 1) % 2 == 0;
     const int64_t key = items.Key(at - 1);
     return key < limit && (at == 1 || items.Key(at - 2) != key);
   }
@@ -47,6 +47,7 @@ struct ScanTerms {
   Indices lengths;
   KeyedItems items;
   int64_t limit;
+  bool counts_even_items;
   const int64_t* totals;
   int64_t start, offset;  // of the piece, and of this iterator
 };
@@ -82,6 +83,10 @@ const int64_t* TotalsOfLengths(Device& device, Indices lengths, int64_t count, i
 
 const int64_t* DistinctKeysBefore(Device& device, const KeyedItems& items, int64_t limit) {
   return TotalsBefore(device, items.count, {{}, items, limit});
+}
+
+const int64_t* EvenItemsBefore(Device& device, const KeyedItems& items) {
+  return TotalsBefore(device, items.count, {{}, items, 0, true});
 }
 
 KeyedItems AllocateKeyedItems(Device& device, int64_t count, int64_t greatest_key) {

@@ -31,17 +31,24 @@ const int64_t* TotalsOfLengths(Device& device, Indices lengths, int64_t count, i
 // A key for each of the items [0, count). A key shares a word with its item, so that one sort of 8
 // bytes per item serves every size.
 struct KeyedItems {
-  __device__ void Set(int64_t item, int64_t key) const {
-    words[item] = static_cast<uint64_t>(key) << item_bits | item;
-  }
+  __device__ void Set(int64_t item, int64_t key) const { words[item] = Word(item, key); }
   TPS_INLINE int64_t Key(int64_t rank) const { return words[rank] >> item_bits; }
-  __device__ int64_t Item(int64_t rank) const {
+  TPS_INLINE int64_t Item(int64_t rank) const {
     return words[rank] & ((uint64_t{1} << item_bits) - 1);
   }
 
   // Once sorted: the first rank whose key is no less.
   __device__ int64_t FirstWith(int64_t key) const {
     return FirstToFail({0, count}, [&](int64_t rank) { return Key(rank) < key; });
+  }
+
+  // Once sorted: the rank of an item that has this key.
+  __device__ int64_t RankOf(int64_t item, int64_t key) const {
+    return FirstToFail({0, count}, [&](int64_t rank) { return words[rank] < Word(item, key); });
+  }
+
+  __device__ uint64_t Word(int64_t item, int64_t key) const {
+    return static_cast<uint64_t>(key) << item_bits | item;
   }
 
   uint64_t* words;
@@ -56,6 +63,13 @@ void Sort(Device& device, KeyedItems& items);
 
 // For each rank in [0, count] of sorted items, how many distinct keys below `limit` come before it.
 const int64_t* DistinctKeysBefore(Device& device, const KeyedItems& items, int64_t limit);
+
+// The sort keeps 1 KiB for each tile of over 2,000 items and 16 KiB of bins for each 2^28, and the
+// scan far less.
+inline size_t MostScratchOfCub(int64_t items) { return items + (32 << 10); }
+
+// For each rank in [0, count] of sorted items, how many even items come before it.
+const int64_t* EvenItemsBefore(Device& device, const KeyedItems& items);
 
 // The number of bits up to and including the highest that is set.
 inline int BitWidth(int64_t number) { return number <= 0 ? 0 : 64 - __builtin_clzll(number); }

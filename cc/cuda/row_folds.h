@@ -12,32 +12,48 @@
 
 namespace tps::cuda {
 
-// Where each slot's row and weight are.
+// Where each slot's row and weights are.
 struct Rows {
+  template <class A>
+  __device__ A Weight(int64_t position, int64_t head) const {
+    return static_cast<const A*>(weights)[position * heads + head];
+  }
+
   const void* x;
+  DType dtype;
+  bool weighted;
   const void* weights;
   Sequence sequence;
-  int64_t width;
-  bool is_twin = false;  // of the type that it is folded as
+  int64_t width, heads, head_width;
 };
 
 inline Rows RowsOf(const Problem& problem, const Layout& layout, Device& device) {
   // A slot that is masked or bad loads row 0 and drops it, so even an empty table needs one.
   const bool is_empty = problem.gathers() && problem.rows_of_x() == 0;
   const void* x = is_empty ? Allocate<char>(device, problem.row_bytes()) : problem.x;
-  return {x, problem.weights, layout.sequence, problem.width, IsTwin(problem.dtype)};
+  return {x,
+          problem.dtype,
+          problem.weighted(),
+          problem.weights,
+          layout.sequence,
+          problem.width,
+          problem.heads,
+          problem.head_width()};
 }
 
-template <class T>
-struct RowFolds {
-  // Writes results that each have a recipe.
-  static void Pool(const Problem& problem, const Rows& rows, const FoldPlan& plan,
-                   std::vector<Result> results, Device& device);
+// For the floats whose Real is A.
+template <class A>
+struct FloatFolds {
+  // Writes results that each have a recipe. Those of double find the places in all floats.
+  static void Pool(const Rows& rows, const FoldPlan& plan, std::vector<Result> results,
+                   Device& device);
 
-  // Writes each group's Summary, as the planes of a States<Real<T>>, and its count.
-  static void Summarize(const Problem& problem, const Rows& rows, const FoldPlan& plan,
-                        Reduction reduction, void* summaries, int64_t* counts, Device& device);
+  // Writes each group's Summary and count.
+  static void Summarize(const Rows& rows, const FoldPlan& plan, Reduction reduction,
+                        const Totals<A>& summaries, Device& device);
 };
+
+void PoolIntegers(const Rows& rows, const FoldPlan& plan, const Result& result, Device& device);
 
 }  // namespace tps::cuda
 

@@ -43,6 +43,13 @@ T* AllocateZeros(Device& device, int64_t count) {
   return data;
 }
 
+// Where kernels set a flag, which the host reads from `on_host`.
+inline int32_t* OnDevice(int32_t* on_host) {
+  void* address;
+  Check(cudaHostGetDevicePointer(&address, on_host, 0));
+  return static_cast<int32_t*>(address);
+}
+
 // Waits for the stream.
 template <class T>
 std::vector<T> Download(Device& device, const T* data, int64_t count) {

@@ -33,7 +33,7 @@ void ValidateGatherOnHost(Problem problem, const Layout& layout, Device& device)
 
 void ThrowIfFlagged(const Problem& problem, const Layout& layout, const std::string& fault,
                     Device& device) {
-  if (!*layout.faults.flag) return;
+  if (!*layout.flag_on_host) return;
   if (!fault.empty()) Fail(fault);
   ValidateGroupingOnHost(problem, device);
   ValidateGatherOnHost(problem, layout, device);

@@ -30,6 +30,9 @@ inline constexpr int kRowsInFlight = 4;
 // registers by loading 16-bit rows one after another.
 inline constexpr int kFoldBlocksPerCore = 2;
 
+// The same for the gradient of rows. Left to choose, the compiler spills to fit six.
+inline constexpr int kDeliveryBlocksPerCore = 4;
+
 // A thread's share of a leaf, the piece that long groups are cut into. At 64 rows the leaves add 3%
 // to the traffic.
 inline constexpr int kLeafRowBits = 6;
@@ -57,8 +60,11 @@ inline constexpr int kEndpointBlockBits = 3;
 inline constexpr int kFanOutBits = 3;
 inline constexpr int64_t kFanOut = int64_t{1} << kFanOutBits;
 
-// A level with no more nodes for each slice is the last: a launch for another would save little.
+// A level with no more nodes for each slice is the last: another would save little.
 inline constexpr int64_t kTopNodes = 64;
+
+// A slice has at most 2^bits leaves for its ranges, so no lane of a branch has over 1,024.
+inline constexpr int kMostLeafBits = 21;
 
 }  // namespace tps::cuda
 

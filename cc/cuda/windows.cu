@@ -64,7 +64,8 @@ void WindowRanges(const Windows& windows, int64_t* ranges, Device& device) {
     splits = TotalsOfLengths(device, windows.lengths, windows.series, windows.rows);
   }
   int32_t* faulty = device.can_raise() ? device.NewFlag() : nullptr;
-  windows.Visit([&](const auto* times) { Search(windows, times, splits, ranges, faulty, device); });
+  int32_t* flag = faulty ? OnDevice(faulty) : nullptr;
+  windows.Visit([&](const auto* times) { Search(windows, times, splits, ranges, flag, device); });
   if (!faulty) return;
   device.Then(nullptr, 0, [windows, faulty, &device](const void*) {
     if (*faulty) ValidateOnHost(windows, device);

@@ -180,7 +180,9 @@ bool RegisterKernels() {
 }  // namespace tps::glue
 
 // For the Python package. It starts CUDA.
-extern "C" __attribute__((visibility("default"))) const char* tps_gpu_obstacle() {
-  static const std::string obstacle = tps::cuda::Obstacle();
+extern "C" __attribute__((visibility("default"))) const char* tps_gpu_obstacle(const int* cards,
+                                                                               int count) {
+  thread_local std::string obstacle;
+  obstacle = tps::cuda::Obstacle({cards, cards + count});
   return obstacle.c_str();
 }

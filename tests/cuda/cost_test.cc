@@ -13,13 +13,44 @@ namespace {
 using G = Grouping;
 using R = Reduction;
 
-// Groups of equal size. Ids take turns, and the whole is masked.
-Example Even(Grouping grouping, int64_t rows, int64_t groups, int64_t width) {
+// It has no data.
+Example Shaped(Grouping grouping, int64_t batch, int64_t rows, int64_t groups, int64_t width) {
   Example example;
   example.grouping = grouping;
+  example.batch = batch;
   example.rows = rows;
   example.width = width;
   example.groups = grouping == G::kWhole ? 1 : groups;
+  return example;
+}
+
+// Makes the call on a device that reads no operand.
+void Rehearse(const Example& example, const std::vector<Reduction>& reductions, bool is_backward,
+              cuda::Device& device) {
+  void* const nowhere = cuda::Rehearsal::Nowhere();
+  Problem problem = ProblemOf(example);
+  problem.x = nowhere;
+  if (example.grouping != G::kWhole) problem.index.data = nowhere;
+  if (example.mask) problem.mask = static_cast<bool*>(nowhere);
+  if (example.weights) problem.weights = nowhere;
+  if (example.gather) problem.gather.data = nowhere;
+  std::vector<Result> results;
+  std::vector<Upstream> upstreams;
+  for (const Reduction reduction : reductions) {
+    results.push_back({reduction, nowhere, 0});
+    upstreams.push_back({reduction, nowhere});
+  }
+  if (!is_backward) return cuda::Pool(problem, results, "", device);
+  Gradients gradients;
+  gradients.wanted = example.wanted;
+  if (gradients.wants_x()) gradients.x = nowhere;
+  if (example.weights && gradients.wants_weights()) gradients.weights = nowhere;
+  cuda::Spread(problem, upstreams, gradients, device);
+}
+
+// Groups of equal size. Ids take turns, and the whole is masked.
+Example Even(Grouping grouping, int64_t rows, int64_t groups, int64_t width) {
+  Example example = Shaped(grouping, 1, rows, groups, width);
   example.x.assign(rows * width, 1);
   const int64_t size = rows / groups;
   Integers& index = example.index;
@@ -28,8 +59,6 @@ Example Even(Grouping grouping, int64_t rows, int64_t groups, int64_t width) {
     if (grouping == G::kIds) index.push_back(at % groups);
     if (grouping == G::kSplits && at <= groups) index.push_back(at * size);
     if (grouping == G::kLengths && at < groups) index.push_back(size);
-    if (grouping == G::kRanges && at < groups)
-      index.insert(index.end(), {at * size, (at + 1) * size});
   }
   return example;
 }
@@ -74,22 +103,99 @@ TPS_TEST(TakesFewSteps) {
 TPS_TEST(TakesFewStepsForABag) {
   for (const int64_t rows : kRowCounts) {
     for (const Grouping grouping : {G::kWhole, G::kSplits, G::kLengths, G::kIds}) {
-      Example bag = Even(grouping, rows, rows / 20, 4);
-      bag.table_rows = rows;
-      bag.gather.emplace(rows);
-      std::iota(bag.gather->begin(), bag.gather->end(), 0);
-      for (const R reduction : {R::kSum, R::kMean})
-        ExpectSteps(bag, reduction, Mode::kSparse, 5, 12);
-      bag.weights.emplace(rows, 1);
-      ExpectSteps(bag, R::kSum, Mode::kSparse, 5, 12);
-      // By ids it takes both their sort and a fold of the weights.
-      ExpectSteps(bag, R::kMean, Mode::kSparse, 5, grouping == G::kIds ? 14 : 12);
+      for (const auto& [masked, weighted] : {std::pair{0, 0}, {0, 1}, {1, 0}, {1, 1}}) {
+        Example bag = Even(grouping, rows, rows / 20, 1);
+        bag.table_rows = rows;
+        bag.gather.emplace(rows);
+        std::iota(bag.gather->begin(), bag.gather->end(), 0);
+        if (masked) bag.mask.emplace(rows, 1);
+        if (weighted) bag.weights.emplace(rows, 1);
+        for (const R reduction : {R::kSum, R::kMean, R::kSqrtN}) {
+          ExpectSteps(bag, reduction, Mode::kSparse, 5, 12);
+        }
+      }
     }
   }
 }
 
-// With whole examples as groups the host knows their size, so no block is launched to be idle.
+// Counts what a call would start, which depends on the shapes alone.
+class Counter : public cuda::Device {
+ public:
+  explicit Counter(Mode mode) : mode_(mode) { shim::only_counts = true; }
+  ~Counter() override { shim::only_counts = false; }
+
+  void* stream() const override { return nullptr; }
+  void* Allocate(int64_t) override { return cuda::Rehearsal::Nowhere(); }
+  bool can_raise() const override { return mode_ != Mode::kNeverRaises; }
+  int32_t* NewFlag() override { return &flag_; }
+  void Then(const void*, int64_t, std::function<void(const void*)>) override {}
+
+ private:
+  Mode mode_;
+  int32_t flag_ = 0;
+};
+
+Cost CostOf(const Example& example, Reduction reduction, bool is_backward, Mode mode) {
+  Counter counter(mode);
+  shim::steps = shim::most_blocks = 0;
+  Rehearse(example, {reduction}, is_backward, counter);
+  return {shim::steps, shim::most_blocks};
+}
+
+// Whatever the size, the tree is two steps forward: the stamps and the branches. Backward it is the
+// two of one fold, beside the four that find each row's range.
+TPS_TEST(TakesFewStepsForRanges) {
+  for (const int64_t rows : {2000, 100'000, 16'000'000, 250'000'000}) {
+    for (const int64_t size : {1, 20, 1000}) {
+      const Example example = Shaped(G::kRanges, 1, rows, rows / size, 64);
+      for (const auto& [reduction, limit] : {std::pair{R::kSum, 7}, {R::kMean, 9}, {R::kMax, 12}}) {
+        const int forward = CostOf(example, reduction, false, Mode::kNeverRaises).steps;
+        const int backward = CostOf(example, reduction, true, Mode::kNeverRaises).steps;
+        Expect(0 < forward && forward <= 4 && backward <= limit, forward, " and ", backward,
+               " steps for ", PropertiesOf(reduction).name, " (", example.Describe(), ")");
+      }
+    }
+  }
+}
+
+// Counts and picks are left out forward: they read no more of x than they write.
 TPS_TEST(FillsTheCard) {
+  Random random(5);
+  for (int round = 0; round < 20'000; ++round) {
+    const auto up_to = [&](int64_t most) {
+      return random.Between(1, std::min(most, int64_t{1} << random.Between(0, 22)));
+    };
+    const Grouping grouping = random.Of({G::kWhole, G::kSplits, G::kLengths, G::kIds, G::kRanges});
+    const int64_t width = random.OneIn(2) ? up_to(4096) : 8 * up_to(4096);
+    const int64_t batch = random.OneIn(2) ? 1 : up_to(3'000'000 / width);
+    const int64_t rows = CeilDivide<int64_t>(random.Of({3, 3, 4, 10}) * 1'000'000, batch * width);
+    Example example = Shaped(grouping, batch, rows, up_to(rows), width);
+    const Properties& properties = kReductions[random.Between(0, std::size(kReductions) - 1)];
+    const bool is_backward = !properties.is_index() && random.OneIn(2);
+    if (!is_backward && properties.ignores_weights()) continue;
+    example.dtype = random.Of({DType::kFloat32, DType::kBFloat16, DType::kFloat64});
+    if (random.OneIn(4)) example.mask.emplace();
+    if (random.OneIn(3)) {
+      example.gather.emplace();
+      example.table_rows = up_to(1'000'000);
+    }
+    if (properties.weights == Weights::kRequired ||
+        (properties.weights == Weights::kOptional && random.OneIn(2))) {
+      example.weights.emplace();
+      example.heads = std::gcd(width, random.Of<int64_t>({1, 4, width}));
+      example.wanted = random.Of({Wanted::kBoth, Wanted::kX, Wanted::kWeights});
+    } else if (!is_backward && properties.kinds & kInteger && random.OneIn(4)) {
+      example.dtype = DType::kInt32;
+    }
+    const Mode mode = random.Of({Mode::kRaises, Mode::kNeverRaises});
+    const int64_t blocks = CostOf(example, properties.reduction, is_backward, mode).most_blocks;
+    Expect(blocks >= 2 * 132, blocks, " blocks ", is_backward ? "backward" : "forward", " for ",
+           properties.name, " (", example.Describe(), ", table ", example.table_rows, ")");
+  }
+}
+
+// With whole examples as groups the host knows their size, so no block is launched to be idle.
+TPS_TEST(FillsTheCardWithWholeExamples) {
   struct Case {
     DType dtype;
     int64_t batch, rows, width;
@@ -98,11 +204,8 @@ TPS_TEST(FillsTheCard) {
        {Case{DType::kFloat32, 32, 128, 768}, Case{DType::kBFloat16, 32, 128, 768},
         Case{DType::kBFloat16, 16, 255, 768}, Case{DType::kFloat32, 1, 3'000'000, 1},
         Case{DType::kBFloat16, 1465, 256, 8}}) {
-    Example example;
+    Example example = Shaped(G::kWhole, batch, rows, 1, width);
     example.dtype = dtype;
-    example.batch = batch;
-    example.rows = rows;
-    example.width = width;
     example.x.assign(example.positions() * width, 1);
     const Numbers means = RunPool(example, {R::kMean}, Mode::kRaises)[0];
     Expect(last_cost.most_blocks >= 2 * 132, last_cost.most_blocks, " blocks for ",
@@ -113,15 +216,37 @@ TPS_TEST(FillsTheCard) {
 }
 #endif
 
+// A product is left out: its gradient stands on a tree of all the gathered rows.
+TPS_TEST(GathersNoRowForEachEdge) {
+  constexpr int64_t kEdges = 400'000, kNodes = 4000, kWidth = 256;
+  for (const Grouping grouping : {G::kWhole, G::kSplits, G::kLengths, G::kIds, G::kRanges}) {
+    const auto check = [&](const std::vector<Reduction>& reductions, bool weighted) {
+      Example example = Shaped(grouping, 1, kEdges, kNodes, kWidth);
+      example.gather.emplace();
+      example.table_rows = kNodes;
+      if (weighted) example.weights.emplace(), example.heads = 4;
+      for (const bool is_backward : {false, true}) {
+        cuda::Rehearsal rehearsal;
+        Rehearse(example, reductions, is_backward, rehearsal);
+        Expect(rehearsal.bytes() < kEdges * kWidth, rehearsal.bytes(), " bytes for ",
+               PropertiesOf(reductions[0]).name, " (", example.Describe(), ")");
+      }
+    };
+    for (const Properties& row : kReductions) {
+      if (row.is_index() || row.family == Family::kProduct) continue;
+      if (row.weights != Weights::kRequired) check({row.reduction}, false);
+      if (row.weights != Weights::kNever) check({row.reduction}, true);
+    }
+    check({R::kMean, R::kMax, R::kFirst}, false);
+  }
+}
+
 // The scratch that XLA reserves for a gradient, which cannot depend on whether the ranges overlap.
 TPS_TEST(ReservesLittleForRanges) {
   constexpr int64_t kRows = 1'000'000, kGroups = kRows / 20, kWidth = 64;
-  Problem problem({G::kRanges, 0, {kRows, kWidth}, {kGroups, 2}}, DType::kFloat32);
-  void* const nowhere = cuda::Rehearsal::Nowhere();
-  problem.x = problem.index.data = nowhere;
   cuda::Rehearsal rehearsal;
-  cuda::Spread(problem, {{R::kMax, nowhere}}, {nowhere}, rehearsal);
-  Expect(rehearsal.bytes() < kRows * problem.row_bytes() / 3, rehearsal.bytes(), " bytes");
+  Rehearse(Shaped(G::kRanges, 1, kRows, kGroups, kWidth), {R::kMax}, true, rehearsal);
+  Expect(rehearsal.bytes() < kRows * kWidth * 4 / 3, rehearsal.bytes(), " bytes");
 }
 
 TPS_TEST(RunsInTheScratchThatWasRehearsed) {

@@ -63,26 +63,8 @@ Number Decode(DType dtype, const char* bytes) {
   });
 }
 
-Signature SignatureOf(const Example& example) {
-  const Shape rows = {example.batch, example.outer, example.rows};
-  Signature signature;
-  signature.grouping = example.grouping;
-  signature.axis = 2;
-  signature.x = example.gather ? Shape{example.table_rows} : rows;
-  signature.x.push_back(example.width);
-  signature.groups = {example.batch, example.groups};
-  if (example.grouping == Grouping::kRanges) signature.groups.push_back(2);
-  if (example.grouping == Grouping::kSplits) ++signature.groups[1];
-  if (example.grouping == Grouping::kIds) signature.groups[1] = example.rows;
-  if (example.mask) signature.mask = rows;
-  if (example.weights) signature.weights = rows;
-  if (example.gather) signature.gather = rows;
-  return signature;
-}
-
 Problem Upload(const Example& example, TestDevice& device) {
-  Problem problem(SignatureOf(example), example.dtype);
-  problem.SetGroups(example.groups);
+  Problem problem = ProblemOf(example);
   problem.x = device.Upload(example.dtype, example.x);
   problem.index = device.Upload(example.index, example.has_64_bit_indices);
   if (example.mask) problem.mask = static_cast<bool*>(device.Upload(DType::kUInt8, *example.mask));
@@ -104,6 +86,25 @@ void WithoutWaiting(const std::function<void()>& call) {
 }
 
 }  // namespace
+
+Problem ProblemOf(const Example& example) {
+  const Shape rows = {example.batch, example.outer, example.rows};
+  Signature signature;
+  signature.grouping = example.grouping;
+  signature.axis = 2;
+  signature.x = example.gather ? Shape{example.table_rows} : rows;
+  signature.x.insert(signature.x.end(), {example.heads, example.width / example.heads});
+  signature.groups = {example.batch, example.groups};
+  if (example.grouping == Grouping::kRanges) signature.groups.push_back(2);
+  if (example.grouping == Grouping::kSplits) ++signature.groups[1];
+  if (example.grouping == Grouping::kIds) signature.groups[1] = example.rows;
+  if (example.mask) signature.mask = rows;
+  if (example.weights) signature.weights.emplace(rows).push_back(example.heads);
+  if (example.gather) signature.gather = rows;
+  Problem problem(signature, example.dtype);
+  problem.SetGroups(example.groups);
+  return problem;
+}
 
 TestDevice::TestDevice(bool can_raise, bool misaligns)
     : can_raise_(can_raise), misaligns_(misaligns) {
@@ -226,10 +227,12 @@ Spreading RunSpread(const Example& example, const std::vector<Seed>& seeds, Mode
     needs_x |= !IsLinear(reduction);
   }
   if (!needs_x) problem.x = nullptr;
-  const int64_t weights = example.weights ? example.positions() : 0;
-  int64_t rows = example.rows_of_x();
-  SparseRows output = {};
   Gradients gradients;
+  gradients.wanted = example.wanted;
+  const int64_t weights =
+      example.weights && gradients.wants_weights() ? example.weights->size() : 0;
+  int64_t rows = gradients.wants_x() ? example.rows_of_x() : 0;
+  SparseRows output = {};
   gradients.weights = device.NewArray(RealOf(dtype), weights);
   if (mode == Mode::kSparse) {
     gradients.allocate_rows = [&](int64_t count) {

@@ -58,6 +58,9 @@ struct Spreading {
 // Whether a bad index raises, and if so whether a gathered x gets a sparse gradient.
 enum class Mode { kNeverRaises, kRaises, kSparse };
 
+// Its shapes, with no operands.
+Problem ProblemOf(const Example& example);
+
 std::vector<Numbers> RunPool(const Example& example, const std::vector<Reduction>& reductions,
                              Mode mode);
 Spreading RunSpread(const Example& example, const std::vector<Seed>& seeds, Mode mode);

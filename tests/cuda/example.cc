@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <sstream>
 
 #include "tests/cuda/oracle.h"
@@ -116,7 +117,9 @@ void PoisonUnusedRows(Random& random, Example& example) {
   }
   for (int64_t position = 0; position < example.positions(); ++position) {
     if (is_held[position]) continue;
-    if (example.weights) (*example.weights)[position] = NAN;
+    if (example.weights) {
+      std::fill_n(example.weights->begin() + position * example.heads, example.heads, NAN);
+    }
     if (example.gather) {
       (*example.gather)[position] = random.Of<int64_t>({-1, 0, example.table_rows});
     } else if (IsFloat(example.dtype)) {
@@ -137,7 +140,8 @@ std::string Example::Describe() const {
   text << "dtype " << static_cast<int>(dtype) << ", " << groups << " groups by "
        << kGroupingNames[static_cast<int>(grouping)] << " of "
        << ToString({batch, outer, rows, width}) << (mask ? ", mask" : "")
-       << (weights ? ", weights" : "") << (gather ? ", gather" : "");
+       << (weights ? ", weights for " + std::to_string(heads) + " heads" : "")
+       << (gather ? ", gather" : "") << ", gradients " << kWantedNames[static_cast<int>(wanted)];
   return text.str();
 }
 
@@ -172,7 +176,11 @@ Example RandomExample(Random& random, DType dtype, Grouping grouping,
       row = random.OneIn(3) ? 0 : random.Between(0, example.table_rows - 1);
     }
   }
-  if (weighted) example.weights.emplace(example.positions());
+  if (weighted) {
+    example.heads = std::gcd(
+        example.width, random.Of<int64_t>({1, 2, 6, 20, std::max<int64_t>(example.width, 1)}));
+    example.weights.emplace(example.positions() * example.heads);
+  }
   FillData(random, example, reductions);
   PoisonUnusedRows(random, example);
   return example;

@@ -17,21 +17,26 @@ using Number = long double;
 using Numbers = std::vector<Number>;
 using Integers = std::vector<int64_t>;
 
-// The data is [batch, outer, rows, width], or a table of `table_rows` with a gather.
+// The data is [batch, outer, rows, width], or a table of `table_rows` with a gather. Each head
+// has its own weights, for an equal share of the columns.
 struct Example {
   int64_t positions() const { return batch * outer * rows; }
   int64_t results() const { return batch * outer * groups * width; }
   int64_t rows_of_x() const { return gather ? table_rows : positions(); }
+  int64_t WeightOf(int64_t position, int64_t column) const {
+    return position * heads + column / (width / heads);
+  }
   std::string Describe() const;
 
   DType dtype = DType::kFloat32;
   Grouping grouping = Grouping::kWhole;
-  int64_t batch = 1, outer = 1, rows = 0, width = 1, groups = 1, table_rows = 0;
+  int64_t batch = 1, outer = 1, rows = 0, width = 1, heads = 1, groups = 1, table_rows = 0;
   Numbers x;
   Integers index;
   std::optional<Numbers> mask, weights;
   std::optional<Integers> gather;
   Number empty = 0;
+  Wanted wanted = Wanted::kBoth;
   bool has_64_bit_indices = true;
   bool is_misaligned = false;  // the data starts one element past an aligned address
 };
@@ -65,8 +70,8 @@ class Random {
   std::mt19937_64 engine_;
 };
 
-// Sizes, skew, overlap, order, mask and gather all vary. Rows in no group hold NaN, and their
-// gather indices are bad.
+// Sizes, skew, overlap, order, mask, heads and gather all vary. Rows in no group hold NaN, and
+// their gather indices are bad.
 Example RandomExample(Random& random, DType dtype, Grouping grouping,
                       const std::vector<Reduction>& reductions, bool weighted);
 

@@ -85,6 +85,26 @@ TPS_TEST(RefusesBadGatherIndices) {
   CheckFault(example, "gather[0, 0, 0] = 0", "NNNN", "");
 }
 
+// This is `dot`, which by ids takes no sort and no census.
+TPS_TEST(RefusesBadIndicesForTheWeightsAlone) {
+  const auto check = [](Example example, const std::string& message, const std::string& pattern) {
+    example.weights.emplace(example.positions(), 1);
+    example.wanted = Wanted::kWeights;
+    ExpectInvalid(message, [&] { RunSpread(example, {{R::kSum}}, Mode::kRaises); });
+    ExpectToContain(NanPattern(RunSpread(example, {{R::kSum}}, Mode::kNeverRaises).weights),
+                    pattern);
+  };
+  check(Pair(Grouping::kSplits, {0, 2, 4, 0, 3, 9}), "splits[1, 2] = 9", "....NNNN");
+  Example example = Pair(Grouping::kIds, {0, 1, 0, 1, 0, 2, 0, 1});
+  check(example, "ids[1, 1] = 2", ".....N..");
+  example.table_rows = 8;
+  example.gather = Integers(8, 3);
+  check(example, "ids[1, 1] = 2", "NNNNNNNN");
+  example.index[5] = 1;
+  example.gather->back() = 8;
+  check(example, "gather[1, 0, 3] = 8", "NNNNNNNN");
+}
+
 TPS_TEST(RefusesBadIndicesWithNothingToCompute) {
   for (int64_t Example::* size : {&Example::outer, &Example::width}) {
     for (Example example :
@@ -126,7 +146,7 @@ TPS_TEST(StaysInBoundsWithJunkIndices) {
     using G = Grouping;
     const G grouping = random.Of({G::kRanges, G::kSplits, G::kLengths, G::kIds, G::kWhole});
     const bool weighted = random.OneIn(4);
-    const R reduction = weighted ? random.Of({R::kSum, R::kMean})
+    const R reduction = weighted ? random.Of({R::kSum, R::kMean, R::kVar, R::kAttention})
                                  : random.Of({R::kSum, R::kMean, R::kProd, R::kMax, R::kLast});
     Example example = RandomExample(random, DType::kFloat32, grouping, {reduction}, weighted);
     std::fill(example.x.begin(), example.x.end(), 1);
@@ -162,14 +182,16 @@ TPS_TEST(CountsGroups) {
 
 #ifdef TPS_CUDA_SHIM
 TPS_TEST(NamesObstacles) {
-  shim::capability = 61;
-  ExpectToContain(cuda::Obstacle(), "TPS_CUDA_ARCHITECTURES=61 and nvcc 12");
-  shim::capability = 75;
+  shim::capabilities = {75, 61};
+  ExpectToContain(cuda::Obstacle(), "TPS_CUDA_ARCHITECTURES=61,75 and nvcc 12");
+  ExpectToContain(cuda::Obstacle({1}), "TPS_CUDA_ARCHITECTURES=61 and nvcc 12");
+  Expect(cuda::Obstacle({0}).empty(), "a hidden card counts");
+  shim::capabilities = {75};
   shim::driver_version = 12040;
   ExpectToContain(cuda::Obstacle(), "CUDA 13.1, but the NVIDIA driver supports only CUDA 12.4");
   shim::driver_version = 13000;
   Expect(cuda::Obstacle().empty(), cuda::Obstacle());
-  shim::capability = 90;
+  shim::capabilities = {90};
   ExpectToContain(cuda::Obstacle(), "supports only CUDA 13.0");
   shim::driver_version = CUDART_VERSION;
 }

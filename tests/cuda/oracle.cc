@@ -92,15 +92,23 @@ Answer MinOrMax(const Column& column, bool greatest) {
 }
 
 Answer VarOrStd(const Column& column, bool root) {
-  const Number count = column.x.size(), mean = Total(column.x) / count;
-  Numbers centred = column.x;
-  for (Number& value : centred) value -= mean;
-  const Number variance = Dot(centred, centred).value / count, deviation = std::sqrt(variance);
+  const Numbers& w = column.weights;
+  const Number total = Total(w);
   Answer answer = Blank(column);
+  if ((answer.is_empty = total == 0)) return answer;
+  // About a row that has weight, so that equal rows have no variance at all.
+  const Number pivot = column.x[std::max_element(w.begin(), w.end()) - w.begin()];
+  Numbers centred = column.x, squares;
+  for (Number& value : centred) value -= pivot;
+  const Number mean = Dot(w, centred).value / total;
+  for (Number& value : centred) squares.push_back(std::pow(value -= mean, 2));
+  const Number variance = Dot(w, squares).value / total, deviation = std::sqrt(variance);
   answer.result = Exactly(root ? deviation : variance);
-  const Number slope = !root ? 2 / count : deviation == 0 ? 0 : 1 / (count * deviation);
+  const Number rate = !root ? 1 / total : deviation == 0 ? 0 : 1 / (2 * total * deviation);
   for (size_t at = 0; at < centred.size(); ++at) {
+    const Number slope = 2 * rate * w[at];
     answer.by_x[at] = {slope * centred[at], slope * (std::abs(centred[at]) + deviation)};
+    answer.by_weight[at] = {rate * (squares[at] - variance), rate * (squares[at] + variance)};
   }
   return answer;
 }
@@ -169,7 +177,8 @@ Column ColumnOf(const Example& example, const Integers& members, int64_t column)
   Column values;
   for (const int64_t position : members) {
     values.x.push_back(example.x[RowOfX(example, position) * example.width + column]);
-    values.weights.push_back(example.weights ? (*example.weights)[position] : 1);
+    values.weights.push_back(
+        example.weights ? (*example.weights)[example.WeightOf(position, column)] : 1);
   }
   return values;
 }
@@ -245,7 +254,7 @@ Truths TruePool(const Example& example, Reduction reduction) {
 TrueGradients TrueSpread(const Example& example, const std::vector<Seed>& seeds) {
   const int64_t width = example.width;
   TrueGradients gradients = {Truths(example.rows_of_x() * width),
-                             Truths(example.weights ? example.positions() : 0)};
+                             Truths(example.weights ? example.weights->size() : 0)};
   std::set<int64_t> held_rows;
   const std::vector<Integers> groups = Members(example);
   for (size_t group = 0; group < groups.size(); ++group) {
@@ -258,11 +267,15 @@ TrueGradients TrueSpread(const Example& example, const std::vector<Seed>& seeds)
         for (size_t at = 0; at < members.size(); ++at) {
           const int64_t position = members[at];
           AddTo(gradients.x[RowOfX(example, position) * width + column], upstream, answer.by_x[at]);
-          if (example.weights) AddTo(gradients.weights[position], upstream, answer.by_weight[at]);
+          if (!example.weights) continue;
+          AddTo(gradients.weights[example.WeightOf(position, column)], upstream,
+                answer.by_weight[at]);
         }
       }
     }
   }
+  if (example.wanted == Wanted::kX) gradients.weights.clear();
+  if (example.wanted == Wanted::kWeights) gradients.x.clear();
   gradients.held_rows.assign(held_rows.begin(), held_rows.end());
   return gradients;
 }

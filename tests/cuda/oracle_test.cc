@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 #include <utility>
 
 #include "tests/cuda/driver.h"
@@ -85,7 +86,7 @@ void CheckSpread(const Example& example, const Reductions& reductions, Random& r
     ExpectClose(name + " weight gradient", RealOf(example.dtype), dense.weights, truth.weights);
     if (mode == Mode::kRaises) ExpectSame(before.x, dense.x);
   }
-  if (!example.gather) return;
+  if (!example.gather || example.wanted == Wanted::kWeights) return;
   const Spreading sparse = RunSpread(example, seeds, Mode::kSparse);
   ExpectSame(sparse.rows, Numbers(truth.held_rows.begin(), truth.held_rows.end()));
   Truths held;
@@ -107,7 +108,8 @@ void CheckRandomExamples(Pass pass, const DTypes& dtypes, const std::vector<Redu
   for (const Reductions& reductions : lists) {
     for (const DType dtype : dtypes) {
       for (const Grouping grouping : groupings) {
-        const Example example = RandomExample(random, dtype, grouping, reductions, weighted);
+        Example example = RandomExample(random, dtype, grouping, reductions, weighted);
+        if (weighted && random.OneIn(2)) example.wanted = random.Of({Wanted::kX, Wanted::kWeights});
         try {
           pass == kForward ? CheckPool(example, reductions)
                            : CheckSpread(example, reductions, random);
@@ -137,7 +139,8 @@ TPS_TEST(PoolsWithWeights) { CheckRandomExamples(kForward, kFloats, OneByOne(kWe
 TPS_TEST(PoolsLists) {
   const Reductions repeated = {R::kMax, R::kCount, R::kMax, R::kStd, R::kLast};
   CheckRandomExamples(kForward, kFloats, {kDifferentiable, repeated}, false);
-  CheckRandomExamples(kForward, kFloats, {{R::kSum, R::kMean, R::kSqrtN}}, true);
+  CheckRandomExamples(kForward, kFloats,
+                      {{R::kSum, R::kCount, R::kMean, R::kVar, R::kLast, R::kStd}}, true);
 }
 
 TPS_TEST(Spreads) { CheckRandomExamples(kBackward, kFloats, OneByOne(kDifferentiable), false); }
@@ -148,7 +151,51 @@ TPS_TEST(SpreadsLists) {
   const std::vector<Reductions> lists = {{R::kMean, R::kMin, R::kMax, R::kStd},
                                          {R::kLast, R::kProd, R::kFirst}};
   CheckRandomExamples(kBackward, kFloats, lists, false);
-  CheckRandomExamples(kBackward, kFloats, {{R::kSum, R::kMean, R::kSqrtN}}, true);
+  CheckRandomExamples(kBackward, kFloats,
+                      {{R::kFirst, R::kSum, R::kStd, R::kLast, R::kMean}, {R::kLast}}, true);
+}
+
+// One layer of graph attention, in which a few nodes have most of the edges.
+TPS_TEST(PoolsAndSpreadsHeadsOverAGraph) {
+  Random random(9);
+  for (const auto& [dtype, heads, width] :
+       {std::tuple{DType::kFloat32, 3, 24}, {DType::kBFloat16, 2, 16}, {DType::kFloat16, 2, 6}}) {
+    Example example;
+    example.dtype = dtype;
+    example.grouping = Grouping::kIds;
+    example.rows = 900;
+    example.heads = heads;
+    example.width = width;
+    example.groups = example.table_rows = 40;
+    example.gather.emplace();
+    const auto node = [&] { return random.Between(0, random.Of({1, 38})); };
+    for (int64_t edge = 0; edge < example.rows; ++edge) {
+      example.index.push_back(node());
+      example.gather->push_back(node());
+    }
+    example.x.resize(example.table_rows * width);
+    for (Number& value : example.x) value = random.Float(dtype);
+    for (Number& weight : example.weights.emplace(example.rows * heads))
+      weight = random.Float(dtype);
+    CheckPool(example, {R::kAttention, R::kSum});
+    CheckSpread(example, {R::kAttention}, random);
+    for (const Wanted wanted : {Wanted::kWeights, Wanted::kX}) {
+      example.wanted = wanted;
+      CheckSpread(example, {R::kSum}, random);
+    }
+  }
+}
+
+TPS_TEST(SpreadsToTheWeightsOfFewWideHeads) {
+  Random random(10);
+  Example example;
+  example.rows = 3;
+  example.heads = 2;
+  example.width = 4200;
+  example.x.resize(example.rows * example.width);
+  for (Number& value : example.x) value = random.Float(example.dtype);
+  example.weights = {1, 2, 3, 1, 2, 0.5};
+  CheckSpread(example, {R::kMean, R::kSum}, random);
 }
 
 // Enough ranges share a start that the nodes of their endpoints are long spans.

@@ -113,8 +113,10 @@ def choose_architectures(nvcc: str) -> list[int]:
 def toolchain_of(nvcc: str) -> tuple[list[str], Path]:
     if not re.search(r"release 1[23]\.", output_of(nvcc, "--version")):
         raise NoToolkit(f"{nvcc} is not from CUDA 12 or 13")
+    # Left to itself nvcc takes g++, and a distribution's takes a version that it supports.
+    default = [] if shutil.which("g++") else ["-ccbin=c++"]
     host = shlex.split(os.environ.get("CXX", ""))
-    command = [nvcc, f"-ccbin={host[0]}"] if len(host) == 1 else [nvcc]
+    command = [nvcc, *([f"-ccbin={host[0]}"] if len(host) == 1 else default)]
     runtime = find_runtime(command)
     # Each has its own PTX, since CUB's tunings and bfloat16's rounding are chosen there. Keeping
     # all of those lets every card after the oldest run the nearest.
@@ -155,6 +157,12 @@ def build_requirements() -> list[str]:
     return []
 
 
+def as_one_unit(folder: Path) -> list[str]:
+    """nvcc parses the headers for the host and for each architecture, so a folder shares that."""
+    *others, last = map(str, sorted(folder.glob("*.cu")))
+    return [*(word for source in others for word in ("-include", source)), last]
+
+
 def plan(root: Path) -> tuple[list[list[str]], Path | None]:
     """The commands that compile the kernels, and the runtime to link. Says what it has decided."""
     setting = cuda_setting()
@@ -168,5 +176,5 @@ def plan(root: Path) -> tuple[list[list[str]], Path | None]:
         print(f"tf_partial_sum: building for the CPU only, because {reason}", file=sys.stderr)
         return [], None
     print(f"tf_partial_sum: building the GPU kernels with {shlex.join(command)}", file=sys.stderr)
-    sources = [*sorted(root.glob("cc/cuda/*/*.cu")), *sorted(root.glob("cc/*/*.cu"))]
-    return [[*command, f"-I{root}", str(source)] for source in sources], runtime
+    folders = sorted({source.parent for source in root.glob("cc/**/*.cu")}, reverse=True)
+    return [[*command, f"-I{root}", *as_one_unit(folder)] for folder in folders], runtime

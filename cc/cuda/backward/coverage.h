@@ -52,7 +52,8 @@ struct Coverage {
 inline Coverage Cover(const Problem& problem, const Layout& layout, Device& device) {
   Coverage coverage = {layout.bounds, layout.faults};
   if (problem.grouping() == Grouping::kIds) coverage.ids = problem.index;
-  if (layout.bounds.are_ranges) coverage.endpoints = SortEndpoints(layout.bounds, device);
+  if (layout.bounds.are_ranges)
+    coverage.endpoints = SortEndpoints(layout.bounds, layout.faults, device);
   return coverage;
 }
 

@@ -2,50 +2,56 @@
 
 namespace tps::cuda {
 
-Endpoints SortEndpoints(const Bounds& ranges, Device& device) {
-  // Ranges that are empty or bad lie beyond every position, each endpoint its own partner.
-  const int64_t count = 2 * ranges.count(), nowhere = ranges.slots() + 1;
-  KeyedItems sorted = AllocateKeyedItems(device, count, nowhere);
-  int64_t* longest = Allocate<int64_t>(device, 1);
-  ForEach(device, count, [=] __device__(int64_t item) {
-    const Span span = ranges[item / 2];
-    sorted.Set(item, span.size() <= 0 ? nowhere : item % 2 ? span.end : span.start);
-    if (item == 0) *longest = 0;
-  });
-  Sort(device, sorted);
-  int64_t* ranks = Allocate<int64_t>(device, count);
-  int32_t* starts = Allocate<int32_t>(device, count);
-  ForEach(device, count, [=] __device__(int64_t rank) {
-    ranks[sorted.Item(rank)] = rank;
-    starts[rank] = sorted.Item(rank) % 2 == 0;
-  });
-  int64_t* partners = Allocate<int64_t>(device, count);
-  RaiseToGreatest(device, longest, count, [=] __device__(int64_t rank) {
-    partners[rank] = sorted.Key(rank) == nowhere ? rank : ranks[sorted.Item(rank) ^ 1];
-    return partners[rank] - rank;
-  });
-  return {sorted, partners, TotalsOfLengths(device, {starts, false}, count, 1), longest};
+namespace {
+
+// Where the node of this number starts, or where the last one ends.
+__device__ int64_t SplitOf(const Endpoints& endpoints, int64_t node) {
+  int bits = kEndpointBlockBits;
+  while (node >= endpoints.NodesOn(bits)) node -= endpoints.NodesOn(bits++);
+  return endpoints.FirstSlotOn(bits) + (node << bits);
 }
 
-Bounds NodesOf(const Endpoints& endpoints, Device& device) {
-  const int64_t count = endpoints.count();
-  int64_t nodes = 0, slots = 0;
-  for (int bits = kEndpointBlockBits; endpoints.NodesOn(bits) > 1; ++bits) {
-    nodes += endpoints.NodesOn(bits);
-    slots += count;
-  }
-  if (nodes == 0) return Bounds::OfSplits(nullptr, 0, 0);
-  int64_t* splits = Allocate<int64_t>(device, nodes + 1);
-  ForEach(device, nodes + 1, [=] __device__(int64_t number) {
-    // The nodes of the levels that are not used are empty.
-    int64_t node = number, first = 0;
-    int bits = kEndpointBlockBits;
-    for (; endpoints.Uses(bits) && node >= endpoints.NodesOn(bits); ++bits, first += count) {
-      node -= endpoints.NodesOn(bits);
-    }
-    splits[number] = first + (endpoints.Uses(bits) ? node << bits : 0);
+// The slots of the levels on which partners this far apart may cross a node.
+__device__ int64_t SlotsUsedBy(const Endpoints& endpoints, int64_t distance) {
+  int bits = kEndpointBlockBits;
+  while (int64_t{1} << bits < distance) ++bits;
+  return endpoints.FirstSlotOn(bits);
+}
+
+}  // namespace
+
+Endpoints SortEndpoints(const Bounds& ranges, const Faults& faults, Device& device) {
+  // Ranges that are empty or bad lie beyond every position, each endpoint its own partner.
+  const int64_t count = 2 * ranges.count(), nowhere = ranges.slots() + 1;
+  const int64_t flags = faults.spoiled ? faults.examples + 1 : 0;
+  KeyedItems sorted = AllocateKeyedItems(device, count, nowhere);
+  int64_t* live_slots = Allocate<int64_t>(device, 1);
+  ForEach(device, Greatest(count, flags), [=] __device__(int64_t item) {
+    if (item == 0) *live_slots = 0;
+    if (item < flags) faults.spoiled[item] = false;
+    if (item >= count) return;
+    const Span span = ranges[item / 2];
+    sorted.Set(item, span.size() <= 0 ? nowhere : item % 2 ? span.end : span.start);
   });
-  return Bounds::OfSplits(splits, nodes, slots);
+  Sort(device, sorted);
+
+  int64_t* partners = Allocate<int64_t>(device, count);
+  Endpoints endpoints = {sorted, partners, EvenItemsBefore(device, sorted), live_slots};
+  int64_t nodes = 0;
+  int bits = kEndpointBlockBits;
+  while (endpoints.NodesOn(bits) > 1) nodes += endpoints.NodesOn(bits++);
+  int64_t* splits = Allocate<int64_t>(device, nodes + 1);
+  endpoints.nodes = Bounds::OfSplits(splits, nodes, endpoints.FirstSlotOn(bits));
+  RaiseToGreatest(device, live_slots, count, [=] __device__(int64_t rank) {
+    if (rank <= nodes) splits[rank] = SplitOf(endpoints, rank);
+    const int64_t item = sorted.Item(rank);
+    const Span span = ranges[item / 2];
+    if (span.size() < 0) faults.Report(ranges.ExampleOf(item / 2));
+    partners[rank] =
+        span.size() <= 0 ? rank : sorted.RankOf(item ^ 1, item % 2 ? span.start : span.end);
+    return SlotsUsedBy(endpoints, partners[rank] - rank);
+  });
+  return endpoints;
 }
 
 }  // namespace tps::cuda

@@ -29,7 +29,10 @@ struct Endpoints {
 
   // A level goes by the bits of the length of its nodes.
   TPS_INLINE int64_t NodesOn(int bits) const { return CeilDivide(count(), int64_t{1} << bits); }
-  __device__ bool Uses(int bits) const { return int64_t{1} << bits < *longest; }
+  __device__ bool Uses(int bits) const { return FirstSlotOn(bits) < *live_slots; }
+
+  // In a sequence that lists the endpoints once for each level.
+  TPS_INLINE int64_t FirstSlotOn(int bits) const { return (bits - kEndpointBlockBits) * count(); }
 
   // The positions whose ranks lie in a node that some range crosses.
   __device__ Span PositionsOf(int bits, int64_t node) const {
@@ -63,13 +66,12 @@ struct Endpoints {
   KeyedItems sorted;        // by position. Item 2g starts group g, and 2g + 1 ends it
   const int64_t* partners;  // for each rank, that of its range's other endpoint
   const int64_t* starts_before;
-  const int64_t* longest;  // no partners are further apart
+  const int64_t* live_slots;  // those of the levels that are used
+  Bounds nodes;               // the slots of each
 };
 
-Endpoints SortEndpoints(const Bounds& ranges, Device& device);
-
-// A span for each node, in a sequence that lists the endpoints once for each level.
-Bounds NodesOf(const Endpoints& endpoints, Device& device);
+// It clears `faults`, and reports the bad ranges.
+Endpoints SortEndpoints(const Bounds& ranges, const Faults& faults, Device& device);
 
 }  // namespace tps::cuda
 

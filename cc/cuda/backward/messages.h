@@ -9,12 +9,23 @@
 #include "cc/cuda/backward/coverage.h"
 #include "cc/cuda/backward/overlap.h"
 #include "cc/cuda/elements.h"
+#include "cc/cuda/one_of.h"
 
 namespace tps::cuda {
 
+// The commonest reductions, whose kernels for rows need few registers.
+template <class A, class... Others>
+using UsualRule = OneOf<Sum<A>, Mean<A>, Max<A>, Others...>;
+
+// All that send messages. A kernel for each would be most of the build.
+template <class A>
+using AnyRule =
+    UsualRule<A, Attention<A>, WeightedSum<A>, WeightedMean<A>, Min<A>, LogSumExp<A>, Var<A>,
+              Std<A>, SqrtN<A>, WeightedSqrtN<A>, WeightedVar<A>, WeightedStd<A>>;
+
 // A null upstream stands for all ones.
-template <int kColumns, class A>
-__device__ Pack<A, kColumns> UpstreamAt(const Floats<A>& upstream, int64_t at) {
+template <int kColumns, class A, class... Stored>
+__device__ Pack<A, kColumns> UpstreamAt(const Elements<A, Stored...>& upstream, int64_t at) {
   if (upstream.data) return upstream.template Load<kColumns>(at);
   Pack<A, kColumns> ones;
 #pragma unroll
@@ -37,7 +48,7 @@ struct Seeds {
     StatePack<typename On::Message, kColumns> messages;
 #pragma unroll
     for (int next = 0; next < kColumns; ++next) {
-      messages.at[next] = On::Seed(summary.at[next], terms.at[next], count);
+      messages.at[next] = On::Seed(summary[next], terms.at[next], count);
     }
     return messages;
   }
@@ -49,16 +60,18 @@ struct Seeds {
 
 // Writes each group's message, over its summary if it has one. No row reads that of a group with no
 // rows.
-template <class On, class A>
-States<A> StoreMessages(Seeds<A> seeds, Device& device) {
-  using M = typename On::Message;
-  static_assert(M::kFields <= On::Summary::kFields);
-  const States<A> messages = On::Summary::kReadsRows
+template <class A>
+States<A> StoreMessages(AnyRule<A> rule, Seeds<A> seeds, Device& device) {
+  const States<A> messages = seeds.summaries.states.data
                                  ? seeds.summaries.states
-                                 : AllocateStates<A>(device, M::kFields, seeds.groups, seeds.width);
+                                 : AllocateStates<A>(device, 1, seeds.groups, seeds.width);
   ForEach(device, messages.plane, [=] __device__(int64_t at) {
     const int64_t group = at / seeds.width;
-    messages.Store(at, seeds.template Load<On, 1>(group, at - group * seeds.width));
+    rule.Visit([&](auto on) {
+      using On = decltype(on);
+      static_assert(On::Message::kFields <= On::Summary::kFields);
+      messages.Store(at, seeds.template Load<On, 1>(group, at - group * seeds.width));
+    });
   });
   return messages;
 }

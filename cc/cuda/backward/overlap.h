@@ -15,27 +15,22 @@ template <class M, class A, class Message>
 struct CrossingSource {
   using Monoid = M;
   using Accumulator = A;
-  using Item = StatePack<M, 1>;
   static constexpr int kColumns = 1;
   static constexpr int kInFlight = 1;
 
   struct Place {
-    int64_t position, rank;
-    int bits, count;
+    int64_t position;
+    int count;
   };
 
-  __device__ void Locate(Place (&places)[1]) const {
+  __device__ void Read(Place (&places)[1], int64_t column, StatePack<M, 1> (&states)[1]) const {
     const int64_t at = places[0].position;
     const int64_t level = at / endpoints.count(), rank = at - level * endpoints.count();
     const int bits = kEndpointBlockBits + static_cast<int>(level);
-    places[0] = {at, rank, bits, endpoints.Crosses(bits, rank)};
+    places[0].count = endpoints.Crosses(bits, rank);
+    states[0] = places[0].count ? message(endpoints.GroupAt(rank), bits, (rank >> bits) ^ 1, column)
+                                : StatePack<M, 1>::Identity();
   }
-  __device__ Item Fetch(Place place, int64_t column) const {
-    if (place.count == 0) return Item::Identity();
-    return message(endpoints.GroupAt(place.rank), place.bits, (place.rank >> place.bits) ^ 1,
-                   column);
-  }
-  __device__ Item Lift(const Item& item) const { return item; }
 
   Endpoints endpoints;
   Message message;
@@ -44,10 +39,10 @@ struct CrossingSource {
 template <class M, class A, class Message>
 Totals<A> FoldCrossings(const Endpoints& endpoints, int64_t width, Message message,
                         Device& device) {
-  const Bounds nodes = NodesOf(endpoints, device);
-  const Totals<A> totals = AllocateTotals<A>(device, M::kFields, nodes.count(), width);
-  Fold(PlanFold(nodes, {}, width, width, device), CrossingSource<M, A, Message>{endpoints, message},
-       NoSink{}, totals, device);
+  const Totals<A> totals = AllocateTotals<A>(device, M::kFields, endpoints.nodes.count(), width);
+  FoldPlan plan = PlanFold(endpoints.nodes, {}, width, width, device);
+  plan.live_slots = endpoints.live_slots;
+  Fold(plan, CrossingSource<M, A, Message>{endpoints, message}, NoSink{}, totals, device);
   return totals;
 }
 

@@ -59,12 +59,12 @@ struct Products {
 
 // Nodes that lie in no group hold junk, and are never read.
 template <class A>
-void MultiplyNodes(Products<A> products, int levels, Rows rows, DType dtype, Device& device) {
+void MultiplyNodes(Products<A> products, int levels, Rows rows, Device& device) {
   const int64_t width = rows.width;
   ForEach(device, products.NodesOn(0) * width, [=] __device__(int64_t at) {
     const int64_t slot = at / width;
     const Entry entry = rows.sequence.AtSlot(slot);
-    const Floats<A> x = {rows.x, dtype};
+    const Floats<A> x = {rows.x, rows.dtype};
     products.data[at] = entry.count > 0 ? x[entry.row * width + (at - slot * width)] : A{1};
   });
   // A thread takes kFanOut nodes, and all that stands on them alone.
@@ -91,7 +91,7 @@ void SpreadProduct(Rows rows, const Bounds& bounds, Coverage coverage, Floats<A>
   const int levels = BitWidth(bounds.rows);
   Products<A> products = {nullptr, width, bounds, coverage.endpoints, upstream};
   products.data = Allocate<A>(device, CheckedProduct(products.FirstOn(levels), width));
-  MultiplyNodes(products, levels, rows, upstream.dtype, device);
+  MultiplyNodes(products, levels, rows, device);
   Totals<A> nodes;
   if (coverage.has_ranges()) {
     nodes = FoldCrossings<Additive<A, 1>, A>(coverage.endpoints, width, products, device);
@@ -116,9 +116,7 @@ void SpreadProduct(Rows rows, const Bounds& bounds, Coverage coverage, Floats<A>
         take_group(stretch.holders);
       }
     }
-    const int64_t place = entry.position * width + column;
-    if (target.earlier) total += target.earlier[place];
-    target.rows.Store(place, Pack<A, 1>{total});
+    target.Add(entry.position * width + column, Pack<A, 1>{total});
   });
 }
 

@@ -1,7 +1,8 @@
-#include "cc/cuda/dtypes/row_folds_impl.h"
+#include "cc/cuda/dtypes/float_folds.h"
 
 namespace tps::cuda {
 
-template struct RowFolds<float>;
+// It serves the 16-bit floats too.
+template struct FloatFolds<float>;
 
 }  // namespace tps::cuda

@@ -1,7 +1,7 @@
-#include "cc/cuda/dtypes/row_folds_impl.h"
+#include "cc/cuda/dtypes/float_folds.h"
 
 namespace tps::cuda {
 
-template struct RowFolds<double>;
+template struct FloatFolds<double>;
 
 }  // namespace tps::cuda

@@ -1,12 +1,22 @@
-#include "cc/cuda/dtypes/row_folds_impl.h"
+// Integers of every size are folded in 64 bits, so that they share kernels.
+
+#include <type_traits>
+
+#include "cc/cuda/dtypes/result_sink.h"
 
 namespace tps::cuda {
 
-template struct RowFolds<int8_t>;
-template struct RowFolds<int16_t>;
-template struct RowFolds<int32_t>;
-template struct RowFolds<int64_t>;
-template struct RowFolds<uint32_t>;
-template struct RowFolds<uint64_t>;
+void PoolIntegers(const Rows& rows, const FoldPlan& plan, const Result& result, Device& device) {
+  VisitDType(rows.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::Type;
+    if constexpr (!kIsFloat<T>) {
+      VisitRecipe<T>(result.reduction, false, [&](auto recipe) {
+        using R = decltype(recipe);
+        using A = std::conditional_t<std::is_signed_v<typename R::Accumulator>, int64_t, uint64_t>;
+        FoldInto<typename R::template On<A>, A>(result, {}, rows, plan, device);
+      });
+    }
+  });
+}
 
 }  // namespace tps::cuda

@@ -12,16 +12,14 @@
 namespace tps::cuda {
 
 // Finishes any of the reductions `Over`, whose monoids are all parts of Statistics.
-template <class T, template <class> class... Over>
+template <class A, template <class> class... Over>
 struct FusedSink {
-  using A = Real<T>;
-
   // Whether the sink will write this result.
   bool Take(const Result& result) {
     bool taken = false;
-    VisitRecipe<T>(result.reduction, false, [&](auto recipe) {
+    VisitRecipe<A>(result.reduction, false, [&](auto recipe) {
       Result* output = outputs;
-      for (const bool matches : {std::is_same_v<decltype(recipe), Recipe<Over, T, A>>...}) {
+      for (const bool matches : {std::is_same_v<decltype(recipe), Recipe<Over, A, A>>...}) {
         if (matches && !output->data) *output = result, taken = true;
         ++output;
       }
@@ -52,18 +50,18 @@ struct FusedSink {
 #pragma unroll
     for (int column = 0; column < kColumns; ++column) {
       parts.at[column] =
-          Statistics<A>::template Part<M, kFirstField<Statistics<A>, M>>(totals.at[column]);
+          Statistics<A>::template Part<M, kFirstField<Statistics<A>, M>>(totals[column]);
     }
-    ResultSink<Recipe<One, T, A>>{output.data, output.empty, 0, is_twin}(at, parts, count);
+    ResultSink<OneOf<One<A>>, Floats<A>>{{}, {output.data, dtype}, output.empty}(at, parts, count);
   }
 
   Result outputs[sizeof...(Over)];
-  bool is_twin;
+  DType dtype;
 };
 
 // Other reductions take a pass of their own.
-template <class T>
-using StatisticsSink = FusedSink<T, Sum, Mean, SqrtN, Min, Max, Var, Std>;
+template <class A>
+using StatisticsSink = FusedSink<A, Sum, Mean, SqrtN, Min, Max, Var, Std>;
 
 }  // namespace tps::cuda
 

@@ -9,11 +9,13 @@
 #include <cstring>
 #include <functional>
 #include <type_traits>
+#include <vector>
 
 #define TPS_CUDA_SHIM
 #define __global__
 #define __device__
 #define __noinline__
+#define __forceinline__
 #define __launch_bounds__(...)
 #define __CUDA_ARCH_LIST__ 750
 #define CUDART_VERSION 13010
@@ -54,12 +56,15 @@ namespace shim {
 
 // What the pretended machine has, and how often it was waited for.
 inline int driver_version = CUDART_VERSION;
-inline int capability = 90;
+inline std::vector<int> capabilities = {90};
 inline int waits = 0;
 
 // The launches, fills, copies and calls of CUB so far, and the blocks of the largest launch.
 inline int steps = 0;
 inline unsigned most_blocks = 0;
+
+// If so, steps are counted and not run, so that the operands need no memory.
+inline bool only_counts = false;
 
 // Runs `work` as the device would: perhaps later, so it must capture by value. Device memory is
 // open only meanwhile.
@@ -76,6 +81,7 @@ cudaError_t cudaMalloc(void** data, size_t bytes);
 cudaError_t cudaFree(void* data);
 cudaError_t cudaMallocHost(void** data, size_t bytes);
 cudaError_t cudaFreeHost(void* data);
+cudaError_t cudaHostGetDevicePointer(void** on_device, void* on_host, unsigned flags);
 cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t stream);
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream);
@@ -83,6 +89,7 @@ cudaError_t cudaStreamCreate(cudaStream_t* stream);
 cudaError_t cudaStreamDestroy(cudaStream_t stream);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
 cudaError_t cudaSetDevice(int card);
+cudaError_t cudaGetDevice(int* card);
 cudaError_t cudaGetDeviceCount(int* count);
 cudaError_t cudaDriverGetVersion(int* version);
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int card);

@@ -23,8 +23,9 @@ bool IsOnDevice(const void* data) {
 }  // namespace
 
 cudaError_t shim::OnDevice(cudaStream_t stream, const std::function<void()>& work) {
-  if (!stream) return cudaErrorInvalidValue;
+  if (!stream && !only_counts) return cudaErrorInvalidValue;
   ++steps;
+  if (only_counts) return cudaSuccess;
   for (const auto& [data, bytes] : allocations) ASAN_UNPOISON_MEMORY_REGION(data, bytes);
   work();
   for (const auto& [data, bytes] : allocations) ASAN_POISON_MEMORY_REGION(data, bytes);
@@ -56,8 +57,13 @@ cudaError_t cudaFreeHost(void* data) {
   return cudaSuccess;
 }
 
+cudaError_t cudaHostGetDevicePointer(void** on_device, void* on_host, unsigned flags) {
+  *on_device = on_host;
+  return flags == 0 && !IsOnDevice(on_host) ? cudaSuccess : cudaErrorInvalidValue;
+}
+
 cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t stream) {
-  if (!IsOnDevice(data)) return cudaErrorInvalidValue;
+  if (!IsOnDevice(data) && !shim::only_counts) return cudaErrorInvalidValue;
   return shim::OnDevice(stream, [&] { std::memset(data, value, bytes); });
 }
 
@@ -85,8 +91,13 @@ cudaError_t cudaStreamSynchronize(cudaStream_t) {
 
 cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 
+cudaError_t cudaGetDevice(int* card) {
+  *card = 0;
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDeviceCount(int* count) {
-  *count = 1;
+  *count = shim::capabilities.size();
   return shim::driver_version / 1000 < CUDART_VERSION / 1000 ? cudaErrorInsufficientDriver
                                                              : cudaSuccess;
 }
@@ -96,9 +107,9 @@ cudaError_t cudaDriverGetVersion(int* version) {
   return cudaSuccess;
 }
 
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int card) {
   const bool is_major = attribute == cudaDevAttrComputeCapabilityMajor;
-  *value = is_major ? shim::capability / 10 : shim::capability % 10;
+  *value = is_major ? shim::capabilities[card] / 10 : shim::capabilities[card] % 10;
   return cudaSuccess;
 }
 

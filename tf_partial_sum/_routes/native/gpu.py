@@ -20,7 +20,8 @@ def obstacle() -> str:
             else "Reinstall it with `TPS_CUDA=1 pip install .`"
         )
     ask.restype = ctypes.c_char_p
-    return str(ask().decode())
+    cards = [int(card.name.rpartition(":")[2]) for card in tf.config.get_visible_devices("GPU")]
+    return str(ask((ctypes.c_int * len(cards))(*cards), len(cards)).decode())
 
 
 @functools.cache

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "cc/cuda/primitives.h"
+
 namespace cub {
 
 template <class T>
@@ -19,7 +21,7 @@ struct DeviceRadixSort {
   // Looks only at the given bits. The result lands in the other buffer, as it may in CUB.
   static cudaError_t SortKeys(void* scratch, size_t& bytes, DoubleBuffer<uint64_t>& keys,
                               int64_t count, int begin_bit, int end_bit, cudaStream_t stream) {
-    bytes = count + (32 << 10);  // all that a rehearsal allows, which leaves it no slack
+    bytes = tps::cuda::MostScratchOfCub(count);  // which leaves a rehearsal no slack
     if (!scratch) return cudaSuccess;
     const auto bits = [=](uint64_t key) {
       return key << (64 - end_bit) >> (64 - end_bit + begin_bit);

@@ -3,13 +3,15 @@
 
 #include <cuda_runtime.h>
 
+#include "cc/cuda/primitives.h"
+
 namespace cub {
 
 struct DeviceScan {
   template <class Terms, class T>
   static cudaError_t InclusiveSum(void* scratch, size_t& bytes, Terms terms, T* totals, int count,
                                   cudaStream_t stream) {
-    bytes = count + (32 << 10);  // all that a rehearsal allows, which leaves it no slack
+    bytes = tps::cuda::MostScratchOfCub(count);  // which leaves a rehearsal no slack
     if (!scratch) return cudaSuccess;
     return shim::OnDevice(stream, [=] {
       for (int at = 0; at < count; ++at) totals[at] = (at > 0 ? totals[at - 1] : 0) + *(terms + at);
