@@ -1,4 +1,4 @@
-// The CUDA backend and CUB's segmented sum, for compare.py to call on PyTorch's tensors.
+// The CUDA backend and CUB's segmented sum, for calls.py to call on PyTorch's tensors.
 
 #include <cuda_runtime.h>
 
@@ -71,14 +71,14 @@ const char* MessageOfFailure(Body body) {
 
 }  // namespace
 
-// compare.py has the same fields. Indices are int64.
+// calls.py has the same fields. Indices are int64.
 struct Call {
   const char* grouping;
   const char* reductions;  // with spaces between them
-  void *stream, *x, *index, *gather;
+  void *stream, *x, *index, *gather, *weights;
   void** arrays;  // the results, or the upstreams
-  void* gradient;
-  int64_t is_bfloat16, rows_of_x, rows, width, groups;
+  void *x_gradient, *weights_gradient;
+  int64_t is_bfloat16, rows_of_x, rows, width, heads, groups;
 };
 
 // Pools, or spreads if there is a gradient to write. Returns null, or what went wrong.
@@ -86,7 +86,8 @@ extern "C" const char* tps_run(const Call* call) {
   return MessageOfFailure([&] {
     Signature signature;
     signature.grouping = ParseGrouping(call->grouping);
-    signature.x = {call->rows_of_x, call->width};
+    signature.x = {call->rows_of_x, call->heads, call->width / call->heads};
+    if (call->weights) signature.weights = Shape{call->rows, call->heads};
     signature.groups = {signature.grouping == Grouping::kIds ? call->rows : call->groups};
     if (signature.grouping == Grouping::kRanges) signature.groups.push_back(2);
     if (signature.grouping == Grouping::kSplits) ++signature.groups[0];
@@ -94,6 +95,7 @@ extern "C" const char* tps_run(const Call* call) {
     Problem problem(signature, call->is_bfloat16 ? DType::kBFloat16 : DType::kFloat32);
     problem.SetGroups(call->groups);
     problem.x = call->x;
+    problem.weights = call->weights;
     problem.index = {call->index, true};
     problem.gather = {call->gather, true};
 
@@ -106,8 +108,12 @@ extern "C" const char* tps_run(const Call* call) {
       upstreams.push_back({ParseReduction(name), array});
     }
     PooledDevice device(call->stream);
-    if (call->gradient) {
-      cuda::Spread(problem, upstreams, {call->gradient}, device);
+    if (call->x_gradient || call->weights_gradient) {
+      const Wanted wanted = !call->x_gradient         ? Wanted::kWeights
+                            : !call->weights_gradient ? Wanted::kX
+                                                      : Wanted::kBoth;
+      cuda::Spread(problem, upstreams, {call->x_gradient, call->weights_gradient, {}, wanted},
+                   device);
     } else {
       cuda::Pool(problem, results, "", device);
     }

@@ -6,77 +6,14 @@ a forward pass must read and write, per second, as a share of what a plain copy 
 
 import argparse
 import ctypes
-import statistics
 import sys
-import time
-from collections.abc import Callable
-from typing import Any
 
+import graphs
 import torch
+from calls import call, pool
+from measuring import agree, milliseconds
 from torch import Tensor
 from workloads import Pooling, Workload, peers, workloads
-
-
-class Call(ctypes.Structure):
-    _fields_ = (
-        *((name, ctypes.c_char_p) for name in ["grouping", "reductions"]),
-        *((name, ctypes.c_void_p) for name in ["stream", "x", "index", "gather"]),
-        ("arrays", ctypes.POINTER(ctypes.c_void_p)),
-        ("gradient", ctypes.c_void_p),
-        *(
-            (name, ctypes.c_int64)
-            for name in ["is_bfloat16", "rows_of_x", "rows", "width", "groups"]
-        ),
-    )
-
-
-def call(function: Any, workload: Workload, arrays: list[Tensor], gradient: Tensor | None) -> None:
-    x, gather = workload.x, workload.gather
-    arguments = Call(
-        grouping=workload.grouping.encode(),
-        reductions=workload.reductions.encode(),
-        stream=torch.cuda.current_stream().cuda_stream,
-        x=x.data_ptr(),
-        index=workload.index.data_ptr(),
-        gather=None if gather is None else gather.data_ptr(),
-        arrays=(ctypes.c_void_p * len(arrays))(*(array.data_ptr() for array in arrays)),
-        gradient=None if gradient is None else gradient.data_ptr(),
-        is_bfloat16=x.dtype == torch.bfloat16,
-        rows_of_x=len(x),
-        rows=len(x if gather is None else gather),
-        width=x.shape[1],
-        groups=workload.groups,
-    )
-    function.restype = ctypes.c_char_p
-    if failure := function(ctypes.byref(arguments)):
-        sys.exit(f"{workload.name}: {failure.decode()}")
-
-
-def pool(function: Any, workload: Workload) -> list[Tensor]:
-    shape = (workload.groups, workload.x.shape[1])
-    results = [workload.x.new_empty(shape) for _ in workload.reductions.split()]
-    call(function, workload, results, None)
-    return results
-
-
-def milliseconds(work: Callable[[], object]) -> float:
-    """The median of up to 30 runs, after one that warms up."""
-    times: list[float] = []
-    while len(times) < 2 or (len(times) <= 30 and sum(times) < 1):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        work()
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times[1:])
-
-
-def agree(ours: list[Tensor], theirs: list[Tensor]) -> bool:
-    """Loosely: peers add serially or in 16 bits, and break ties otherwise. The tests are strict."""
-    return all(
-        torch.dist(a.float(), b.float()) <= 0.02 * torch.linalg.norm(b.float())
-        for a, b in zip(ours, theirs, strict=True)
-    )
 
 
 def compare(library: ctypes.CDLL, workload: Workload, bytes_per_ms: float) -> bool:
@@ -146,6 +83,7 @@ def main() -> None:
         # Our scratch cannot use what PyTorch has cached.
         torch.cuda.empty_cache()
         verdicts.append(compare(library, workload, speed))
+    verdicts += graphs.compare_all(library, scale)
     if not all(verdicts):
         sys.exit("some results differ from a peer's")
 

@@ -19,6 +19,7 @@ class Workload:
     grouping: str
     index: Tensor
     gather: Tensor | None = None
+    weights: Tensor | None = None  # [rows, heads]
 
 
 def splits_of(lengths: Tensor) -> Tensor:
