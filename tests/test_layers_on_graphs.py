@@ -124,6 +124,22 @@ def test_attention_builds_nothing_of_edges_times_features(asks, units):
     shapes = [out.shape for op in graph.get_operations() for out in op.outputs]
     on_edges = [shape.num_elements() for shape in shapes if shape.rank and shape[0] == 101]
     assert max(on_edges) == 101 * 2
+    spreads = [op for op in graph.get_operations() if op.type == "PartialSum>Spread"]
+    assert {op.get_attr("sparse") for op in spreads} == {False}
+
+
+def test_only_a_variable_gets_a_sparse_gradient_from_a_traced_layer():
+    table, layer = tf.Variable([[1.0], [2.0], [4.0]]), GroupPooling("sum")
+
+    @tf.function
+    def gradient(is_computed):
+        with tf.GradientTape() as tape:
+            x = table * 2 if is_computed else table
+            result = layer(x, gather=[2, 0, 2], lengths=[3])
+        return tape.gradient(result, x)
+
+    assert gradient(True).numpy().tolist() == [[1], [0], [2]]
+    assert sorted(gradient(False).indices.numpy()) == [0, 2]
 
 
 def test_ragged_attention_gives_what_lengths_give(random):

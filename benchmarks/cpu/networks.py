@@ -1,7 +1,7 @@
 """Whole training steps of graph networks, beside the same networks on stock ops.
 
 Both sides are compiled alike. The stock side also gets what depends on the graph alone, such as the
-degrees, from outside the clock.
+degrees or sorted edges, from outside the clock.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ class Match(NamedTuple):
     loss: str
     targets: tf.Tensor
     ours: Side
-    stock: list[Side]  # each formulation that may be the fastest
+    stock: Side
 
 
 def _gather(table: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
@@ -63,17 +63,28 @@ class StockAttention(keras.layers.Layer):
 
 
 class StockMean(keras.layers.Layer):
-    """`fused` uses `tf.sparse.segment_sum`, which needs the edges sorted by their receivers."""
-
-    def __init__(self, degrees: np.ndarray, fused: bool) -> None:
+    def __init__(self, edges: np.ndarray) -> None:
         super().__init__()
+        degrees = np.bincount(edges[1], minlength=NODES)
         self.shares = tf.constant(1 / np.maximum(degrees, 1)[:, None], tf.float32)
-        self.fused = fused
 
     def call(self, nodes: tf.Tensor, gather: tf.Tensor, ids: tf.Tensor, like: Any) -> tf.Tensor:
-        if self.fused:
-            return tf.sparse.segment_sum(nodes, gather, ids, num_segments=NODES) * self.shares
         return tf.math.unsorted_segment_sum(_gather(nodes, gather), ids, NODES) * self.shares
+
+
+class FusedStockMean(StockMean):
+    """It gets the edges sorted both ways, which is several times as fast as the usual gradient."""
+
+    def __init__(self, edges: np.ndarray) -> None:
+        super().__init__(edges)
+        self.ways = [way[:, np.argsort(way[1], kind="stable")] for way in (edges, edges[::-1])]
+
+    def call(self, nodes: tf.Tensor, gather: tf.Tensor, ids: tf.Tensor, like: Any) -> tf.Tensor:
+        def send(x: tf.Tensor, way: int) -> tf.Tensor:
+            return tf.sparse.segment_sum(x, *self.ways[way], num_segments=NODES)
+
+        total = tf.custom_gradient(lambda x: (send(x, 0), lambda dy: send(dy, 1)))
+        return total(nodes) * self.shares
 
 
 class StockSum(keras.layers.Layer):
@@ -102,7 +113,8 @@ def _edges() -> np.ndarray:
     return workloads.generator().integers(0, NODES, (2, EDGES), np.int32)
 
 
-def _node_classifier(layer: Callable[[Any, Any, Any], Any], edges: np.ndarray) -> Side:
+def _node_classifier(layer: Callable[[Any, Any, Any], Any]) -> Side:
+    edges = _edges()
     inputs = [keras.Input((WIDTH,)), *(keras.Input((), dtype="int32") for _ in edges)]
     nodes, senders, receivers = inputs
     for _ in range(2):
@@ -111,9 +123,9 @@ def _node_classifier(layer: Callable[[Any, Any, Any], Any], edges: np.ndarray) -
     return model, [tf.constant(each) for each in (workloads.data(NODES, WIDTH), *edges)]
 
 
-def _node_match(ours: Side, *stock: Side) -> Match:
+def _node_match(ours: Side, stock: Side) -> Match:
     labels = tf.constant(workloads.generator().integers(0, CLASSES, NODES))
-    return Match("sparse_categorical_crossentropy", labels, ours, list(stock))
+    return Match("sparse_categorical_crossentropy", labels, ours, stock)
 
 
 def _attention(jit_compile: bool) -> Match:
@@ -122,27 +134,22 @@ def _attention(jit_compile: bool) -> Match:
             values = keras.layers.Dense(WIDTH)(nodes)
             return make()(values, query=nodes, gather=senders, ids=receivers)
 
-        return _node_classifier(layer, _edges())
+        return _node_classifier(layer)
 
     ours = partial(tps.layers.AttentionPooling, num_heads=HEADS)
     return _node_match(side(ours), side(StockAttention))
 
 
 def _mean(jit_compile: bool) -> Match:
-    def side(mean: keras.layers.Layer, edges: np.ndarray) -> Side:
+    def side(mean: keras.layers.Layer) -> Side:
         def layer(nodes: Any, senders: Any, receivers: Any) -> Any:
             values = keras.layers.Dense(WIDTH)(nodes)
             return mean(values, gather=senders, ids=receivers, like=nodes)
 
-        return _node_classifier(layer, edges)
+        return _node_classifier(layer)
 
-    edges = _edges()
-    degrees = np.bincount(edges[1], minlength=NODES)
-    stock = [side(StockMean(degrees, fused=False), edges)]
-    if not jit_compile:  # XLA has no kernel for it
-        by_receiver = edges[:, np.argsort(edges[1], kind="stable")]
-        stock.append(side(StockMean(degrees, fused=True), by_receiver))
-    return _node_match(side(tps.layers.GroupPooling("mean"), edges), *stock)
+    stock = StockMean if jit_compile else FusedStockMean  # XLA has no kernel for the fused sum
+    return _node_match(side(tps.layers.GroupPooling("mean")), side(stock(_edges())))
 
 
 _molecules = cache(solubility.load)
@@ -154,7 +161,7 @@ def _solubility(size: int, jit_compile: bool) -> Match:
     ids = np.pad(ids, (0, len(inputs["atoms"]) - len(ids)), constant_values=-1)
     ours = solubility.build_model(tps.layers.GroupPooling("sum")), inputs
     stock = solubility.build_model(StockSum(size)), inputs | {"atoms_lengths": tf.constant(ids)}
-    return Match("mse", targets, ours, [stock])
+    return Match("mse", targets, ours, stock)
 
 
 class Case(NamedTuple):
@@ -195,18 +202,16 @@ def run(labels: Sequence[str], options: Options) -> None:
     for label in labels:
         case = CASES[label]
         match = case.make(case.jit_compile)
-        sides = {"ours": match.ours} | {f"stock {at}": side for at, side in enumerate(match.stock)}
-        for model, _ in match.stock:
-            model.set_weights(match.ours[0].get_weights())
+        sides = {"ours": match.ours, "stock": match.stock}
+        match.stock[0].set_weights(match.ours[0].get_weights())
         steps = {name: _step(side, match, case.jit_compile) for name, side in sides.items()}
-        results = {name: _outputs_and_momenta(sides[name], step) for name, step in steps.items()}
-        for name in sides:
-            assert_agree(name, results["ours"], results[name], 1e-3)
+        assert_agree(
+            "stock", *(_outputs_and_momenta(sides[name], steps[name]) for name in sides), 1e-3
+        )
         times = milliseconds(steps, options.pace._replace(seconds=3 * options.pace.seconds))
-        best = min(times.keys() - {"ours"}, key=times.__getitem__)
         memory = ["", ""]
         if case.memory:
-            ours, stock = (peak_megabytes(steps[name])[0] for name in ("ours", best))
+            ours, stock = (peak_megabytes(steps[name])[0] for name in sides)
             memory = [options.targets.at_most(ours / stock, case.memory), figure(ours)]
-        speed = options.targets.at_least(times[best], times, case.speed)
+        speed = options.targets.at_least(times["stock"], times, case.speed)
         print_row(label, speed, f"{times['ours']:.3g}", *memory)

@@ -11,6 +11,7 @@ from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.inputs import as_mask
 from tf_partial_sum._operands.reductions import REDUCTIONS
 from tf_partial_sum._routes import dispatch
+from tf_partial_sum._routes.dense_tables import with_dense_gradient
 from tf_partial_sum._routes.stretch import stretch_call
 from tf_partial_sum.layers._arguments import hidden_entries
 from tf_partial_sum.layers._cut_batches import guard_packed
@@ -120,11 +121,11 @@ class LayerCall:
             return used
         places = tf.reshape(self._places_in_table(), [-1])
         by_place = Grouping("ids", places, count_rows("x", self.x, 0) + 1)
-        return _reduce("any", tf.reshape(used, [-1]), by_place)[:-1]
+        return _any(tf.reshape(used, [-1]), by_place)[:-1]
 
     def has_rows(self) -> tf.Tensor:
         """Marks the groups that have unmasked rows."""
-        return _reduce("any", self._unmasked(), self.grouping, self.axis)
+        return _any(self._unmasked(), self.grouping, self.axis)
 
     def flat_groups(self, name: str, per_group: Any) -> Any:
         return per_group if self._nesting is None else self._nesting.flat_groups(name, per_group)
@@ -134,7 +135,7 @@ class LayerCall:
 
     def _over(self, x: tf.Tensor, gather: Any, **operands: Any) -> Call:
         """The same groups over other flat data."""
-        grouping = self.grouping
+        grouping, x = self.grouping, x if gather is None else with_dense_gradient(x)
         call = read_call(
             x, grouping, grouping.mask, gather=gather, axis=self.axis, warns=False, **operands
         )
@@ -158,7 +159,8 @@ class LayerCall:
         empties = tuple(
             0 if empty is None and math.isinf(REDUCTIONS[name].empty) else empty for name in names
         )
-        return dispatch.pool(self._call._replace(grouping=self.grouping), names, empties)
+        x = self.x if self.grouping.gather is None else with_dense_gradient(self.x)
+        return dispatch.pool(self._call._replace(x=x, grouping=self.grouping), names, empties)
 
     def softmax(self) -> Any:
         return dispatch.softmax(self._call._replace(grouping=self.grouping))
@@ -178,8 +180,13 @@ class LayerCall:
         return both(own, self._mask_of_like)
 
 
-def _reduce(name: str, x: tf.Tensor, grouping: Grouping, axis: int | None = None) -> tf.Tensor:
-    return dispatch.pool(read_call(x, grouping, axis=axis, warns=False), (name,), (None,))[0]
+def _sum(x: tf.Tensor, grouping: Grouping, axis: int | None = None) -> tf.Tensor:
+    return dispatch.pool(read_call(x, grouping, axis=axis, warns=False), ("sum",), (None,))[0]
+
+
+def _any(marks: tf.Tensor, grouping: Grouping, axis: int | None = None) -> tf.Tensor:
+    """A sum of floats needs no sorted ids, and so takes a third of the time of "any"."""
+    return _sum(tf.cast(marks, tf.float32), grouping, axis) > 0
 
 
 def _covered(kind: str, index: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
@@ -196,6 +203,6 @@ def _covered(kind: str, index: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
     def up_to_each_row(bounds: tf.Tensor) -> tf.Tensor:
         ids = tf.where(bounds < rows, bounds, tf.constant(-1, tf.int64))
         ones = tf.ones_like(ids, tf.int32)
-        return tf.cumsum(_reduce("sum", ones, Grouping("ids", ids, rows)), -1)
+        return tf.cumsum(_sum(ones, Grouping("ids", ids, rows)), -1)
 
     return up_to_each_row(index[..., 0]) > up_to_each_row(index[..., 1])

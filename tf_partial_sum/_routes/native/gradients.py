@@ -10,6 +10,7 @@ from tf_partial_sum._operands.dtypes import accumulator
 from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.inputs import on_the_host
 from tf_partial_sum._operands.reductions import REDUCTIONS
+from tf_partial_sum._routes.dense_tables import has_dense_gradient
 from tf_partial_sum._routes.native import ops
 from tf_partial_sum._routes.native.tangents import differentiate_spread
 from tf_partial_sum._routes.sizes import shape_tensor, with_groups_of
@@ -53,7 +54,9 @@ def _pull_back(
     is_dense = tracing_for_xla() or any(
         map(is_for_forward_mode, [upstreams[0], *ops.listed(weights)])
     )
-    sparse = "x" in wanted and grouping.gather is not None and not is_dense
+    sparse = (
+        "x" in wanted and grouping.gather is not None and not (is_dense or has_dense_gradient(x))
+    )
     which = "both" if weights is None or len(wanted) == 2 else min(wanted)
     values, rows, of_weights = ops.spread(
         names, upstreams, shape, grouping, x, weights, sparse, which
