@@ -114,6 +114,8 @@ def test_ragged_weights():
     uniform = x.with_values(tf.RaggedTensor.from_uniform_row_length([1, 0, 1, 2, 2, 1], 2))
     for weights in (lists, tf.ragged.constant(lists, ragged_rank=1), uniform):
         assert tps.pool(x, "sum", weights=weights).numpy().tolist() == [[4, 8], [10, 6]]
+    with pytest.raises(ValueError, match=r"weights of shape .* with ragged_rank=1"):
+        tps.pool(x, "sum", weights=tf.ragged.constant(lists))
 
 
 def test_a_masked_array_of_weights_for_a_whole_batch():

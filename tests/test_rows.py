@@ -386,6 +386,7 @@ def test_the_gradient_of_a_dot_lists_each_gathered_row_once():
 
 
 TWO, FOUR = np.ones((2, 3), np.float32), np.ones((4, 3), np.float32)
+NESTED = [[[1.0, 2, 3]], [[4, 5, 6]]]
 BAD_SHAPES = [
     (tps.broadcast, "one entry per group, shape [3, 3], not [2, 3]", {"lengths": [1, 1, 1]}),
     (tps.broadcast, "one entry per group, shape [1, 3], not [2, 3]", {"splits": [0, 1]}),
@@ -440,6 +441,11 @@ def test_a_bad_shape_in_a_portable_graph(function, message, operands):
         (TypeError, "needs a dense x", lambda: tps.broadcast(tf.ragged.constant([[1]]), ids=[0])),
         (TypeError, "dot needs float data, but x is int32", lambda: tps.dot([1], [[1]])),
         (TypeError, "queries must be real", lambda: tps.dot([1j], [[1.0]])),
+        (
+            ValueError,
+            r"x of shape .2, None, None.*ragged_rank=1",
+            lambda: tps.dot(TWO, tf.ragged.constant(NESTED)),
+        ),
         (TypeError, "not None", lambda: tps.dot(None, FOUR)),
         (TypeError, "log_softmax needs float data", lambda: tps.log_softmax([1], axis=0)),
         (ValueError, "log_softmax needs a grouping", lambda: tps.log_softmax(TWO)),

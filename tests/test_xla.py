@@ -96,6 +96,17 @@ def test_after_boolean_mask_and_unique(kept, random):
     problems.assert_close(shares, expected, x.dtype)
 
 
+def test_a_dynamic_batch_in_a_graph_that_was_traced_outside_xla():
+    traced = tf.function(lambda x, w: tps.pool(x, "sum", weights=w, mask=w > 0), autograph=False)
+    traced = traced.get_concrete_function(tf.TensorSpec([None, 2]), tf.TensorSpec([None, 2]))
+
+    def compute(x, keep):
+        return traced(*[tf.boolean_mask(x, keep)] * 2)
+
+    x, keep = tf.constant([[1.0, 2], [9, 9], [3, -4]]), tf.constant([True, False, True])
+    assert compiled(compute)(x, keep).numpy().tolist() == [5, 9]
+
+
 def test_windows_over_a_dynamic_number_of_rows():
     def compute(x, times):
         is_known = ~tf.math.is_nan(x)

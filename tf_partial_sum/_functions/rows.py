@@ -68,7 +68,7 @@ def dot(
         x: Float data. If it or `gather` is ragged, that has the groups, and so has the result.
         splits, lengths, ids: At most one grouping, as for `pool`.
         mask: One bool per row.
-        gather: Takes the rows of `tf.gather(x, gather)`, without building it.
+        gather: Takes the rows of `tf.gather(x, gather)`, which only the portable route builds.
         name: A name for the op.
 
     >>> nodes = [[1.0, 0.0], [2.0, 3.0]]

@@ -59,7 +59,10 @@ def read_call(
     if isinstance(x, tf.RaggedTensor) or isinstance(gather, tf.RaggedTensor):
         nesting = Nesting(x, gather, grouping, axis)
         mask, weights = nesting.flat("mask", mask), nesting.flat("weights", weights)
-        queries = None if queries is None else nesting.flat_groups("queries", queries)
+        if queries is not None:
+            if gather is None:
+                nesting.require_features()
+            queries = nesting.flat_groups("queries", queries)
         x, gather = (nesting.values, None) if gather is None else (x, nesting.values)
         grouping, axis = Grouping("splits", nesting.splits), 0
     kind, index, num_groups = grouping[:3]

@@ -17,6 +17,13 @@ def _without_uniform_tail(ragged: tf.RaggedTensor) -> tf.RaggedTensor:
     return ragged.with_values(values.to_tensor() if is_uniform else values)
 
 
+def _too_ragged(name: str, ragged: tf.RaggedTensor, depth: int) -> str:
+    return (
+        f"{name} of shape {ragged.shape.as_list()} is ragged along its heads or features, which "
+        f"must be dense. Build it with ragged_rank={depth}."
+    )
+
+
 class Nesting:
     """The groups along the innermost ragged dimension of `x`, or else of `gather`."""
 
@@ -40,6 +47,11 @@ class Nesting:
             return None
         return self._flat(name, per_row, self._ragged.ragged_rank)
 
+    def require_features(self) -> None:
+        """`tf.ragged.constant` makes every dimension ragged, unless it is told otherwise."""
+        if self.values.shape.rank == 1 and self._ragged.ragged_rank > 1:
+            raise ValueError(_too_ragged("x", self._ragged, self._ragged.ragged_rank - 1))
+
     def flat_groups(self, name: str, per_group: Any) -> Any:
         """The same for an operand that is nested as the result of a pool is."""
         depth = self._ragged.ragged_rank - 1
@@ -48,6 +60,8 @@ class Nesting:
     def _flat(self, name: str, nested: Any, depth: int) -> tf.Tensor:
         if isinstance(nested, tf.RaggedTensor):
             nested = _without_uniform_tail(nested)
+            if nested.ragged_rank > depth:
+                raise ValueError(_too_ragged(name, nested, depth))
         nested = as_ragged(name, as_ragged_lists(name, nested), depth)
         pairs = zip(nested.nested_row_splits, self._ragged.nested_row_splits[:depth], strict=True)
         message = f"{name} must have the same row lengths as the ragged tensor that is pooled"

@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tf_partial_sum._internals import shape_of, tracing_for_xla
+from tf_partial_sum._internals import shape_of
 from tf_partial_sum._operands.call import Call
 from tf_partial_sum._operands.geometry import Geometry, Sizes
 from tf_partial_sum._operands.inputs import on_the_host
-from tf_partial_sum._routes.scalars import scalar
 from tf_partial_sum._routes.sizes import TensorSizes, shape_tensor
 
 
@@ -57,23 +56,21 @@ def stretched(
         return tf.broadcast_to(operand, known)
     with on_the_host():
         sizes, full = tf.shape(operand, tf.int64), measure().data
-    if tracing_for_xla():
-        for at in may_be_short:
-            operand = _repeat(operand, at, *(tf.cast(each[at], tf.int32) for each in (sizes, full)))
-    else:
-        with on_the_host():
-            ones = [1 if at in may_be_short else -1 for at in range(len(shape))]
-            wanted = tf.where(tf.equal(sizes, scalar(ones, tf.int64)), full[: len(shape)], sizes)
-        operand = tf.broadcast_to(operand, wanted)
+    for at in may_be_short:
+        operand = _repeat(operand, at, sizes, full)
     operand.set_shape(known)
     return operand
 
 
-def _repeat(operand: tf.Tensor, axis: int, size: tf.Tensor, full: tf.Tensor) -> tf.Tensor:
-    """Under XLA a size may be dynamic. A broadcast fails for that, and a range needs a bound."""
-    places = tf.range(tf.maximum(size, full))[: tf.where(tf.equal(size, 1), full, size)]
-    operand = tf.reverse(operand, tf.zeros([0], tf.int32))  # which only makes the gradient dense
-    return tf.gather(operand, tf.minimum(places, size - 1), axis=axis)
+def _repeat(operand: tf.Tensor, axis: int, sizes: tf.Tensor, full: tf.Tensor) -> tf.Tensor:
+    """XLA may compile any graph, with a dynamic size. A broadcast fails there, and so does a range
+    whose bound is not plain."""
+    with on_the_host():
+        size, wanted = tf.cast(sizes[axis], tf.int32), tf.cast(full[axis], tf.int32)
+        places = tf.range(tf.maximum(size, wanted))[: tf.where(tf.equal(size, 1), wanted, size)]
+        picks = tf.minimum(places, size - 1)
+    unmoved = tf.transpose(operand, range(operand.shape.rank))  # which makes the gradient dense
+    return tf.gather(unmoved, picks, axis=axis)
 
 
 def _of_unknown_rank(
