@@ -10,13 +10,15 @@ WITH_WEIGHTS = "embed", "bag", "attend", "readout", "head"
 
 
 def draw(random, tokens, packed):
-    """Each node has one edge. A padded batch has no gather, so there it is the node's own."""
+    """A padded batch has no gather, so there each node sends along one edge."""
 
-    def numbers():
-        return [random.integers(0, len(each), len(each), np.int32) for each in tokens]
+    def numbers(more=0):
+        return [random.integers(0, len(each), len(each) + more, np.int32) for each in tokens]
 
-    senders = numbers() if packed else [np.arange(len(each)) for each in tokens]
-    return {"receivers": numbers(), "senders": senders, "tokens": tokens}
+    parents = numbers()
+    receivers = numbers(3) if packed else parents
+    senders = numbers(3) if packed else [np.arange(len(each)) for each in tokens]
+    return {"parents": parents, "receivers": receivers, "senders": senders, "tokens": tokens}
 
 
 def batches(graphs, targets, size, packed):
@@ -27,7 +29,7 @@ def batches(graphs, targets, size, packed):
             for name, padding in (("receivers", -1), ("tokens", 0))
         }
         return batch, [batch, targets]
-    offsets = {"receivers": "tokens", "senders": "tokens"}
+    offsets = dict.fromkeys(["parents", "receivers", "senders"], "tokens")
     [batch] = tps.pack(graphs, offsets=offsets).as_numpy_iterator()
     dataset = tps.pack(graphs, targets, offsets=offsets, batch_size=size, pad_multiple=16)
     return dict(batch), [dataset]
@@ -51,12 +53,13 @@ def through(layers, inputs):
     embed, bag, mean, attend, readout, broadcast, join, total, head = layers
     nodes = embed(inputs["tokens"])
     edges, graphs = {"ids": inputs["receivers"], "like": nodes}, {}
-    x = nodes + bag(inputs["tokens"], **edges)
+    x = nodes + bag(inputs["tokens"], ids=inputs.get("parents", inputs["receivers"]), like=nodes)
     if "senders" in inputs:
         edges["gather"], graphs["lengths"] = inputs["senders"], inputs["tokens_lengths"]
     x = attend(x, query=mean(x, **edges), **edges)
     pooled, scores = readout(x, return_attention_scores=True, **graphs)
-    return head(total(join([broadcast(pooled, like=nodes, **graphs), scores]), **graphs))
+    joined = join([broadcast(pooled, like=nodes, **graphs), scores])
+    return head(total(joined, weights=x[..., 0] + 4, **graphs))
 
 
 def _attend(x, logits):
@@ -66,14 +69,15 @@ def _attend(x, logits):
 
 def expected(graphs, embed, bag, attend, readout, head):
     outputs = []
-    for receivers, senders, tokens in zip(*graphs.values(), strict=True):
+    for parents, receivers, senders, tokens in zip(*graphs.values(), strict=True):
         x = embed[0][tokens].astype(np.float64)
-        np.add.at(x, receivers, bag[0][tokens])
+        np.add.at(x, parents, bag[0][tokens])
         attended = np.zeros_like(x)
         for node in set(receivers):
             sent = x[senders[receivers == node]]
             logits = (sent * (sent.mean(0) @ attend[0])).reshape(-1, 2, 2).sum(-1) / np.sqrt(2)
             attended[node], _ = _attend(sent, logits)
         pooled, scores = _attend(attended, np.tanh(attended @ readout[0] + readout[1]) @ readout[2])
-        outputs.append(np.concatenate([pooled * len(x), scores.sum(0)]) / np.sqrt(len(x)))
+        weights = (attended[:, 0] + 4) / np.linalg.norm(attended[:, 0] + 4)
+        outputs.append(np.concatenate([pooled * weights.sum(), weights @ scores]))
     return np.stack(outputs) @ head[0] + head[1]

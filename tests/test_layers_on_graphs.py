@@ -142,6 +142,20 @@ def test_only_a_variable_gets_a_sparse_gradient_from_a_traced_layer():
     assert sorted(gradient(False).indices.numpy()) == [0, 2]
 
 
+def test_the_mask_of_a_query_is_passed_on():
+    nodes = masked(np.float32([[[1], [1], [np.nan]]]), [[True, True, False]])
+    result = AttentionPooling(mask_empty=False)(nodes, query=nodes, ids=[[1, 2, -1]])
+    assert mask_of(result) == [[True, True, False]]
+    assert result.numpy().tolist() == [[[0], [1], [1]]]
+
+
+def test_one_query_for_two_groups_is_refused_when_only_a_run_can_tell():
+    layer, spec = AttentionPooling(), tf.TensorSpec([None, 3])
+    traced = tf.function(lambda query: layer(ROWS, query=query, lengths=[2, 3]), [spec])
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        traced(ROWS[:1])
+
+
 def test_ragged_attention_gives_what_lengths_give(random):
     values, query = random.normal(size=(5, 4)).astype("f"), random.normal(size=(3, 2))
     layer, keywords = (

@@ -66,6 +66,7 @@ FORMS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:the dataset does not declare")
 @pytest.mark.parametrize("form", FORMS)
 def test_forms_of_sequences(form):
     dataset = tps.pack(FORMS[form](), batch_size=2)

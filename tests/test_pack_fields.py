@@ -151,6 +151,10 @@ ROWS = [[1.0, 2.0], [3.0]]
             {"targets": [7, 8], "row_targets": ROWS, "sample_weights": ([4, 5], [[6, 0], [9]])},
             [([7, 8], [1, 2, 3]), ([4, 5], [6, 0, 9])],
         ),
+        (
+            {"targets": [7, 8], "row_targets": ROWS, "sample_weights": (None, [[6, 0], [9]])},
+            [([7, 8], [1, 2, 3]), ([1, 1], [6, 0, 9])],
+        ),
     ],
 )
 def test_targets_and_weights(keywords, expected):
@@ -163,6 +167,18 @@ def test_a_dataset_of_a_fixed_shape_with_targets_of_a_fixed_shape():
     [(inputs, targets)] = tps.pack(pairs)
     assert (inputs["values"].shape, inputs["lengths"].numpy().tolist()) == ((6, 4), [2, 2, 2])
     np.testing.assert_array_equal(targets, np.eye(3))
+
+
+def test_undeclared_shapes_are_read_ahead_with_a_warning():
+    pairs = tf.data.Dataset.from_generator(
+        lambda: [([], [0, 1, 0]), ([[1, 2]], [1, 0, 0])],
+        output_signature=(tf.TensorSpec(None),) * 2,
+    )
+    with pytest.warns(UserWarning, match="reads ahead") as caught:
+        [(inputs, targets)] = tps.pack(pairs)
+    assert caught[0].filename == __file__
+    assert inputs["values"].numpy().tolist() == [[1, 2]]
+    assert targets.numpy().tolist() == [[0, 1, 0], [1, 0, 0]]
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -213,6 +229,7 @@ def test_row_targets_of_other_lengths_name_the_example():
         (ROWS, {"row_targets": ROWS[:1]}, ValueError, "1 entries for 2 sequences"),
         (ROWS, {"row_targets": [1, 2]}, ValueError, r"row_targets\[0\] must have at least"),
         (ROWS, {"row_targets": ROWS, "targets": {"a": [1, 2]}}, ValueError, "both must be"),
+        (ROWS, {"targets": ROWS}, ValueError, "pass row_targets"),
         (ROWS, {"sample_weights": [1, 2]}, ValueError, "need targets"),
         (ROWS, {"targets": [1, 2], "sample_weights": [1]}, ValueError, "1 entries for 2"),
         (ROWS, {"targets": [1, 2], "sample_weights": {"a": [1, 2]}}, ValueError, "the keys"),

@@ -11,7 +11,7 @@ from tf_partial_sum._operands.grouping import read_grouping
 from tf_partial_sum._operands.inputs import as_positive
 from tf_partial_sum.layers._base import GroupLayer, register
 from tf_partial_sum.layers._layer_call import LayerCall
-from tf_partial_sum.layers._like import count_rows
+from tf_partial_sum.layers._like import both, count_rows, mask_up_to
 
 
 @register
@@ -32,8 +32,9 @@ class AttentionPooling(GroupLayer):
             mask is honoured. Rows that are masked or in no group may hold anything, even NaN.
         ranges, splits, lengths, ids, num_groups, mask, gather: As in `tps.pool`.
         like: As in `GroupPooling`.
-        query: One vector of any width for each group. With `ids` it gives their number too. A layer
-            takes it in every call or in none, and not with `ranges`.
+        query: One vector of any width for each group. With `ids` it gives their number too. Its
+            Keras mask is passed on. A layer takes it in every call or in none, and not with
+            `ranges`.
         return_attention_scores: Whether to also return each row's share of its group, with
             `num_heads` in place of the features. Not with `ranges`.
 
@@ -128,10 +129,11 @@ class AttentionPooling(GroupLayer):
                 f"input of shape {x.shape.as_list()} lie on axis {call.axis}. Packed rows need a "
                 "grouping, and a padded batch needs a mask or a grouping of shape [batch, ...]."
             )
-        logits = self._logits(call) if query is None else self._logits_for(query, call)
+        asks = mask_up_to(query, query.shape.rank - 1) if isinstance(query, tf.Tensor) else None
+        logits = self._logits(call) if query is None else self._logits_for(query, asks, call)
         heads = call.attend(self._split(call.x), logits)
         outputs = call.per_group(_reshaped(heads, 2, [x.shape[-1]]))
-        outputs = with_keras_mask(outputs, call.output_mask(self.mask_empty))
+        outputs = with_keras_mask(outputs, both(call.output_mask(self.mask_empty), asks))
         if not return_attention_scores:
             return outputs
         scores = tf.cast(call.softmax_of(logits), x.dtype)
@@ -152,7 +154,8 @@ class AttentionPooling(GroupLayer):
         keys = self._keys(call, meets_weights=True)
         return call.gathered(keys @ tf.cast(self.query, keys.dtype))
 
-    def _logits_for(self, query: Any, call: LayerCall) -> tf.Tensor:
+    def _logits_for(self, query: Any, asks: tf.Tensor | None, call: LayerCall) -> tf.Tensor:
+        """`asks` is the Keras mask of the query."""
         keys = self._keys(call, meets_weights=self.units is not None)
         query, has_rows = call.flat_groups("query", query), call.has_rows()
         if isinstance(query, tf.RaggedTensor) or not has_rows.shape.is_compatible_with(
@@ -162,9 +165,11 @@ class AttentionPooling(GroupLayer):
                 f"query must have one vector for each group, shape {has_rows.shape.as_list()} and "
                 f"then its features, not {query.shape.as_list()}"
             )
+        # If only a run reveals too few queries, they are left for `dot` to report, not broadcast.
+        has_rows = tf.slice(has_rows, [0] * has_rows.shape.rank, tf.shape(query)[:-1])
         scale = (keys.shape[-1] // self.num_heads) ** -0.5
         kernel = tf.cast(self.query_kernel, keys.dtype) * scale
-        queries = tf.tensordot(_only(has_rows, tf.cast(query, keys.dtype)), kernel, 1)
+        queries = tf.tensordot(_only(both(has_rows, asks), tf.cast(query, keys.dtype)), kernel, 1)
         return call.dot(self._split(queries), self._split(keys))
 
     def get_config(self) -> dict[str, Any]:

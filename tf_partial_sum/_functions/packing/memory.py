@@ -136,6 +136,12 @@ def _as_targets(name: str, targets: Any, count: int) -> Any:
         return {key: _as_targets(f"{name}[{key!r}]", part, count) for key, part in targets.items()}
     if _are_several(name, targets, count):
         return tuple(_as_targets(f"{name}[{at}]", part, count) for at, part in enumerate(targets))
+    entries = targets if isinstance(targets, list) else ()
+    if len({len(entry) for entry in entries if not _is_scalar(entry)}) > 1:
+        raise ValueError(
+            f"{name} must be rectangular, but its entries differ in length. For one target for "
+            "each row, pass row_targets."
+        )
     array = filled(name, _as_array(name, targets))
     if len(array) != count:
         raise ValueError(
@@ -189,15 +195,14 @@ def _joined(targets: Any, row_targets: Any) -> Any:
 
 def _as_weights(name: str, weights: Any, targets: Any, count: int) -> Any:
     """Beside row targets, an example may have one weight or one for each row."""
+    if weights is None:
+        return None
     if isinstance(weights, Mapping):
         return {
             key: _as_weights(f"{name}[{key!r}]", part, None, count) for key, part in weights.items()
         }
-    if (
-        isinstance(weights, tuple)
-        and isinstance(targets, tuple)
-        and not any(map(_is_scalar, weights))
-    ):
+    are_tuples = isinstance(weights, tuple) and isinstance(targets, tuple)
+    if are_tuples and not any(_is_scalar(part) for part in weights if part is not None):
         return tuple(
             _as_weights(f"{name}[{at}]", part, None, count) for at, part in enumerate(weights)
         )

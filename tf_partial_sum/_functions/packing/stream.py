@@ -1,5 +1,6 @@
 """Examples that come one by one from a tf.data.Dataset."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,15 +40,25 @@ def read_whole(dataset: tf.data.Dataset, targets: Any, weights: Any) -> tuple[An
     return (*tf.nest.pack_sequence_as(spec, columns), *given[len(spec) :])
 
 
-def _shapes(dataset: tf.data.Dataset) -> list[tf.TensorShape]:
+def _shapes(dataset: tf.data.Dataset, fields: int) -> list[tf.TensorShape]:
     """The declared shapes. Layers need the shape of a row, so the data fills in what that lacks."""
     shapes = [spec.shape for spec in tf.nest.flatten(dataset.element_spec)]
     unknown = {at for at, shape in enumerate(shapes) if not shape[1:].is_fully_defined()}
+    if unknown:
+        warnings.warn(
+            "the dataset does not declare the shape of its rows, so pack reads ahead to learn it. "
+            "A source that cannot start again loses those examples. Declare the shapes, with "
+            "tf.ensure_shape or output_signature, or pass list(dataset).",
+            stacklevel=4,
+        )
+    declared = list(shapes)
     for element in dataset.take(_PEEK) if unknown else ():
         for at, entry in enumerate(tf.nest.flatten(element)):
             if at in unknown:
                 shape = _dense(entry).shape
-                shapes[at] = tf.TensorShape([None, *shape[1:]] if shape.rank else [])
+                may_vary = shape.rank and (at < fields or declared[at].rank)
+                first = declared[at][:1] if declared[at].rank else [None]
+                shapes[at] = shape[:0] + first + shape[1:] if may_vary else shape
                 unknown -= set() if shape[:1] == [0] else {at}
         if not unknown:
             break
@@ -82,7 +93,8 @@ def _as_rows(entry: tf.Tensor, shape: tf.TensorShape) -> tf.RaggedTensor:
 def numbered(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """Pairs each example with its place. `side_by_side` reads a batch of the examples."""
     spec = _as_examples(dataset.element_spec)
-    shapes, fields = _shapes(dataset), len(tf.nest.flatten(spec.fields))
+    fields = len(tf.nest.flatten(spec.fields))
+    shapes = _shapes(dataset, fields)
     if not isinstance(spec.fields, Mapping) and shapes[0].rank == 0:
         raise ValueError("sequences[0] must have at least one dimension, but is a scalar")
 
