@@ -18,6 +18,8 @@ SHARED_OUT = {
     "bundle_elements": 64,
     "piece_elements": 1,
     "streamed_bytes": 0,
+    "narrowest_single_head": 1,
+    "rows_of_single_head": 0,
 }
 NEVER = 2**20
 INDIRECT = SHARED_OUT | {"direct_rows_per_range": -1, "widest_scatter": 0, "ranges_per_chunk": 3}
@@ -34,7 +36,7 @@ ALGORITHMS = {
     "pyramid_in_stages": (
         INDIRECT
         | {"coarse_entries_per_range": NEVER, "tile_bytes": 1, "tiny_rows_per_pair": 0}
-        | {"greatest_32_bit_index": 0, "flat_rows_per_group": 0},
+        | {"greatest_32_bit_index": 0, "flat_rows_per_group": 0, "picked_weight_bytes": 0},
         {"pyramid"},
         {"sort"},
     ),
@@ -71,6 +73,14 @@ class TestAgainstOracle:
         for dtype in problems.FLOATS:
             for names in [*([name] for name in problems.WEIGHTED), problems.WEIGHTED]:
                 problems.check(problems.draw(random, grouping, names, dtype, True), run_eagerly)
+
+    def test_heads(self, grouping, random, run_eagerly):
+        for name in ("sum", "mean", "attention"):
+            dtype = problems.FLOATS[random.integers(len(problems.FLOATS))]
+            problem = problems.draw(
+                random, grouping, [name], dtype, True, [9, 40, 300], [1, 3, 8, 17], heads=True
+            )
+            problems.check(problem, run_eagerly)
 
     def test_several_at_once(self, grouping, random, run_eagerly):
         for dtype in problems.FLOATS * 2:

@@ -134,3 +134,114 @@ def test_the_gradient_of_a_small_weighted_table(step, longest, takes_bands, widt
 def test_unsorted_ids(reduce, expected, random):
     tps.pool(random.normal(size=1000), reduce, ids=random.integers(0, 50, 1000))
     assert library.strategies_taken() == expected
+
+
+def attention_and_gradients(x, logits, gather, ids, upstream):
+    """In float64, for logits of [edges, heads, 1] or of a weight for each feature."""
+
+    def by(index, terms, count):
+        totals = np.zeros((count, *terms.shape[1:]))
+        np.add.at(totals, index, terms)
+        return totals
+
+    shares = np.exp(np.float64(logits))
+    shares /= by(ids, shares, len(upstream))[ids]
+    result = by(ids, shares * x[gather], len(upstream))
+    of_logits = shares * upstream[ids] * (x[gather] - result[ids])
+    of_logits = of_logits if logits.shape[2] > 1 else of_logits.sum(2, keepdims=True)
+    return result, by(gather, shares * upstream[ids], len(x)), of_logits
+
+
+@pytest.mark.parametrize(
+    ("heads", "width", "weights"), [(4, 16, 1), (3, 20, 1), (40, 3, 1), (1, 300, 1), (7, 39, 39)]
+)
+def test_attention_over_the_edges_of_a_skewed_graph(heads, width, weights, random, tune):
+    nodes, edges = 300, 6000
+    gather, ids = (random.zipf(1.5, (2, edges)) - 1) % nodes
+    x, upstream = random.standard_normal((2, nodes, heads, width), np.float32)
+    logits = random.standard_normal((edges, heads, weights), np.float32)
+    outcomes = []
+    for elements_per_worker in (1, 2**40):
+        tune(elements_per_worker=elements_per_worker)
+        sources = tf.constant(x), tf.constant(logits)
+        with tf.GradientTape() as tape:
+            tape.watch(sources)
+            result = tps.pool(
+                sources[0],
+                "attention",
+                weights=sources[1],
+                gather=gather,
+                ids=ids,
+                num_groups=nodes,
+            )
+        assert library.strategies_taken() == {"sort", "direct", "heads"}
+        gradients = tape.gradient(result, sources, tf.constant(upstream))
+        assert library.strategies_taken() == {"sort", "direct", "heads"}
+        outcomes.append([result, *map(tf.convert_to_tensor, gradients)])
+    exact = attention_and_gradients(x, logits, gather, ids, upstream)
+    for shared, alone, expected in zip(*outcomes, exact, strict=True):
+        np.testing.assert_array_equal(shared, alone)
+        np.testing.assert_allclose(shared, expected, atol=1e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("width", [1, 3, 8, 20])
+def test_a_head_that_is_not_finite_leaves_its_neighbours_alone(width, random):
+    x = random.standard_normal((12, 3, width), np.float32)
+    logits = random.standard_normal((12, 3), np.float32)
+
+    def attend(x, logits):
+        sources = tf.constant(x), tf.constant(logits)
+        with tf.GradientTape() as tape:
+            tape.watch(sources)
+            result = tps.pool(sources[0], "attention", weights=sources[1], lengths=[4, 4, 4])
+        return [tensor.numpy() for tensor in (result, *tape.gradient(result, sources))]
+
+    clean = attend(x, logits)
+    x[0, 1], logits[4, 1], logits[8:, 1] = np.inf, np.nan, -np.inf
+    spoiled = attend(x, logits)
+    for before, after in zip(clean, spoiled, strict=True):
+        np.testing.assert_array_equal(after[:, ::2], before[:, ::2])
+    np.testing.assert_array_equal(spoiled[0][:, 1, 0], [np.inf, np.nan, 0])
+    assert not spoiled[1][8:, 1].any()
+    assert not spoiled[2][8:, 1].any()
+
+
+@pytest.mark.parametrize("is_padded", [False, True])
+def test_the_gradient_of_a_mean_of_neighbours_does_not_sort_the_ids(is_padded, random):
+    gather, ids = random.integers(0, 50, (2, 1000))
+    used = (random.random(1000) < 0.8) | (not is_padded)
+    x, upstream = map(tf.constant, random.normal(size=(2, 50, 20)))
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        means = tps.pool(x, "mean", gather=np.where(used, gather, -1), ids=np.where(used, ids, -1))
+    library.strategies_taken()
+    gradient = tf.convert_to_tensor(tape.gradient(means, x, upstream))
+    assert library.strategies_taken() == {"scatter"}
+    exact = np.zeros(x.shape)
+    np.add.at(exact, gather[used], (upstream.numpy() / np.bincount(ids[used])[:, None])[ids[used]])
+    np.testing.assert_allclose(gradient, exact, atol=1e-12)
+
+
+@pytest.mark.parametrize("width", [1, 20])
+@pytest.mark.parametrize("weights", ["even", "growing"])
+def test_a_weighted_variance_is_accurate_far_from_zero_and_from_a_light_row(weights, width, random):
+    rows = 100_000 if weights == "even" else 100
+    x = np.float32(1000 + random.normal(size=(rows, width)) / 100)
+    weights = np.float32(random.random(rows) if weights == "even" else 1.9 ** np.arange(rows))
+    x[0], weights[0] = -1e6, 1e-20
+    mean = np.average(np.float64(x), 0, np.float64(weights))
+    exact = np.average((x - mean) ** 2, 0, np.float64(weights))
+    np.testing.assert_allclose(tps.pool(x, "var", lengths=[rows], weights=weights)[0], exact, 1e-5)
+
+
+@pytest.mark.parametrize("table", [1000, 40_000, 3_000_000])
+def test_the_gradient_of_a_table_whose_first_rows_are_read_most(table, random):
+    gather = (random.zipf(1.1, 50_000) - 1) % table
+    x, upstream = tf.zeros([table]), np.float32(random.integers(-9, 9, 5000))
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        sums = tps.pool(x, "sum", gather=gather, lengths=np.full(5000, 10))
+    gradient = tape.gradient(sums, x, tf.constant(upstream))
+    rows = np.unique(gather)
+    np.testing.assert_array_equal(gradient.indices, rows)
+    np.testing.assert_array_equal(gradient.values, np.bincount(gather, upstream.repeat(10))[rows])

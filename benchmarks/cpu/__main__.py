@@ -8,6 +8,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from benchmarks.cpu import (
+    attention,
     headline,
     limit,
     networks,
@@ -25,7 +26,7 @@ from tf_partial_sum._routes.native import library
 # A part has CASES, by label, and run(labels, options).
 PARTS = {
     part.__name__.split(".")[-1]: part
-    for part in (headline, widths, tasks, networks, training, scaling, scratch, sweep)
+    for part in (headline, widths, attention, tasks, networks, training, scaling, scratch, sweep)
 }
 
 

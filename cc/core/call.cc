@@ -99,7 +99,7 @@ bool Call::MustCountGroups() const {
 Problem Call::Read() const {
   CheckTypes();
   for (const int64_t size : like_x.shape) {
-    if (size < 0) Fail("x_shape holds the negative size ", size);
+    if (size < 0) Fail("x_shape (or num_rows) holds the negative size ", size);
   }
   if (x) x->ExpectShape("x", like_x.shape);
   Problem problem(Shapes(), like_x.element.storage, like_x.element.parts());
@@ -118,7 +118,10 @@ Problem Call::Read() const {
     problem.SetGroups(has_rank ? result[problem.geometry.axis] : 0);
   }
   for (const Array& upstream : upstreams) {
-    upstream.ExpectShape("an upstream gradient", problem.geometry.ResultShape());
+    upstream.ExpectShape(
+        "the values of the groups (the x of broadcast, the queries of dot, or an upstream "
+        "gradient)",
+        problem.geometry.ResultShape());
   }
   return problem;
 }

@@ -81,6 +81,7 @@ Course::Course(Host& host, const Job& job, const Sequence& sequence)
     census.reach = envelope.reach();
     strategy = ChooseStrategy(job, census);
   }
+  if (ShouldUseHeads(job)) Take(Strategy::kHeads);
   tiling = ChooseTiling(job, census, Take(strategy));
 }
 

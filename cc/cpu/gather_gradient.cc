@@ -1,118 +1,99 @@
 #include "cc/cpu/gather_gradient.h"
 
+#include "cc/core/validation.h"
 #include "cc/cpu/bits.h"
+#include "cc/cpu/groupings.h"
+#include "cc/cpu/transpose.h"
 
 namespace tps::cpu {
-namespace {
 
-struct Entries {
-  Indices rows, messages;  // the latter are the entries' own numbers if absent
-};
-
-// A radix sort, so that a large table costs nothing.
-Entries SortByRow(Entries given, int64_t entries, int64_t table, int64_t messages, Host& host) {
-  const int bits = 64 - __builtin_clzll(table | 1), digit_bits = DigitBits(entries, bits);
-  const int64_t digits = int64_t{1} << digit_bits;
-  std::vector<std::pair<IndexArray, IndexArray>> rooms;
-  for (int pass = 0; pass * digit_bits < bits; ++pass) {
-    if (pass < 2) rooms.push_back({{host, entries, table}, {host, entries, messages}});
-    const auto digit_of = [=, shift = pass * digit_bits](int64_t row) {
-      return (row >> shift) & (digits - 1);
-    };
-    const auto count = [=](int64_t at, int64_t end, int64_t* counts) {
-      for (; at < end; ++at) ++counts[digit_of(given.rows[at])];
-    };
-    const auto room = rooms[pass % 2];
-    const auto place = [=](int64_t at, int64_t end, int64_t* next) {
-      for (; at < end; ++at) {
-        const int64_t row = given.rows[at], to = next[digit_of(row)]++;
-        room.first.Fetch(to + 2);
-        room.second.Fetch(to + 2);
-        room.first.Set(to, row);
-        room.second.Set(to, given.messages.Map(at));
-      }
-    };
-    CountingSort(host, entries, digits, count, place);
-    given = {room.first, room.second};
-  }
-  return given;
-}
-
-Groups RunsOfEqual(Indices numbers, int64_t count, Host& host) {
-  const uint64_t* starts = Tabulate<uint64_t>(
-      host, WordsFor(count),
-      [=](int64_t word) {
-        const int64_t first = word * kWordBits;
-        uint64_t bits = word == 0;
-        if (word == count / kWordBits) bits |= BitsBelow(count) + 1;
-        for (int64_t at = Greatest<int64_t>(first, 1); at < Least(first + kWordBits, count); ++at) {
-          bits |= uint64_t{numbers[at] != numbers[at - 1]} << (at - first);
+Edges EdgesByIds(const Problem& problem, Host& host) {
+  const int64_t positions = problem.positions();
+  Sequence sequence;
+  sequence.entries = positions;
+  Indices owners = problem.index;
+  const Lengths ids = ExtremesOf(host, problem.index, problem.batch * problem.rows);
+  if (ids.longest >= problem.groups) ValidateGrouping(problem);
+  if (ids.shortest < 0 || problem.masked() || problem.slices() > 1) {
+    const IndexArray all(host, positions, problem.all_groups());
+    uint64_t* kept = host.New<uint64_t>(WordsFor(positions));
+    ParallelFor(host, WordsFor(positions), 4 * kWordBits, [&](int64_t word, int64_t end) {
+      std::fill(kept + word, kept + end, 0);
+      const auto visit = [=](int64_t first, Owners some) {
+        for (int64_t at = first; at < first + some.count; ++at) {
+          all.Set(at, some.groups[at - first]);
+          kept[at >> 6] |= uint64_t{some.groups[at - first] >= 0} << (at & 63);
         }
-        return bits;
-      },
-      kWordBits);
-  return Ranks(host, starts, count).Intervals(host);
-}
-
-// The messages of some entries, in their order.
-Indices MessagesOf(Indices entries, int64_t count, Indices of_entry, int64_t bound, Host& host) {
-  const IndexArray messages(host, count, bound);
-  ParallelFor(host, count, 8, [=](int64_t at, int64_t end) {
-    for (; at < end; ++at) messages.Set(at, of_entry[entries[at]]);
-  });
-  return messages;
-}
-
-}  // namespace
-
-void SumByRow(const Problem& problem, const Sequence& sequence, const std::vector<Sender>& senders,
-              const EntryMessages& messages, const Gradients& gradients, Host& host) {
-  const int64_t entries = sequence.entries, row_bytes = problem.row_bytes();
-  const int64_t bound = Greatest(entries, 2 * sequence.groups.count);
-  // To find its weight, an entry takes its own number along.
-  const Entries given = {sequence.source.lookup, messages.weights ? Indices{} : messages.of_entry};
-  Entries sorted = SortByRow(given, entries, problem.rows_of_x(), bound, host);
-  const void* weights = nullptr;
-  if (messages.weights) {
-    weights = PickWeights(messages.weights, problem.dtype, sorted.messages, entries, host);
-    sorted.messages = MessagesOf(sorted.messages, entries, messages.of_entry, bound, host);
+      };
+      ForEachOwners(problem, word * kWordBits, Least(end * kWordBits, positions), visit);
+    });
+    const Ranks ranks(host, kept, positions);
+    sequence.entries = ranks.size();
+    sequence.positions = ranks.Members(host);
+    owners = PickIndices(all, sequence.positions, sequence.entries, host);
   }
-  const Lists lists = {RunsOfEqual(sorted.rows, entries, host), sorted.messages};
+  return {sequence.entries, GatheredRows(problem, sequence, host), sequence.positions, owners};
+}
+
+Term Term::OfRows(const Job& job, const void* rows, int64_t count, DType dtype,
+                  const void* levels) {
+  const Problem& problem = job.problem;
+  Source source;
+  source.data = rows;
+  source.size = count * problem.width;
+  source.width = problem.width;
+  source.dtype = dtype;
+  source.weights = problem.weights;
+  source.levels = levels;
+  const Kernels sum = FindKernels(Reduction::kSum, problem.dtype, false);
+  return {source, KernelsFor(job, Reduction::kSum, dtype).forward, sum.deliver, sum.finish_copies};
+}
+
+void SumByRow(const Job& job, const Edges& edges, const std::vector<Term>& terms,
+              const Gradients& gradients, Host& host) {
+  const Problem& problem = job.problem;
+  const int64_t row_bytes = problem.row_bytes(), table = problem.rows_of_x();
+  const int64_t bound = Greatest(edges.count, 2 * problem.all_groups());
+  const bool has_weights = terms[0].messages.weights;
+  // To find its weights, an edge takes its own number along.
+  Readers readers = Transpose(edges.rows, has_weights ? Indices{} : edges.messages, edges.count,
+                              table, bound, host);
+  Lists& lists = readers.lists;
+  Indices positions = {};
+  if (has_weights) {
+    positions = PickIndices(edges.positions, lists.values, edges.count, host);
+    lists.values = PickIndices(edges.messages, lists.values, edges.count, host);
+  }
   const int64_t count = lists.groups.count;
-  const int64_t* used = Tabulate<int64_t>(
-      host, count, [=](int64_t at) { return sorted.rows[lists.groups.given[at]]; });
 
-  const bool is_sparse = static_cast<bool>(gradients.allocate_rows);
   void* out = gradients.x;
-  if (is_sparse) {
+  if (gradients.allocate_rows) {
     const SparseRows sparse = gradients.allocate_rows(count);
-    std::copy_n(used, count, sparse.rows);
+    std::copy_n(readers.rows, count, sparse.rows);
     PreferHugePages(out = sparse.values, count * row_bytes);
-  } else {
-    Zero(host, out, problem.rows_of_x() * row_bytes);
+  } else if (count < table) {
+    Zero(host, out, table * row_bytes);
   }
-  Source table = sequence.source;
-  table.lookup = {used, true};
-  table.entries = count;
-  Sink sink = {out, false, false, is_sparse ? Indices{} : table.lookup};
-  sink.streams = senders.size() == 1 && ShouldStream(out, count, row_bytes);
-  for (size_t at = 0; at < senders.size(); ++at, sink.adds = true) {
-    Source source = messages.stores[at].AsSource(lists);
-    Kernels kernels = senders[at].kernels;
-    if (weights) {
-      // The first fields of the messages are the rows of a weighted sum.
-      source.holds_states = false;
-      source.weights = weights;
-      source.dtype = RealOf(problem.dtype);
-      kernels = FindKernels(Reduction::kSum, problem.dtype, false);
-      kernels.message = FindKernels(Reduction::kSum, source.dtype, true).forward;
-    }
-    Fold(host, source, lists.groups, {kernels.message},
-         Bundling(host, lists.groups, problem.width, Passes::kOne), [&](const Bundle& bundle) {
-           const Deliveries each = {
-               {nullptr, nullptr, bundle.bounds.count}, bundle.first, nullptr, kAnyLength};
-           kernels.deliver(table, each, bundle.states[0], sink);
-         });
+  Source x = {problem.x, table * problem.width, problem.width, false, {readers.rows, true}, count};
+  x.dtype = problem.dtype;
+  Sink sink = {out, false, false, gradients.allocate_rows || count == table ? Indices{} : x.lookup};
+  sink.streams = terms.size() == 1 && ShouldStream(out, count, row_bytes);
+  for (const Term& term : terms) {
+    Source source = term.messages;
+    source.lookup = lists.values;
+    source.entries = edges.count;
+    if (has_weights) SetWeights(job, positions, source, host);
+    const bool is_in_place = term.delivery_copies && term.monoid.fields == 1 && !sink.lookup &&
+                             !sink.adds && !sink.streams;
+    const auto deliver = [&](const Bundle& bundle) {
+      if (bundle.states[0].data == Advance(out, bundle.first * row_bytes)) return;
+      const Bounds each = {nullptr, nullptr, bundle.bounds.count};
+      term.deliver(x, {each, bundle.first, nullptr, kAnyLength}, bundle.states[0], sink);
+    };
+    Fold(host, source, lists.groups, {term.monoid},
+         Bundling(host, lists.groups, problem.width, Passes::kOne), deliver,
+         is_in_place ? out : nullptr);
+    sink.adds = true;
   }
 }
 

@@ -138,7 +138,7 @@ void SendStored(Host& host, const Source& source, const Groups& groups,
 }
 
 void Send(Host& host, const Sequence& sequence, const Course& course,
-          const std::vector<Sender>& senders, Sink sink) {
+          const std::vector<Sender>& senders, Sink sink, const Consumer& keep) {
   const Source& source = sequence.source;
   if (senders.empty()) return;
   if (sink.kept) {
@@ -151,7 +151,10 @@ void Send(Host& host, const Sequence& sequence, const Course& course,
     });
   } else if (sequence.is_disjoint()) {
     SendInOrder(host, source, sequence.groups, senders, sink, [&](const Consumer& consume) {
-      ForEachMessage(host, sequence, course, senders, consume);
+      ForEachMessage(host, sequence, course, senders, [&](const Bundle& bundle) {
+        consume(bundle);
+        if (keep) keep(bundle);
+      });
     });
   } else if (course.intervals) {
     SendStored(host, source, *course.intervals, senders,

@@ -10,9 +10,10 @@
 namespace tps::cpu {
 
 // Puts the sum of the senders' gradients into the sink, for every entry that some group holds. With
-// several senders and groups that overlap, the sink must hold accumulators.
+// several senders and groups that overlap, the sink must hold accumulators. Disjoint groups also
+// pass their messages to `keep`, if it is set.
 void Send(Host& host, const Sequence& sequence, const Course& course,
-          const std::vector<Sender>& senders, Sink sink);
+          const std::vector<Sender>& senders, Sink sink, const Consumer& keep = nullptr);
 
 // For each sender, one message for each group that is disjoint or for each interval.
 std::vector<Store> DisjointMessages(Host& host, const Sequence& sequence, const Course& course,

@@ -17,16 +17,16 @@ namespace {
 // Turns the states of one reduction into its result.
 class Output {
  public:
-  Output(const Problem& problem, const Sequence& sequence, const Result& result)
-      : problem_(problem),
+  Output(const Job& job, const Sequence& sequence, const Result& result)
+      : problem_(job.problem),
         sequence_(sequence),
         result_(result),
         family_(FamilyOf(result.reduction)),
-        kernels_(FindKernels(result.reduction, problem.dtype, problem.weighted())),
-        element_bytes_(problem.BytesOf(result.reduction)),
-        row_bytes_(element_bytes_ * problem.width),
+        kernels_(KernelsFor(job, result.reduction, problem_.dtype)),
+        element_bytes_(problem_.BytesOf(result.reduction)),
+        row_bytes_(element_bytes_ * problem_.width),
         streams_(!IsIndexValued(result.reduction) &&
-                 ShouldStream(result.data, problem.all_groups(), row_bytes_)) {}
+                 ShouldStream(result.data, problem_.all_groups(), row_bytes_)) {}
 
   const Kernels& kernels() const { return kernels_; }
 
@@ -127,7 +127,7 @@ int64_t PoolIfItFits(const Job& job, const std::vector<Result>& results, Host& h
   if (const int64_t columns = course.BandWidth(job); columns < problem.width) return columns;
   std::vector<Output> outputs;
   outputs.reserve(results.size());
-  for (const Result& result : results) outputs.emplace_back(problem, sequence, result);
+  for (const Result& result : results) outputs.emplace_back(job, sequence, result);
   const Monoids monoids = MonoidsOf(outputs, sequence.source, course.strategy);
   const Passes passes = monoids.size() > 1 ? Passes::kSeveral : Passes::kOne;
   const auto write = [&](const Bundle& bundle) {
@@ -147,7 +147,7 @@ void Pool(const Problem& problem, const std::vector<Result>& results, Host& host
   }
   Job job = {problem, {}, /*backward=*/false};
   for (const Result& result : results) job.reductions.push_back(result.reduction);
-  if (problem.heads > 1) {
+  if (problem.heads > 1 && !ShouldUseHeads(job)) {
     return PoolInBands(problem, results, problem.head_width(), host,
                        [&](const Problem& head, const auto& own) { Pool(head, own, host); });
   }
@@ -156,9 +156,8 @@ void Pool(const Problem& problem, const std::vector<Result>& results, Host& host
   }
   const int64_t columns = PoolIfItFits(job, results, host);
   if (columns == problem.width) return;
-  PoolInBands(problem, results, columns, host, [&](const Problem& band, const auto& own) {
-    PoolIfItFits({band, job.reductions, /*backward=*/false, /*is_band=*/true}, own, host);
-  });
+  PoolInBands(problem, results, columns, host,
+              [&](const Problem& band, const auto& own) { PoolIfItFits(job.Of(band), own, host); });
 }
 
 }  // namespace tps::cpu

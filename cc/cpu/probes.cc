@@ -73,6 +73,9 @@ int64_t* tps_tuning(const char* name) {
       {"ranges_per_chunk", &tuning.ranges_per_chunk},
       {"scattered_bytes", &tuning.scattered_bytes},
       {"flat_rows_per_group", &tuning.flat_rows_per_group},
+      {"narrowest_single_head", &tuning.narrowest_single_head},
+      {"rows_of_single_head", &tuning.rows_of_single_head},
+      {"picked_weight_bytes", &tuning.picked_weight_bytes},
       {"bundle_results", &tuning.bundle_results},
       {"greatest_32_bit_index", &tuning.greatest_32_bit_index},
   };

@@ -1,4 +1,4 @@
-// Writing constant rows, in scalar code.
+// Writing rows in scalar code.
 
 #ifndef TPS_CPU_ROWS_H_
 #define TPS_CPU_ROWS_H_
@@ -19,6 +19,22 @@ inline void FillRow(uint64_t bits, int64_t element_bytes, int64_t width, void* r
   if (element_bytes == 2) fill(static_cast<uint16_t>(bits));
   if (element_bytes == 4) fill(static_cast<uint32_t>(bits));
   if (element_bytes == 8) fill(bits);
+}
+
+// Calls body(copy), where copy(from, to) copies a row of at least 4 bytes. As in Blank, short ones
+// take two moves and no call.
+template <class Body>
+void WithRowCopy(int64_t bytes, Body body) {
+  const auto both_ends = [=](auto size) {
+    body([=](const char* from, char* to) {
+      std::memcpy(to, from, size);
+      std::memcpy(to + bytes - size, from + bytes - size, size);
+    });
+  };
+  if (bytes <= 8) return both_ends(std::integral_constant<int, 4>{});
+  if (bytes < 16) return both_ends(std::integral_constant<int, 8>{});
+  if (bytes <= 32) return both_ends(std::integral_constant<int, 16>{});
+  body([=](const char* from, char* to) { std::memcpy(to, from, bytes); });
 }
 
 // Zeroes those of some rows that are not in the set `kept`.

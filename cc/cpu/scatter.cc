@@ -61,8 +61,20 @@ const int64_t* CountRows(const Problem& problem, Host& host) {
   return reinterpret_cast<const int64_t*>(Tally(problem, ones, 1, host));
 }
 
-// For each group, the gradient of each of its rows.
-const void* Messages(const Problem& problem, const Upstream& upstream, Host& host) {
+void SpreadLinear(const Problem& problem, const Upstream& upstream, void* out, Host& host) {
+  const int64_t row_bytes = problem.row_bytes();
+  const void* messages = MessagesByIds(problem, upstream, host);
+  const void* zeros = std::memset(host.New<char>(row_bytes), 0, row_bytes);
+  const bool streams = ShouldStream(out, problem.positions(), row_bytes);
+  ForAllIds(problem, host, [=](int64_t first, Owners owners) {
+    FindIndexKernels().copy_rows(messages, zeros, owners, row_bytes,
+                                 Advance(out, first * row_bytes), streams);
+  });
+}
+
+}  // namespace
+
+const void* MessagesByIds(const Problem& problem, const Upstream& upstream, Host& host) {
   if (upstream.reduction == Reduction::kSum) return upstream.data;
   const int64_t width = problem.width, row_bytes = problem.row_bytes();
   const std::vector<Sender> senders = {
@@ -78,19 +90,6 @@ const void* Messages(const Problem& problem, const Upstream& upstream, Host& hos
   });
   return messages;
 }
-
-void SpreadLinear(const Problem& problem, const Upstream& upstream, void* out, Host& host) {
-  const int64_t row_bytes = problem.row_bytes();
-  const void* messages = Messages(problem, upstream, host);
-  const void* zeros = std::memset(host.New<char>(row_bytes), 0, row_bytes);
-  const bool streams = ShouldStream(out, problem.positions(), row_bytes);
-  ForAllIds(problem, host, [=](int64_t first, Owners owners) {
-    FindIndexKernels().copy_rows(messages, zeros, owners, row_bytes,
-                                 Advance(out, first * row_bytes), streams);
-  });
-}
-
-}  // namespace
 
 void PoolByScatter(const Problem& problem, const Result& result, Host& host) {
   const TallyKernels kernels = FindKernels(result.reduction, problem.dtype, false).tally;

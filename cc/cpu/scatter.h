@@ -15,6 +15,9 @@ void PoolByScatter(const Problem& problem, const Result& result, Host& host);
 // linear fold, or have a tally backward.
 void SpreadByIds(const Problem& problem, const Upstream& upstream, void* gradient, Host& host);
 
+// For a linear reduction: for each group, the gradient of each of its rows.
+const void* MessagesByIds(const Problem& problem, const Upstream& upstream, Host& host);
+
 }  // namespace tps::cpu
 
 #endif  // TPS_CPU_SCATTER_H_

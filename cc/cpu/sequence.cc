@@ -5,6 +5,7 @@
 #include "cc/core/validation.h"
 #include "cc/cpu/bits.h"
 #include "cc/cpu/groupings.h"
+#include "cc/cpu/rows.h"
 
 namespace tps::cpu {
 namespace {
@@ -76,14 +77,44 @@ void DropUnused(const Job& job, Sequence& sequence, Host& host) {
   if (kept) Compact(job, kept, sequence, host);
 }
 
-Indices GatheredRows(const Problem& problem, const Sequence& sequence, Host& host) {
-  Indices rows = problem.gather;
-  if (const Indices positions = sequence.positions) {
-    rows.data = problem.gather.Visit([&](const auto* gather) -> const void* {
-      return Tabulate<std::decay_t<decltype(*gather)>>(
-          host, sequence.entries, [=](int64_t entry) { return gather[positions[entry]]; });
+// Between rows in the order of the entries and rows at their positions, in either direction.
+template <bool kToEntries>
+void MoveRows(const void* from, Indices positions, int64_t count, int64_t bytes, void* to,
+              Host& host) {
+  constexpr int64_t kAhead = 32;
+  ParallelFor(host, count, 4 + bytes / 4, [=](int64_t begin, int64_t end) {
+    WithRowCopy(bytes, [=](auto copy) {
+      for (int64_t at = begin; at < end; ++at) {
+        const int64_t later = positions[Least(at + kAhead, end - 1)];
+        __builtin_prefetch(Advance(kToEntries ? from : to, later * bytes));
+        copy(Advance(from, (kToEntries ? positions[at] : at) * bytes),
+             Advance(to, (kToEntries ? at : positions[at]) * bytes));
+      }
     });
-  }
+  });
+}
+
+// The kernels for heads find the gradient of a sum's weights without them.
+bool ReadsWeights(const Job& job) {
+  return !job.backward || job.reductions[0] != Reduction::kSum || !ShouldUseHeads(job) ||
+         (job.wants_x && !job.problem.gathers());
+}
+
+}  // namespace
+
+Indices PickIndices(Indices all, Indices picks, int64_t count, Host& host) {
+  if (!all || !picks) return picks ? picks : all;
+  const auto pick = [&](const auto* data) {
+    return picks.Visit([&](const auto* numbers) -> const void* {
+      return Tabulate<std::decay_t<decltype(*data)>>(host, count,
+                                                     [=](int64_t at) { return data[numbers[at]]; });
+    });
+  };
+  return {all.Visit(pick), all.is_64_bit};
+}
+
+Indices GatheredRows(const Problem& problem, const Sequence& sequence, Host& host) {
+  const Indices rows = PickIndices(problem.gather, sequence.positions, sequence.entries, host);
   const Lengths extremes = ExtremesOf(host, rows, sequence.entries);
   const int64_t table = problem.rows_of_x();
   const bool sound = extremes.shortest >= 0 && extremes.longest < table;
@@ -95,17 +126,24 @@ Indices GatheredRows(const Problem& problem, const Sequence& sequence, Host& hos
   return rows;
 }
 
-}  // namespace
+void SetWeights(const Job& job, Indices positions, Source& source, Host& host) {
+  const Problem& problem = job.problem;
+  source.weights = problem.weights;
+  source.heads = problem.heads;
+  source.weight_rows = problem.positions();
+  if (!positions || !ShouldPickWeights(job)) {
+    source.weight_lookup = positions;
+    return;
+  }
+  void* picked = host.New<char>(source.entries * WeightBytes(problem));
+  MoveRows<true>(problem.weights, positions, source.entries, WeightBytes(problem), picked, host);
+  source.weights = picked;
+  source.weight_rows = source.entries;
+}
 
-const void* PickWeights(const void* weights, DType dtype, Indices picks, int64_t count,
-                        Host& host) {
-  if (!picks) return weights;
-  const auto pick = [&](const auto* all) -> const void* {
-    return Tabulate<std::decay_t<decltype(*all)>>(host, count,
-                                                  [=](int64_t at) { return all[picks[at]]; });
-  };
-  return dtype == DType::kFloat64 ? pick(static_cast<const double*>(weights))
-                                  : pick(static_cast<const float*>(weights));
+void PlaceWeights(const Problem& problem, const Sequence& sequence, const void* by_entry, void* out,
+                  Host& host) {
+  MoveRows<false>(by_entry, sequence.positions, sequence.entries, WeightBytes(problem), out, host);
 }
 
 Sequence Lower(const Job& job, Host& host) {
@@ -122,8 +160,8 @@ Sequence Lower(const Job& job, Host& host) {
   source.lookup = problem.gathers() ? GatheredRows(problem, sequence, host) : sequence.positions;
   source.entries = sequence.entries;
   if (problem.weighted()) {
-    source.weights =
-        PickWeights(problem.weights, problem.dtype, sequence.positions, sequence.entries, host);
+    const bool skips = !ReadsWeights(job) && ShouldPickWeights(job);
+    SetWeights(job, skips ? Indices{} : sequence.positions, source, host);
   }
   return sequence;
 }

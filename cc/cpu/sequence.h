@@ -33,8 +33,18 @@ struct Sequence {
 // disjoint, every entry is in some group.
 Sequence Lower(const Job& job, Host& host);
 
-// Of data of this dtype. Without picks, they stay as they are.
-const void* PickWeights(const void* weights, DType dtype, Indices picks, int64_t count, Host& host);
+// all[picks[0]], all[picks[1]], ... Where either is absent, it has 0, 1, ...
+Indices PickIndices(Indices all, Indices picks, int64_t count, Host& host);
+
+// The row of the table for each entry. Throws InvalidArgument for one that is none.
+Indices GatheredRows(const Problem& problem, const Sequence& sequence, Host& host);
+
+// Gives the job's weights to a source whose entries are at these positions.
+void SetWeights(const Job& job, Indices positions, Source& source, Host& host);
+
+// The way back, for their gradients. The sequence must have positions.
+void PlaceWeights(const Problem& problem, const Sequence& sequence, const void* by_entry, void* out,
+                  Host& host);
 
 }  // namespace tps::cpu
 

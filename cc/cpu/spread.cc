@@ -9,6 +9,7 @@
 #include "cc/cpu/groupings.h"
 #include "cc/cpu/messages.h"
 #include "cc/cpu/probes.h"
+#include "cc/cpu/rows.h"
 #include "cc/cpu/scatter.h"
 
 namespace tps::cpu {
@@ -28,7 +29,9 @@ class Backward {
         course_(host, job, sequence_),
         sum_(FindKernels(Reduction::kSum, problem_.dtype, false)),
         real_bytes_(sum_.message.element_bytes),
-        writes_(ChooseWrites(job, sequence_.census())) {}
+        writes_(ChooseWrites(job, sequence_.census())),
+        uses_heads_(ShouldUseHeads(job)),
+        picks_weights_(sequence_.positions && ShouldPickWeights(job)) {}
 
   // Returns how many columns fit the scratch at once. Unless that is all, it has done nothing.
   int64_t RunIfItFits() {
@@ -50,15 +53,15 @@ class Backward {
     std::vector<Sender> senders;
     for (const Upstream& upstream : upstreams_) {
       if (FamilyOf(upstream.reduction) != Family::kFold) continue;
-      senders.push_back({FindKernels(upstream.reduction, problem_.dtype, problem_.weighted()),
-                         upstream.data, problem_.row_bytes()});
+      senders.push_back({KernelsFor(job_, upstream.reduction, problem_.dtype), upstream.data,
+                         problem_.row_bytes()});
     }
     return senders;
   }
 
   void IntoWeights() {
     Sink sink;
-    sink.weights = ZeroedWeightGradients();
+    sink.weights = RoomForWeightGradients();
     for (const Sender& sender : FoldSenders()) Send(host_, sequence_, course_, {sender}, sink);
     PlaceWeightGradients(sink.weights);
   }
@@ -104,11 +107,9 @@ class Backward {
     });
   }
 
-  // All entries of a group or interval have the same message, so none needs to be written out.
-  void MessagesIntoTable() {
-    const std::vector<Sender> senders = FoldSenders();
-    const std::vector<Store> messages = DisjointMessages(host_, sequence_, course_, senders);
-    const Groups& groups = course_.intervals ? *course_.intervals : sequence_.groups;
+  // With the number of each entry's group or interval as its message.
+  Edges EdgesOf(const Groups& groups) const {
+    if (problem_.grouping() == Grouping::kIds) return EdgesByIds(problem_, host_);
     const IndexArray group_of(host_, sequence_.entries, groups.count);
     Bundling(host_, groups, 1, Passes::kOne).Run(host_, groups, [=](const Bundle& bundle) {
       const Bounds bounds = bundle.bounds;
@@ -118,16 +119,69 @@ class Backward {
         }
       }
     });
-    if (problem_.weighted() && gradients_.wants_weights()) {
-      Sink sink;
-      sink.weights = ZeroedWeightGradients();
-      for (size_t at = 0; at < senders.size(); ++at) {
+    return {sequence_.entries, sequence_.source.lookup, sequence_.positions, group_of};
+  }
+
+  // All entries of a group or interval have the same message, so none needs to be written out.
+  void MessagesIntoTable() {
+    const std::vector<Sender> senders = FoldSenders();
+    const Groups& groups = course_.intervals ? *course_.intervals : sequence_.groups;
+    std::vector<Term> terms;
+    if (senders.size() == 1 && upstreams_[0].reduction == Reduction::kSum && !course_.intervals) {
+      if (job_.wants_weights) IntoWeights();
+      terms = {Term::OfRows(job_, upstreams_[0].data, groups.count, problem_.dtype)};
+    } else {
+      terms = uses_heads_ ? std::vector{TermOfHeads(senders[0])} : StoredTerms(senders, groups);
+    }
+    SumByRow(job_, EdgesOf(groups), terms, gradients_, host_);
+  }
+
+  // These two also write the weights' gradient.
+  std::vector<Term> StoredTerms(const std::vector<Sender>& senders, const Groups& groups) {
+    const std::vector<Store> messages = DisjointMessages(host_, sequence_, course_, senders);
+    Sink sink;
+    if (job_.wants_weights) sink.weights = RoomForWeightGradients();
+    std::vector<Term> terms;
+    for (size_t at = 0; at < senders.size(); ++at) {
+      if (job_.wants_weights) {
         SendStored(host_, sequence_.source, groups, {senders[at]}, {messages[at]}, sink);
       }
-      PlaceWeightGradients(sink.weights);
+      // With weights, the first fields of the messages are the rows of a weighted sum.
+      terms.push_back(problem_.weighted() ? Term::OfRows(job_, messages[at].From(0).data,
+                                                         groups.count, RealOf(problem_.dtype))
+                                          : Term::Of(senders[at], messages[at]));
     }
-    SumByRow(problem_, sequence_, senders, {messages, group_of, sequence_.source.weights},
-             gradients_, host_);
+    PlaceWeightGradients(sink.weights);
+    return terms;
+  }
+
+  // The table needs only the factor of each column, and for attention the level of each head.
+  Term TermOfHeads(const Sender& sender) {
+    const int64_t groups = sequence_.groups.count, heads = problem_.heads;
+    const bool attends = upstreams_[0].reduction == Reduction::kAttention;
+    const Store factors(host_, sum_.message, groups, problem_.width);
+    char* levels = attends ? host_.New<char>((groups * heads + kSlack) * real_bytes_) : nullptr;
+    const Consumer keep = [&](const Bundle& bundle) {
+      const States own = bundle.states[0];
+      factors.Write(bundle.first, {Advance(own.data, attends * own.plane * real_bytes_)}, 0,
+                    bundle.bounds.count);
+      if (!attends) return;
+      WithRowCopy(real_bytes_, [&](auto copy) {
+        const int64_t step = problem_.head_width() * real_bytes_;
+        for (int64_t at = 0; at < bundle.bounds.count * heads; ++at) {
+          copy(Advance(own.data, at * step), levels + (bundle.first * heads + at) * real_bytes_);
+        }
+      });
+    };
+    if (job_.wants_weights) {
+      Sink sink;
+      sink.weights = RoomForWeightGradients();
+      Send(host_, sequence_, course_, {sender}, sink, keep);
+      PlaceWeightGradients(sink.weights);
+    } else {
+      ForEachMessage(host_, sequence_, course_, {sender}, keep);
+    }
+    return Term::OfRows(job_, factors.From(0).data, groups, RealOf(problem_.dtype), levels);
   }
 
   void EntriesIntoTable() {
@@ -135,11 +189,12 @@ class Backward {
     void* data = entries.From(0).data;
     if (writes_.starts_at_zero) Zero(host_, data, sequence_.entries * problem_.width * real_bytes_);
     Into({data, true, adds(), {}, nullptr});
-    SumByRow(problem_, sequence_, {{sum_}}, {{entries}}, gradients_, host_);
+    SumByRow(job_, {sequence_.entries, sequence_.source.lookup, {}}, {Term::Of({sum_}, entries)},
+             gradients_, host_);
   }
 
   void Into(Sink sink) {
-    if (problem_.weighted()) sink.weights = ZeroedWeightGradients();
+    if (problem_.weighted()) sink.weights = RoomForWeightGradients();
     for (const Upstream& upstream : upstreams_) {
       switch (FamilyOf(upstream.reduction)) {
         case Family::kFold:
@@ -156,27 +211,26 @@ class Backward {
       }
     }
     Send(host_, sequence_, course_, FoldSenders(), sink);
-    if (problem_.weighted()) PlaceWeightGradients(sink.weights);
+    PlaceWeightGradients(sink.weights);
   }
 
-  void* ZeroedWeightGradients() {
-    if (gradients_.wants_weights()) {
-      Zero(host_, gradients_.weights, problem_.positions() * real_bytes_);
-      if (!sequence_.positions) return gradients_.weights;
+  // The kernels for heads overwrite it, and need none. The others always add to it.
+  void* RoomForWeightGradients() {
+    const int64_t bytes = WeightBytes(problem_);
+    const bool is_direct = job_.wants_weights && !picks_weights_;
+    const bool has_gaps = sequence_.groups.lengths.total < problem_.positions();
+    if (job_.wants_weights && (has_gaps || !uses_heads_)) {
+      Zero(host_, gradients_.weights, problem_.positions() * bytes);
     }
-    void* by_entry = host_.New<char>(sequence_.entries * real_bytes_);
-    Zero(host_, by_entry, sequence_.entries * real_bytes_);
+    if (is_direct || (uses_heads_ && !job_.wants_weights)) return gradients_.weights;
+    void* by_entry = host_.New<char>(sequence_.entries * bytes);
+    if (has_gaps || !uses_heads_) Zero(host_, by_entry, sequence_.entries * bytes);
     return by_entry;
   }
 
   void PlaceWeightGradients(const void* by_entry) {
-    if (!sequence_.positions || !gradients_.wants_weights()) return;
-    ParallelFor(host_, sequence_.entries, 8, [&](int64_t entry, int64_t end) {
-      for (; entry < end; ++entry) {
-        std::memcpy(Advance(gradients_.weights, sequence_.positions[entry] * real_bytes_),
-                    Advance(by_entry, entry * real_bytes_), real_bytes_);
-      }
-    });
+    if (!job_.wants_weights || !picks_weights_) return;
+    PlaceWeights(problem_, sequence_, by_entry, gradients_.weights, host_);
   }
 
   // The first or last row of a group is the sum of a range of one row.
@@ -220,6 +274,7 @@ class Backward {
   const Kernels sum_;
   const int64_t real_bytes_;
   const Writes writes_;
+  const bool uses_heads_, picks_weights_;
 };
 
 // The gradient of a plain sum over disjoint groups is a copy, so two 16-bit numbers can travel as
@@ -242,33 +297,42 @@ void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
   }
   const bool is_dense = gradients.wants_x() && !gradients.allocate_rows;
   const int64_t x_bytes = is_dense ? problem.rows_of_x() * problem.row_bytes() : 0;
+  const int64_t weights =
+      problem.weighted() && gradients.wants_weights() ? problem.positions() * problem.heads : 0;
+  const int64_t weights_bytes = weights * SizeOf(RealOf(problem.dtype));
   PreferHugePages(gradients.x, x_bytes);
+  PreferHugePages(gradients.weights, weights_bytes);
   if (problem.all_groups() * problem.width == 0 || problem.rows == 0) {
     ValidateGrouping(problem);
     if (gradients.allocate_rows) gradients.allocate_rows(0);
     Zero(host, gradients.x, x_bytes);
-    if (problem.weighted() && gradients.wants_weights()) {
-      Zero(host, gradients.weights,
-           problem.positions() * problem.heads * SizeOf(RealOf(problem.dtype)));
-    }
+    Zero(host, gradients.weights, weights_bytes);
     return;
   }
-  Job job = {problem, {}, /*backward=*/true};
+  Job job = {problem,
+             {},
+             /*backward=*/true,
+             problem.weighted() && gradients.wants_weights(),
+             gradients.wants_x()};
   for (const Upstream& upstream : upstreams) job.reductions.push_back(upstream.reduction);
-  if (problem.heads > 1) {
+  if (problem.heads > 1 && !ShouldUseHeads(job)) {
     const auto spread = [&](const Problem& head, const auto& given, const Gradients& own) {
       Spread(head, given, own, host);
     };
     return SpreadInBands(problem, upstreams, gradients, problem.head_width(), host, spread);
   }
   if (LookUnsorted(problem) && Take(ChooseStrategy(job, kUnsortedIds)) == Strategy::kScatter) {
-    return SpreadByIds(problem, upstreams[0], gradients.x, host);
+    if (!problem.gathers()) return SpreadByIds(problem, upstreams[0], gradients.x, host);
+    const Host::Scope scope(host);
+    const Edges edges = EdgesByIds(problem, host);
+    const void* messages = MessagesByIds(problem, upstreams[0], host);
+    const Term term = Term::OfRows(job, messages, problem.all_groups(), problem.dtype);
+    return SumByRow(job, edges, {term}, gradients, host);
   }
   const int64_t columns = Backward(job, upstreams, gradients, host).RunIfItFits();
   if (columns == problem.width) return;
   const auto spread = [&](const Problem& band, const auto& given, const Gradients& own) {
-    Backward({band, job.reductions, /*backward=*/true, /*is_band=*/true}, given, own, host)
-        .RunIfItFits();
+    Backward(job.Of(band), given, own, host).RunIfItFits();
   };
   SpreadInBands(problem, upstreams, gradients, columns, host, spread);
 }

@@ -6,9 +6,20 @@
 namespace tps::cpu {
 namespace {
 
+// Whether a gathered x is all that gets a gradient, and its messages need no more than counts.
+bool NeedsOnlyEdges(const Job& job) {
+  const Problem& problem = job.problem;
+  const Reduction reduction = job.reductions[0];
+  if (!job.backward || job.reductions.size() > 1 || job.wants_weights) return false;
+  return reduction == Reduction::kSum ||
+         (FamilyOf(reduction) == Family::kFold && IsLinear(reduction) && !problem.weighted() &&
+          problem.dtype == RealOf(problem.dtype));
+}
+
 bool ShouldScatter(const Job& job) {
   const Problem& problem = job.problem;
-  if (problem.gathers() || problem.weighted() || job.reductions.size() > 1) return false;
+  if (problem.gathers()) return NeedsOnlyEdges(job) && tuning.widest_scatter > 0;
+  if (problem.weighted() || job.reductions.size() > 1) return false;
   const Reduction reduction = job.reductions[0];
   if (job.backward && FamilyOf(reduction) == Family::kFold && IsLinear(reduction))
     return tuning.widest_scatter > 0;
@@ -29,6 +40,10 @@ bool ShouldScatter(const Job& job) {
     return false;
   return problem.positions() / kRowsPerShardedState >= problem.all_groups() &&
          problem.all_groups() * problem.width <= tuning.scattered_bytes / tally.column_bytes;
+}
+
+bool Attends(const Job& job) {
+  return std::count(job.reductions.begin(), job.reductions.end(), Reduction::kAttention) > 0;
 }
 
 bool AreTiny(const Source& source, int lanes, const Groups& groups) {
@@ -174,6 +189,8 @@ const char* NameOf(Strategy strategy) {
       return "sort";
     case Strategy::kDirect:
       return "direct";
+    case Strategy::kHeads:
+      return "heads";
     case Strategy::kCoarse:
       return "coarse";
     case Strategy::kSliding:
@@ -202,6 +219,41 @@ Strategy ChooseStrategy(const Job& job, const Census& census) {
   if (AreFew(census)) return Strategy::kCoarse;
   if (ShouldSlide(job, census)) return Strategy::kSliding;
   return ShouldTile(job, census) ? Strategy::kTiles : Strategy::kPyramid;
+}
+
+bool ShouldUseHeads(const Job& job) {
+  const Problem& problem = job.problem;
+  if (!problem.weighted() || problem.grouping() == Grouping::kRanges) return false;
+  if (job.backward && job.reductions.size() > 1) return false;
+  for (const Reduction reduction : job.reductions) {
+    if (!job.backward && PropertiesOf(reduction).ignores_weights()) continue;
+    if (!FindKernels(reduction, problem.dtype, true).fold_heads) return false;
+  }
+  if (problem.heads > 1) return true;
+  // The other kernels have less to do for each group, but always work out both gradients.
+  const bool is_partial = job.backward && !(job.wants_x && job.wants_weights);
+  const bool are_long = problem.positions() >= tuning.rows_of_single_head * problem.all_groups();
+  const bool spares_scratch = job.backward && problem.gathers() && Attends(job);
+  return spares_scratch || (problem.width >= tuning.narrowest_single_head && are_long &&
+                            (is_partial || (Attends(job) && (job.backward || problem.gathers()))));
+}
+
+bool ShouldPickWeights(const Job& job) {
+  return job.problem.heads == 1 || WeightBytes(job.problem) <= tuning.picked_weight_bytes;
+}
+
+Kernels KernelsFor(const Job& job, Reduction reduction, DType dtype) {
+  if (!ShouldUseHeads(job)) return FindKernels(reduction, dtype, job.problem.weighted());
+  const bool folds_heads = job.problem.heads > 1 || Attends(job);
+  Kernels kernels = FindKernels(reduction, dtype, !folds_heads || reduction != Reduction::kSum);
+  kernels.deliver = kernels.deliver_heads;
+  if (!folds_heads) return kernels;
+  for (MonoidKernels* monoid : {&kernels.forward, &kernels.summary}) {
+    monoid->rows = monoid->states = kernels.fold_heads;
+    monoid->narrow_rows = monoid->tiny_groups = monoid->short_groups = nullptr;
+  }
+  kernels.fused_field = -1;
+  return kernels;
 }
 
 Tiling ChooseTiling(const Job& job, const Census& census, Strategy strategy) {
@@ -271,9 +323,11 @@ int ShardsOfSort(int64_t items, int64_t keys, int workers) {
   return static_cast<int>(Least<int64_t>(workers, 1 + kKeysPerItem * items / (keys + 1)));
 }
 
+bool ShouldSortAtOnce(int64_t items, int64_t keys) { return keys <= Least(items, kMostKeysAtOnce); }
+
 int DigitBits(int64_t items, int bits) {
-  if (bits <= kMostBitsInOnePass && items >> bits > 0) return bits;
-  return CeilDivide(bits, CeilDivide(bits, kMostDigitBits));
+  const int most = std::clamp(63 - __builtin_clzll(items | 1), kFewestDigitBits, kMostDigitBits);
+  return CeilDivide(bits, Greatest(CeilDivide(bits, most), 1));
 }
 
 int64_t ShardsOfScatter(const Problem& problem) {
@@ -331,6 +385,7 @@ bool ShouldFuse(const Source& source, const MonoidKernels& fused, int parts, Str
 
 bool ShouldSumMessages(const Job& job, const Census& census) {
   const Problem& problem = job.problem;
+  if (ShouldUseHeads(job)) return true;
   // A row of 16 bits would be rounded once for each reduction.
   if (job.reductions.size() > 1 && problem.dtype != RealOf(problem.dtype)) return false;
   for (const Reduction reduction : job.reductions) {

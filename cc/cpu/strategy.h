@@ -16,6 +16,7 @@ enum class Strategy {
   kScatter,  // unsorted ids: each row goes straight to its group
   kSort,     // unsorted ids: sort them, and choose again
   kDirect,   // each group reads its own rows
+  kHeads,    // with that, in the kernels that have a weight for each head
   kCoarse,   // few ranges: fold the intervals between their bounds, and choose again
   kSliding,  // each range is a suffix of older rows and a prefix of newer ones
   kTiles,    // ranges lie near their neighbours: a small pyramid for each tile of entries
@@ -26,13 +27,33 @@ enum class Strategy {
 const char* NameOf(Strategy strategy);
 
 struct Job {
+  Job Of(const Problem& band) const {
+    return {band, reductions, backward, wants_weights, wants_x, true};
+  }
+
   const Problem& problem;
   std::vector<Reduction> reductions;
   bool backward;
+  bool wants_weights = false;  // their gradient
+  bool wants_x = true;
   bool is_band = false;  // some columns of a wider problem
 };
 
 Strategy ChooseStrategy(const Job& job, const Census& census);
+
+// Whether the groups, which are then disjoint, will take kHeads. If not, several heads take turns.
+bool ShouldUseHeads(const Job& job);
+
+// Of one row.
+inline int64_t WeightBytes(const Problem& problem) {
+  return problem.heads * SizeOf(RealOf(problem.dtype));
+}
+
+// Whether the kernels take weights, and their gradients, in the order of the entries.
+bool ShouldPickWeights(const Job& job);
+
+// Those that the job uses for a reduction of rows of this dtype.
+Kernels KernelsFor(const Job& job, Reduction reduction, DType dtype);
 
 struct Tiling {
   // How many of the workers that would pay should have a tile of their own, and so many bytes more.
@@ -60,6 +81,9 @@ SlideKernel ChooseSlide(const MonoidKernels& monoid, const Source& source);
 
 // A sort is stable, so its shards may follow the workers.
 int ShardsOfSort(int64_t items, int64_t keys, int workers);
+
+// Whether one pass with a cursor for each key beats a radix sort.
+bool ShouldSortAtOnce(int64_t items, int64_t keys);
 
 // For each pass of a radix sort by so many bits.
 int DigitBits(int64_t items, int bits);

@@ -9,15 +9,15 @@ namespace tps::cpu {
 
 // The build compiles kernels/ once into each namespace that its architecture has.
 namespace avx512 {
-AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies;
+AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies, AddHeads;
 AddKernelsOfIndices AddIndexKernels;
 }  // namespace avx512
 namespace avx2 {
-AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies;
+AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies, AddHeads;
 AddKernelsOfIndices AddIndexKernels;
 }  // namespace avx2
 namespace baseline {
-AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies;
+AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies, AddHeads;
 AddKernelsOfIndices AddIndexKernels;
 }  // namespace baseline
 
@@ -34,9 +34,11 @@ struct Target {
   IndexKernels indices;
 };
 
-#define TPS_TARGET_IN(name, space)                                                        \
-  Target(name, {space::AddFolds, space::AddSteps, space::AddOverlaps, space::AddTallies}, \
-         space::AddIndexKernels)
+#define TPS_TARGET_IN(name, space)                                                                \
+  Target(                                                                                         \
+      name,                                                                                       \
+      {space::AddFolds, space::AddSteps, space::AddOverlaps, space::AddTallies, space::AddHeads}, \
+      space::AddIndexKernels)
 
 std::vector<Target> Detect() {
   std::vector<Target> targets;

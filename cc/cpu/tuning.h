@@ -42,6 +42,12 @@ struct Tuning {
   int64_t flat_rows_per_group = 9;
   // The results of one bundle. The next one's reads then overlap with these writes.
   int64_t bundle_results = 1024;
+  // The kernels for heads may take one head too, from this width and so many rows a group on.
+  int64_t narrowest_single_head = 16;
+  int64_t rows_of_single_head = 16;
+  // Up to this size, the weights of a row are put in the entries' order by a pass of their own.
+  // Each line of them is read several times, and among the rows it would not stay in the cache.
+  int64_t picked_weight_bytes = 32;
 };
 
 inline Tuning tuning;
@@ -102,8 +108,12 @@ inline constexpr int64_t kMostRowsPerShard = 1 << 24;
 inline constexpr int64_t kIdsPerBundle = 256;
 // So many ids tell whether they are worth trying as sorted.
 inline constexpr int64_t kIdSamples = 64;
-// The write cursors of one pass of a radix sort stay in L1. One pass with more, in L2, beats two.
-inline constexpr int kMostDigitBits = 11, kMostBitsInOnePass = 15;
+// With a cursor for each of so many keys, one pass of a sort beats several.
+inline constexpr int64_t kMostKeysAtOnce = 1 << 15;
+// Else it first makes buckets by so many bits, as the lines that it writes then stay in L1.
+inline constexpr int kBucketBits = 8;
+// Within a bucket, a pass has about a cursor for each item, within these limits.
+inline constexpr int kFewestDigitBits = 4, kMostDigitBits = 10;
 // A sort has a histogram for each shard, which pays for so many keys for each item.
 inline constexpr int64_t kKeysPerItem = 2;
 

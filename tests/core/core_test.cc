@@ -188,11 +188,15 @@ struct Case {
           ? std::vector{OneOf({Reduction::kFirst, Reduction::kLast, Reduction::kMean}), reduction}
           : std::vector{reduction};
   const int64_t heads = weighted ? OneOf({1, 1, 1, 2, 3, 4, 8, 19}) : 1;
-  const int64_t batch = OneOf({1, 1, 2}), outer = OneOf({1, 1, 1, 2}), table = OneOf({1, 40});
+  const int64_t batch = OneOf({1, 1, 2}), outer = OneOf({1, 1, 1, 2}),
+                table = OneOf({1, 40, 40, 700});
   const int64_t width = heads > 1 ? heads * OneOf({1, 1, 2, 4, 5, 8, 12, 16, 20})
                                   : OneOf({1, 1, 1, 2, 3, 3, 4, 6, 8, 17, 32, 70, 150}),
                 groups = OneOf({0, 1, 3, 3, 19, 19, width < 4 ? 70 : 19});
-  const int64_t rows = OneOf({0, 1, 7, 7, 40, 40, width < 4 ? 1300 : 90});
+  const int64_t rows = OneOf({0, 1, 7, 7, 40, 40,
+                              width < 4                               ? 1300
+                              : heads > 1 && width < 50 && groups < 4 ? 500
+                                                                      : 90});
   const int64_t positions = batch * outer * rows;
   Integers index;
   std::optional<std::vector<char>> mask;
@@ -299,7 +303,10 @@ void CheckOneProblem() {
                    OneOf({1, 3}),
                    0,
                    OneOf({0, 1 << 20}),
-                   OneOf({1, 1024})};
+                   OneOf({1, 1024}),
+                   OneOf({1, 1 << 20}),
+                   0,
+                   OneOf({0, 32, 1 << 20})};
   }
   Case test;
   if (Below(4) == 0) test.Corrupt();

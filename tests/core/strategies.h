@@ -102,7 +102,7 @@ inline void CheckScratch(const char* what, Problem problem, const std::vector<in
   std::vector<char> results(reductions.size() * result_bytes);
   problem.x = x.data();
   problem.index = {index.data(), true};
-  std::vector<float> weights(problem.positions(), 1), of_weights = weights;
+  std::vector<float> weights(problem.positions() * problem.heads, 1), of_weights = weights;
   if (problem.weighted()) problem.weights = weights.data();
   std::vector<Result> outputs;
   std::vector<Upstream> upstreams;
@@ -187,6 +187,12 @@ inline void CheckScratch() {
                {Reduction::kMean}, allowed_for(bags));
   CheckScratch("attention over bags", gathered(Grouping::kLengths, {bags}, Shape{kRows}), lengths,
                {Reduction::kAttention}, allowed_for(bags));
+  // Its weights are put in order, and it keeps a row of factors for each bag.
+  Problem heads(
+      {Grouping::kLengths, {}, {kTable, 4, kWidth / 4}, {bags}, {}, Shape{kRows, 4}, Shape{kRows}},
+      DType::kFloat32);
+  heads.gather = {gather.data(), true};
+  CheckScratch("heads", heads, lengths, {Reduction::kAttention}, allowed_for(bags) / 2);
   CheckScratch("lists of bags", gathered(Grouping::kLengths, {bags}), lengths,
                {Reduction::kMax, Reduction::kLast}, allowed_for(2 * bags));
   constexpr int64_t kMany = kRows / 5;
