@@ -55,7 +55,7 @@ void GrowTree(Tree& tree, Bounds bounds, Device& device) {
   }
   tree.nodes = level.Above().first;
   tree.stamps = Allocate<uint32_t>(device, tree.nodes);
-  // It is unlike the last calls' stamps, and unlike small numbers.
+  // It is unlike small numbers, and unless a CUDA graph replays it, unlike the last calls' stamps.
   static std::atomic<uint32_t> next_stamp = 0x9e3779b9;
   tree.stamp = next_stamp++;
   const Tree grown = tree;

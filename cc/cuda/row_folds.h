@@ -25,6 +25,7 @@ struct Rows {
   const void* weights;
   Sequence sequence;
   int64_t width, heads, head_width;
+  bool skips_minus_zero = false;  // if so a weight of -0 drops its values, even NaN
 };
 
 inline Rows RowsOf(const Problem& problem, const Layout& layout, Device& device) {

@@ -187,8 +187,9 @@ TPS_TEST(FillsTheCard) {
     } else if (!is_backward && properties.kinds & kInteger && random.OneIn(4)) {
       example.dtype = DType::kInt32;
     }
-    const Mode mode = random.Of({Mode::kRaises, Mode::kNeverRaises});
-    const int64_t blocks = CostOf(example, properties.reduction, is_backward, mode).most_blocks;
+    // Where nothing raises, the idle launches that would spoil a table might pass for work.
+    const int64_t blocks =
+        CostOf(example, properties.reduction, is_backward, Mode::kRaises).most_blocks;
     Expect(blocks >= 2 * 132, blocks, " blocks ", is_backward ? "backward" : "forward", " for ",
            properties.name, " (", example.Describe(), ", table ", example.table_rows, ")");
   }
@@ -220,11 +221,11 @@ TPS_TEST(FillsTheCardWithWholeExamples) {
 TPS_TEST(GathersNoRowForEachEdge) {
   constexpr int64_t kEdges = 400'000, kNodes = 4000, kWidth = 256;
   for (const Grouping grouping : {G::kWhole, G::kSplits, G::kLengths, G::kIds, G::kRanges}) {
-    const auto check = [&](const std::vector<Reduction>& reductions, bool weighted) {
+    const auto check = [&](const std::vector<Reduction>& reductions, int64_t heads) {
       Example example = Shaped(grouping, 1, kEdges, kNodes, kWidth);
       example.gather.emplace();
       example.table_rows = kNodes;
-      if (weighted) example.weights.emplace(), example.heads = 4;
+      if (heads > 0) example.weights.emplace(), example.heads = heads;
       for (const bool is_backward : {false, true}) {
         cuda::Rehearsal rehearsal;
         Rehearse(example, reductions, is_backward, rehearsal);
@@ -234,10 +235,11 @@ TPS_TEST(GathersNoRowForEachEdge) {
     };
     for (const Properties& row : kReductions) {
       if (row.is_index() || row.family == Family::kProduct) continue;
-      if (row.weights != Weights::kRequired) check({row.reduction}, false);
-      if (row.weights != Weights::kNever) check({row.reduction}, true);
+      if (row.weights != Weights::kRequired) check({row.reduction}, 0);
+      if (row.weights == Weights::kNever) continue;
+      for (const int64_t heads : {int64_t{4}, kWidth}) check({row.reduction}, heads);
     }
-    check({R::kMean, R::kMax, R::kFirst}, false);
+    check({R::kMean, R::kMax, R::kFirst}, 0);
   }
 }
 

@@ -7,22 +7,26 @@ import shutil
 import sys
 from pathlib import Path
 
-from compiling import BACKEND, ROOT, TESTS, compile_all, run, sources
+from compiling import ROOT, TESTS, compile_all, run, sources
+
+# Importing the package would need TensorFlow.
+NVCC = runpy.run_path(str(ROOT / "tf_partial_sum/_install/nvcc.py"))
 
 
 def toolchain() -> tuple[list[str], Path]:
-    """The package's own command. Importing the package would need TensorFlow."""
-    nvcc = runpy.run_path(str(ROOT / "tf_partial_sum/_install/nvcc.py"))
+    """The package's own command."""
     try:
-        return nvcc["toolchain"]()
-    except nvcc["NoToolkit"] as reason:
+        return NVCC["toolchain"]()
+    except NVCC["NoToolkit"] as reason:
         sys.exit(str(reason))
 
 
 def build(folder: Path, compiler: list[str], runtime: Path) -> tuple[Path, Path, Path | None]:
     """Returns the test program, the benchmark's library and, if there is JAX, the XLA handler."""
     linker = [*compiler, f"-L{runtime.parent}"]
-    backend = compile_all(compiler, BACKEND, folder)
+    backend = compile_all(compiler, sources("cc/core/*.cc"), folder)
+    for *options, source in NVCC["units"](ROOT):
+        backend += compile_all([*compiler, *options], [Path(source)], folder)
     run(*linker, *backend, *compile_all(compiler, TESTS, folder), "-o", folder / "check")
     exporting = [*compiler, "-Xcompiler=-fvisibility=default"]
     bindings = compile_all(exporting, sources("benchmarks/gpu/*.cu"), folder)

@@ -263,6 +263,7 @@ TrueGradients TrueSpread(const Example& example, const std::vector<Seed>& seeds)
     for (int64_t column = 0; column < width && !members.empty(); ++column) {
       for (const Seed& seed : seeds) {
         const Answer answer = Solve(seed.reduction, ColumnOf(example, members, column));
+        if (answer.is_empty) continue;
         const Number upstream = seed.upstream ? (*seed.upstream)[group * width + column] : 1;
         for (size_t at = 0; at < members.size(); ++at) {
           const int64_t position = members[at];

@@ -73,18 +73,29 @@ void CheckSpread(const Example& example, const Reductions& reductions, Random& r
   for (const Reduction reduction : reductions) {
     Seed& seed = seeds.emplace_back(Seed{reduction});
     if (random.OneIn(6)) continue;
-    for (Number& value : seed.upstream.emplace(example.results())) {
-      value = random.Float(example.dtype);
+    // Nothing may use the upstream of a group or a head that counts as empty.
+    Example marked = example;
+    marked.empty = 12345.678;
+    seed.upstream.emplace();
+    for (const Truth& result : TruePool(marked, reduction)) {
+      const Number value = random.Float(example.dtype);
+      seed.upstream->push_back(result.value == marked.empty ? NAN : value);
     }
   }
   const TrueGradients truth = TrueSpread(example, seeds);
   const std::string name = PropertiesOf(reductions[0]).name;
+  // The bits of the weights' gradient do not depend on addresses.
+  Example moved = example;
+  moved.is_misaligned ^= example.weights.has_value();
   Spreading dense;
   for (const Mode mode : {Mode::kNeverRaises, Mode::kRaises}) {
-    const Spreading before = std::exchange(dense, RunSpread(example, seeds, mode));
+    const Spreading before =
+        std::exchange(dense, RunSpread(mode == Mode::kRaises ? example : moved, seeds, mode));
     ExpectClose(name + " gradient", example.dtype, dense.x, truth.x);
     ExpectClose(name + " weight gradient", RealOf(example.dtype), dense.weights, truth.weights);
-    if (mode == Mode::kRaises) ExpectSame(before.x, dense.x);
+    if (mode == Mode::kNeverRaises) continue;
+    ExpectSame(before.x, dense.x);
+    ExpectSame(before.weights, dense.weights);
   }
   if (!example.gather || example.wanted == Wanted::kWeights) return;
   const Spreading sparse = RunSpread(example, seeds, Mode::kSparse);
@@ -183,6 +194,22 @@ TPS_TEST(PoolsAndSpreadsHeadsOverAGraph) {
       example.wanted = wanted;
       CheckSpread(example, {R::kSum}, random);
     }
+  }
+}
+
+TPS_TEST(SpreadsNothingOfAnEmptyHeadToATable) {
+  Random random(11);
+  Example example;
+  example.grouping = Grouping::kSplits;
+  example.rows = example.width = 4;
+  example.heads = example.groups = example.table_rows = 2;
+  example.index = {0, 2, 4};
+  example.gather = {0, 1, 0, 1};
+  example.x = {1, 2, 3, 4, 5, 6, 7, 8};
+  for (const R reduction : {R::kMean, R::kSqrtN, R::kAttention, R::kMean}) {
+    const Number none = reduction == R::kAttention ? -INFINITY : 0;
+    example.weights = {1, none, 2, none, none, 1, none, 3};
+    CheckSpread(example, {reduction}, random);
   }
 }
 

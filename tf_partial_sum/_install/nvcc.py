@@ -157,10 +157,13 @@ def build_requirements() -> list[str]:
     return []
 
 
-def as_one_unit(folder: Path) -> list[str]:
-    """nvcc parses the headers for the host and for each architecture, so a folder shares that."""
-    *others, last = map(str, sorted(folder.glob("*.cu")))
-    return [*(word for source in others for word in ("-include", source)), last]
+def units(root: Path) -> list[list[str]]:
+    """A folder's files are compiled as one, as nvcc parses the headers for each architecture."""
+    found = []
+    for folder in sorted({source.parent for source in root.glob("cc/**/*.cu")}, reverse=True):
+        *others, last = map(str, sorted(folder.glob("*.cu")))
+        found.append([*(word for source in others for word in ("-include", source)), last])
+    return found
 
 
 def plan(root: Path) -> tuple[list[list[str]], Path | None]:
@@ -176,5 +179,4 @@ def plan(root: Path) -> tuple[list[list[str]], Path | None]:
         print(f"tf_partial_sum: building for the CPU only, because {reason}", file=sys.stderr)
         return [], None
     print(f"tf_partial_sum: building the GPU kernels with {shlex.join(command)}", file=sys.stderr)
-    folders = sorted({source.parent for source in root.glob("cc/**/*.cu")}, reverse=True)
-    return [[*command, f"-I{root}", *as_one_unit(folder)] for folder in folders], runtime
+    return [[*command, f"-I{root}", *unit] for unit in units(root)], runtime

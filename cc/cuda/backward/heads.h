@@ -19,6 +19,12 @@ struct HeadOutputs {
   Uses uses;
 };
 
+// The columns that a lane takes in turn. The order of a sum follows this, and not the addresses.
+template <class A>
+TPS_INLINE int RunOf(const Rows& rows) {
+  return rows.head_width % kPackColumns<A> == 0 ? kPackColumns<A> : 1;
+}
+
 // The columns of a head are shared by 2^part_bits teams, of 2^lane_bits lanes. Each team writes a
 // term of the weight's gradient.
 template <int kColumns, class A>
@@ -29,6 +35,7 @@ __global__ void __launch_bounds__(kBlockThreads, kFoldBlocksPerCore)
   const int64_t at = ThreadIndex() >> (lane_bits + part_bits), position = at / rows.heads;
   const int64_t head = at - position * rows.heads, first = head * rows.head_width;
   const int64_t end = outputs.weights.sums.data ? first + rows.head_width : first;
+  const int run = RunOf<A>(rows);
   const bool exists = position < delivery.positions;
   const Stretch stretch =
       exists ? delivery.inbox.coverage.From(position) : Stretch{Stretch::kNone, 0};
@@ -41,21 +48,25 @@ __global__ void __launch_bounds__(kBlockThreads, kFoldBlocksPerCore)
       if constexpr (On::Forward::kReadsWeights) {
         weight = rows.Weight<A>(position, head);
 #pragma unroll 1
-        for (int64_t column = first + lane * kColumns; column < end; column += lanes * kColumns) {
+        for (int64_t column = first + lane * run; column < end; column += kColumns) {
           const auto values = delivery.template Values<kColumns>(entry, column);
           const auto messages = delivery.inbox.template Load<On, kColumns>(stretch.holders, column);
 #pragma unroll
           for (int next = 0; next < kColumns; ++next) {
             total += On::WeightGradient(messages.at[next], {values.at[next], weight, A{}});
           }
+          if (((column + kColumns) & (run - 1)) == 0) column += (lanes - 1) * run;
         }
       }
       if constexpr (kScalesUpstream<On, A>) {
         if (!outputs.factors || lane != 0) return;
-        Seeds<A> of_ones = delivery.inbox.seeds;
-        of_ones.upstream.data = nullptr;
-        const auto message = of_ones.template Load<On, 1>(stretch.holders, first).at[0];
-        outputs.factors[at] = On::Gradient(message, {A{}, weight, A{}});
+        const auto factor = [&](A upstream) {
+          const auto message =
+              delivery.inbox.seeds.template Seeded<On, 1>(stretch.holders, first, {upstream});
+          return On::Gradient(message.at[0], {A{}, weight, A{}});
+        };
+        // A head that counts as empty ignores its upstream, even a NaN. Only it gets -0.
+        outputs.factors[at] = factor(Limits<A>::kNan) == 0 ? -A{} : factor(1) + A{};
       }
     });
   }
@@ -72,8 +83,7 @@ void DeliverToHeads(const Delivery<A>& delivery, HeadOutputs<A> outputs, Device&
   const bool packed = delivery.HasPacks();
   const Target<A> weights = outputs.weights;
   const int64_t teams = delivery.positions * delivery.rows.heads;
-  const int64_t packs =
-      weights.sums.data ? delivery.rows.head_width / (packed ? kPackColumns<A> : 1) : 1;
+  const int64_t packs = weights.sums.data ? delivery.rows.head_width / RunOf<A>(delivery.rows) : 1;
   const int lane_bits = BitWidth(std::min<int64_t>(packs, kWarpThreads) - 1);
   // A few very wide heads are worth another step, unless the table's gradient has steps enough.
   int part_bits = 0;

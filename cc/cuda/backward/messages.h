@@ -39,12 +39,18 @@ struct Seeds {
   // The message of a group that has rows.
   template <class On, int kColumns>
   __device__ StatePack<typename On::Message, kColumns> Load(int64_t group, int64_t column) const {
+    return Seeded<On>(group, column, UpstreamAt<kColumns>(upstream, group * width + column));
+  }
+
+  // The same, with these terms for its upstream.
+  template <class On, int kColumns>
+  __device__ StatePack<typename On::Message, kColumns> Seeded(
+      int64_t group, int64_t column, const Pack<A, kColumns>& terms) const {
     using Summary = typename On::Summary;
     const int64_t at = group * width + column;
     const auto summary = Summary::kReadsRows ? summaries.states.template Load<Summary, kColumns>(at)
                                              : StatePack<Summary, kColumns>::Identity();
     const A count = On::kReadsCount ? static_cast<A>(summaries.counts[group]) : A{};
-    const Pack<A, kColumns> terms = UpstreamAt<kColumns>(upstream, at);
     StatePack<typename On::Message, kColumns> messages;
 #pragma unroll
     for (int next = 0; next < kColumns; ++next) {

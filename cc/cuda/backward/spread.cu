@@ -228,8 +228,12 @@ void SpreadToTable(const Problem& problem, Routes& routes, const std::vector<Ups
   for (const Upstream& upstream : upstreams) {
     Terms<A>& terms = all_terms.emplace_back(TermsOf<A>(problem, routes, upstream, device));
     HeadOutputs<A> outputs = {of_weights.For(upstream)};
-    if (is_alone && gradients.wants_x() && upstream.data && terms.kind == Terms<A>::kOfHolders &&
-        !terms.delivery.reads_x && !routes.coverage.has_ranges()) {
+    // A factor for each feature would be a row for each position.
+    const bool has_few_factors =
+        upstream.reduction == Reduction::kSum || problem.heads == 1 || problem.head_width() > 1;
+    if (is_alone && has_few_factors && gradients.wants_x() && upstream.data &&
+        terms.kind == Terms<A>::kOfHolders && !terms.delivery.reads_x &&
+        !routes.coverage.has_ranges()) {
       terms.kind = Terms<A>::kScaled;
       terms.factors = problem.weights;
       if (upstream.reduction != Reduction::kSum) {

@@ -89,6 +89,7 @@ void SumTerms(const Problem& problem, const Uses& uses, const ByRow& by_row,
       rows.x = terms.delivery.inbox.seeds.upstream.data;
       rows.weighted = terms.factors;
       rows.weights = terms.factors;
+      rows.skips_minus_zero = terms.factors != problem.weights;
       rows.sequence = {by_row.positions, nullptr, {uses.holders, true}, problem.all_groups()};
       return FloatFolds<A>::Pool(rows, plan, {{Reduction::kSum, gradient, 0}}, device);
     }

@@ -3,6 +3,7 @@
 #ifndef TPS_CUDA_DTYPES_ROW_SOURCE_H_
 #define TPS_CUDA_DTYPES_ROW_SOURCE_H_
 
+#include <cmath>
 #include <cstdint>
 #include <type_traits>
 
@@ -35,6 +36,10 @@ struct RowSource {
     Data{rows.x, rows.dtype}.Load(starts, values);
 #pragma unroll
     for (int row = 0; row < kInFlight; ++row) {
+      if constexpr (std::is_same_v<M, WeightedTotal<A, false>>) {
+        if (rows.skips_minus_zero && weights[row] == 0 && std::signbit(weights[row]))
+          values[row] = {};
+      }
 #pragma unroll
       for (int next = 0; next < kColumns; ++next) {
         states[row].at[next] =
