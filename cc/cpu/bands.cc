@@ -18,6 +18,8 @@ class Band {
     problem.x = Read(whole.x, whole.rows_of_x());
     if (whole.heads == 1) return;
     problem.heads = 1;
+    // An empty gather may be null. Kernels would then expect a weight for each row of the table.
+    if (whole.positions() == 0) return;
     void* weights = NewWeights();
     Copy(Advance(whole.weights, head() * real_bytes()), whole.heads, weights, 1, whole.positions(),
          real_bytes());
