@@ -96,9 +96,10 @@ def test_after_boolean_mask_and_unique(kept, random):
     problems.assert_close(shares, expected, x.dtype)
 
 
-def test_a_dynamic_batch_in_a_graph_that_was_traced_outside_xla():
+@pytest.mark.parametrize("shape", [[None, 2], None], ids=["known rank", "unknown rank"])
+def test_a_dynamic_batch_in_a_graph_that_was_traced_outside_xla(shape):
     traced = tf.function(lambda x, w: tps.pool(x, "sum", weights=w, mask=w > 0), autograph=False)
-    traced = traced.get_concrete_function(tf.TensorSpec([None, 2]), tf.TensorSpec([None, 2]))
+    traced = traced.get_concrete_function(tf.TensorSpec(shape), tf.TensorSpec(shape))
 
     def compute(x, keep):
         return traced(*[tf.boolean_mask(x, keep)] * 2)
