@@ -201,6 +201,7 @@ def run(labels: Sequence[str], options: Options) -> None:
     print_header(["Training step", "vs stock ops", "Ours, ms", "Peak memory vs stock", "Ours, MB"])
     for label in labels:
         case = CASES[label]
+        keras.utils.set_random_seed(0)
         match = case.make(case.jit_compile)
         sides = {"ours": match.ours, "stock": match.stock}
         match.stock[0].set_weights(match.ours[0].get_weights())
