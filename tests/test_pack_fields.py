@@ -169,16 +169,25 @@ def test_a_dataset_of_a_fixed_shape_with_targets_of_a_fixed_shape():
     np.testing.assert_array_equal(targets, np.eye(3))
 
 
-def test_undeclared_shapes_are_read_ahead_with_a_warning():
+def test_undeclared_shapes_are_read_ahead():
     pairs = tf.data.Dataset.from_generator(
         lambda: [([], [0, 1, 0]), ([[1, 2]], [1, 0, 0])],
         output_signature=(tf.TensorSpec(None),) * 2,
     )
-    with pytest.warns(UserWarning, match="reads ahead") as caught:
-        [(inputs, targets)] = tps.pack(pairs)
-    assert caught[0].filename == __file__
-    assert inputs["values"].numpy().tolist() == [[1, 2]]
-    assert targets.numpy().tolist() == [[0, 1, 0], [1, 0, 0]]
+    batches = tps.pack(pairs.apply(tf.data.experimental.assert_cardinality(2)))
+    assert len(batches) == 1
+    for _ in range(2):
+        [(inputs, targets)] = batches
+        assert inputs["values"].numpy().tolist() == [[1, 2]]
+        assert targets.numpy().tolist() == [[0, 1, 0], [1, 0, 0]]
+
+
+def test_reading_ahead_loses_nothing_of_a_source_that_cannot_start_again():
+    once = ([[number]] * number for number in range(4))
+    source = tf.data.Dataset.from_generator(lambda: once, output_signature=tf.TensorSpec(None))
+    [batch] = tps.pack(source.prefetch(2))
+    assert batch["lengths"].numpy().tolist() == [0, 1, 2, 3]
+    assert batch["values"].numpy().tolist() == [[1], [2], [2], [3], [3], [3]]
 
 
 @pytest.mark.parametrize("shuffle", [False, True])

@@ -1,7 +1,7 @@
 """Examples that come one by one from a tf.data.Dataset."""
 
-import warnings
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -40,19 +40,28 @@ def read_whole(dataset: tf.data.Dataset, targets: Any, weights: Any) -> tuple[An
     return (*tf.nest.pack_sequence_as(spec, columns), *given[len(spec) :])
 
 
-def _shapes(dataset: tf.data.Dataset, fields: int) -> list[tf.TensorShape]:
+def _undeclared(spec: Any) -> set[int]:
+    parts = enumerate(tf.nest.flatten(spec))
+    return {at for at, part in parts if not part.shape[1:].is_fully_defined()}
+
+
+def _read_ahead(dataset: tf.data.Dataset) -> tuple[Iterator[Any], tf.data.Dataset]:
+    """The elements, and a dataset that still has all, even if the source cannot start again."""
+    ahead, whole = itertools.tee(dataset)
+    first_pass = [whole]
+    resumed = tf.data.Dataset.from_generator(
+        lambda: first_pass.pop() if first_pass else dataset, output_signature=dataset.element_spec
+    )
+    if (count := dataset.cardinality()) != tf.data.UNKNOWN_CARDINALITY:
+        resumed = resumed.apply(tf.data.experimental.assert_cardinality(count))
+    return ahead, resumed
+
+
+def _shapes(spec: Any, elements: Iterator[Any], fields: int) -> list[tf.TensorShape]:
     """The declared shapes. Layers need the shape of a row, so the data fills in what that lacks."""
-    shapes = [spec.shape for spec in tf.nest.flatten(dataset.element_spec)]
-    unknown = {at for at, shape in enumerate(shapes) if not shape[1:].is_fully_defined()}
-    if unknown:
-        warnings.warn(
-            "the dataset does not declare the shape of its rows, so pack reads ahead to learn it. "
-            "A source that cannot start again loses those examples. Declare the shapes, with "
-            "tf.ensure_shape or output_signature, or pass list(dataset).",
-            stacklevel=4,
-        )
-    declared = list(shapes)
-    for element in dataset.take(_PEEK) if unknown else ():
+    declared = [part.shape for part in tf.nest.flatten(spec)]
+    shapes, unknown = list(declared), _undeclared(spec)
+    for element in itertools.islice(elements, _PEEK if unknown else 0):
         for at, entry in enumerate(tf.nest.flatten(element)):
             if at in unknown:
                 shape = _dense(entry).shape
@@ -94,7 +103,10 @@ def numbered(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """Pairs each example with its place. `side_by_side` reads a batch of the examples."""
     spec = _as_examples(dataset.element_spec)
     fields = len(tf.nest.flatten(spec.fields))
-    shapes = _shapes(dataset, fields)
+    ahead: Iterator[Any] = iter(())
+    if _undeclared(dataset.element_spec):
+        ahead, dataset = _read_ahead(dataset)
+    shapes = _shapes(dataset.element_spec, ahead, fields)
     if not isinstance(spec.fields, Mapping) and shapes[0].rank == 0:
         raise ValueError("sequences[0] must have at least one dimension, but is a scalar")
 
