@@ -325,6 +325,14 @@ using WeightedVar = WeightedVarOrStd<V, false>;
 template <class V>
 using WeightedStd = WeightedVarOrStd<V, true>;
 
+// Those that send messages, for a backend whose kernels serve several: the commonest, and all.
+template <template <class...> class List, class V, class... Others>
+using UsualSenders = List<Sum<V>, Mean<V>, Max<V>, Others...>;
+template <template <class...> class List, class V>
+using Senders =
+    UsualSenders<List, V, Attention<V>, WeightedSum<V>, WeightedMean<V>, Min<V>, LogSumExp<V>,
+                 Var<V>, Std<V>, SqrtN<V>, WeightedSqrtN<V>, WeightedVar<V>, WeightedStd<V>>;
+
 // A reduction with the types that it reads, computes in and writes.
 template <template <class> class Over, class InputType, class AccumulatorType,
           class ResultType = InputType>

@@ -13,15 +13,11 @@
 
 namespace tps::cuda {
 
-// The commonest reductions, whose kernels for rows need few registers.
-template <class A, class... Others>
-using UsualRule = OneOf<Sum<A>, Mean<A>, Max<A>, Others...>;
-
-// All that send messages. A kernel for each would be most of the build.
+// A kernel for each would be most of the build. Those for the usual ones need fewer registers.
 template <class A>
-using AnyRule =
-    UsualRule<A, Attention<A>, WeightedSum<A>, WeightedMean<A>, Min<A>, LogSumExp<A>, Var<A>,
-              Std<A>, SqrtN<A>, WeightedSqrtN<A>, WeightedVar<A>, WeightedStd<A>>;
+using AnyRule = Senders<OneOf, A>;
+template <class A>
+using UsualRule = UsualSenders<OneOf, A>;
 
 // A null upstream stands for all ones.
 template <int kColumns, class A, class... Stored>
