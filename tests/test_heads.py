@@ -141,3 +141,22 @@ def test_the_last_1s_of_weights_are_not_repeated():
     specs = tf.TensorSpec([5, 4, 16]), tf.TensorSpec([100, 4, 1])
     ops = tf.function(pool).get_concrete_function(*specs).graph.get_operations()
     assert max(output.shape.num_elements() for op in ops for output in op.outputs) == 400
+
+
+@pytest.mark.usefixtures("cpu_target")
+@pytest.mark.parametrize("width", [257, 771, 2**18 + 3])
+def test_a_dot_of_long_heads_is_as_accurate_as_a_sum(width):
+    x = np.full((2, 2, width), 0.1, np.float32)
+    products = tps.dot(np.ones_like(x[:1]), x, lengths=[2])
+    np.testing.assert_allclose(products, x.sum(-1, np.float64), rtol=1e-5)
+
+
+@pytest.mark.usefixtures("cpu_target")
+def test_the_gradient_of_the_weights_of_long_rows_far_from_0(random):
+    x = random.normal(100, 1, (32, 4099)).astype(np.float32)
+    weights = tf.ones([32])
+    with tf.GradientTape() as tape:
+        tape.watch(weights)
+        mean = tps.pool(x, "mean", lengths=[32], weights=weights)
+    expected = (x - x.mean(0, np.float64)).sum(1) / 32
+    np.testing.assert_allclose(tape.gradient(mean, weights), expected, atol=1e-3)

@@ -39,6 +39,7 @@ class HeadDelivery {
  private:
   // So many dot products are taken together, for up to so many heads.
   static constexpr int64_t kProducts = 256, kMostHeads = 32;
+  static constexpr int64_t kColumnsInOneSum = 16 * kLanes<V>;
 
   // Each is a row, or null if the form has none.
   struct Message {
@@ -132,8 +133,10 @@ class HeadDelivery {
       Multiply<1>(entries, heads, message, products);
     } else if (head_width_ <= 2 * kLanes<V>) {
       Multiply<2>(entries, heads, message, products);
-    } else {
+    } else if (head_width_ <= kColumnsInOneSum) {
       Multiply<0>(entries, heads, message, products);
+    } else {
+      MultiplyLong(entries, heads, message, products);
     }
     alignas(V) Lane gradients[kProducts + kLanes<V>];
     for (int64_t at = 0; at < entries.size() * heads.size(); at += kLanes<V>) {
@@ -195,6 +198,37 @@ class HeadDelivery {
         *out++ = total;
       }
     }
+  }
+
+  // A long head takes its offsets column by column, as their total would be far larger than the
+  // result.
+  __attribute__((noinline)) void MultiplyLong(Span entries, Span heads, Message message, V* out) {
+    const int64_t* rows = rows_.Of(entries);
+    for (int64_t entry = 0; entry < entries.size(); ++entry) {
+      for (int64_t head = heads.start; head < heads.end; ++head) {
+        const Span columns = {head * head_width_, (head + 1) * head_width_};
+        *out++ = InHalves(x_.data + rows[entry], x_.data + rows[entry + 1], message, columns);
+      }
+    }
+  }
+
+  // Halving keeps the roundings few. The last vector is moved back to end with the columns.
+  static V InHalves(const T* row, const T* next, const Message& message, Span columns) {
+    if (columns.size() > 2 * kColumnsInOneSum) {
+      const int64_t middle = columns.start + columns.size() / (2 * kLanes<V>)*kLanes<V>;
+      return InHalves(row, next, message, {columns.start, middle}) +
+             InHalves(row, next, message, {middle, columns.end});
+    }
+    const auto term = [&](int64_t at) __attribute__((always_inline)) {
+      Prefetch<false>(next + at, 0);
+      const V offset = message.offsets ? Load<V>(message.offsets + at) : V{};
+      return Load<V>(row + at) * Load<V>(message.scales + at) - offset;
+    };
+    const int64_t last = columns.end - kLanes<V>;
+    V total = {};
+    int64_t at = columns.start;
+    for (; at < last; at += kLanes<V>) total += term(at);
+    return total + (FirstLanes<V>(at - last) ? V{} : term(last));
   }
 
   // A narrow head spills onto the next ones of its row.
