@@ -2,9 +2,13 @@
 
 It needs Debian's clang, libclang-rt-dev, g++-aarch64-linux-gnu and qemu-user on x86-64, and the
 installed package for `old-x86`, which runs the very archive that users get.
+
+`address` takes minutes to compile for each instruction set, so it checks one: `TPS_CPU_TARGET`, or
+else the widest that this CPU has.
 """
 
 import argparse
+import os
 import runpy
 import subprocess
 import tempfile
@@ -13,27 +17,18 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = runpy.run_path(str(ROOT / "tf_partial_sum/_install/build.py"))
+CHECK = runpy.run_path(str(ROOT / "tests/check.py"))
 TEST = ["-std=c++17", f"-I{ROOT}", str(ROOT / "tests/core/core_test.cc")]
 
 
-def runs_here(command):
-    """Whether this CPU has the instructions that the command's -m flags ask for."""
-    wanted = {flag.removeprefix("-m") for flag in command if flag.startswith("-m")}
-    return wanted <= set(Path("/proc/cpuinfo").read_text().split())
-
-
-def build(folder, compiler, flags, only_baseline=False, for_kernels=()):
-    commands = BUILD["core_commands"](ROOT, "baseline" if only_baseline else None)
+def build(folder, compiler, flags, target="baseline", for_kernels=()):
+    commands = BUILD["core_commands"](ROOT, target)
     commands = [command[len(BUILD["compiler"]()) :] for command in commands]
     jobs = [
         [compiler, *rest, *flags, *(for_kernels if "/kernels/" in rest[-1] else ())]
         for rest in [*commands, TEST]
     ]
-    # Kernels that cannot run need only compile, which is nine times as fast like this. They go
-    # last, because the linker keeps the first copy of an inline function.
-    plain = ["-O0", "-fno-sanitize=all", "-Wno-unused-command-line-argument"]
-    idle = [[*job, *plain] for job in jobs if not runs_here(job)]
-    objects = BUILD["compile_all"]([*filter(runs_here, jobs), *idle], folder)
+    objects = BUILD["compile_all"](jobs, folder)
     subprocess.check_call([compiler, *flags, "-pthread", *objects, "-o", folder / "test"])
     return folder / "test"
 
@@ -45,16 +40,17 @@ def address(folder):
     # These keep every vector in memory, and take six times as long to compile. ASan still sees
     # each access that a bad pointer makes.
     lighter = ["-fno-sanitize=null,alignment,object-size,pointer-overflow"]
-    return [[build(folder, "clang++", flags, for_kernels=lighter)]]
+    target = os.environ.get("TPS_CPU_TARGET") or CHECK["best_target"]()
+    return [[build(folder, "clang++", flags, target, lighter)]]
 
 
 def thread(folder):
     # ThreadSanitizer cannot cope with the address randomisation of newer kernels.
-    return [["setarch", "-R", build(folder, "clang++", ["-O1", "-fsanitize=thread"], True)]]
+    return [["setarch", "-R", build(folder, "clang++", ["-O1", "-fsanitize=thread"])]]
 
 
 def aarch64(folder):
-    return [["qemu-aarch64", build(folder, "aarch64-linux-gnu-g++", ["-O2", "-static"], True)]]
+    return [["qemu-aarch64", build(folder, "aarch64-linux-gnu-g++", ["-O2", "-static"])]]
 
 
 def old_x86(folder):
