@@ -1,3 +1,4 @@
+import gc
 import os
 import zlib
 
@@ -19,6 +20,10 @@ assert library.path, "the tests need the op library, and must not pass on stock 
 
 # Code that AutoGraph cannot convert would only warn.
 os.environ["AUTOGRAPH_STRICT_CONVERSION"] = "1"
+
+# Tracing makes many objects, and the collector would take a tenth of the time.
+gc.freeze()
+gc.set_threshold(50_000)
 
 # tests/cuda/run.py starts these.
 collect_ignore = ["cuda"]

@@ -50,7 +50,7 @@ def thread(folder):
 
 
 def aarch64(folder):
-    return [["qemu-aarch64", build(folder, "aarch64-linux-gnu-g++", ["-O2", "-static"])]]
+    return [["qemu-aarch64", build(folder, "aarch64-linux-gnu-g++", ["-O1", "-static"])]]
 
 
 def old_x86(folder):
