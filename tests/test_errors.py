@@ -34,7 +34,7 @@ AT_CALL_TIME = [
     (ValueError, "weights must have one entry per row", {"weights": [1.0], "axis": 0}),
     (ValueError, "'max' takes no weights", {"reduce": ["sum", "max"], "weights": X}),
     (ValueError, "'attention' needs weights", {"reduce": "attention"}),
-    (ValueError, "empty=nan does not fit the int64", {"reduce": ["sum", "count"], "empty": np.nan}),
+    (ValueError, "empty=nan does not fit the int64", {"reduce": "count", "empty": np.nan}),
     (ValueError, "empty=0.5 does not fit the int32", {"x": [1], "empty": 0.5}),
     (ValueError, "empty=-1 does not fit the uint8", {"x": np.uint8([1]), "empty": -1}),
     (ValueError, "empty=1000000.0 does not fit the float16", {"x": np.float16([1]), "empty": 1e6}),
@@ -62,7 +62,7 @@ AT_CALL_TIME = [
     (TypeError, "'std' needs float data, but x is int32", {"x": [1], "reduce": "std"}),
     (TypeError, "weighted 'mean' needs float data", {"x": [1], "weights": [1.0]}),
     (TypeError, "'any' needs bool data", {"reduce": "any"}),
-    (TypeError, "but x is bool", {"x": [True], "reduce": "sum"}),
+    (TypeError, "but x is bool", {"x": [True], "reduce": "prod"}),
     (TypeError, "but x is complex128", {"x": [1j], "reduce": "max"}),
     (TypeError, "but x is string", {"x": ["a"]}),
 ]

@@ -277,7 +277,11 @@ def test_a_symbolic_mask_can_be_an_argument_and_survives_saving(tmp_path):
 def test_configs_are_a_stored_format():
     uniform = keras.initializers.serialize(keras.initializers.RandomUniform(seed=1))
     for kind, config in [
-        (GroupPooling, {"reduce": ["sum", "max"], "axis": -2, "empty": -1.5, "mask_empty": False}),
+        (
+            GroupPooling,
+            {"reduce": ["sum", "max"], "axis": -2, "empty": -1.5, "mask_empty": False}
+            | {"skipna": True, "min_count": 2, "ddof": 1},
+        ),
         (AttentionPooling, {"units": 3, "num_heads": 2, "mask_empty": False}),
         (GroupBroadcast, {"axis": 1}),
         (GroupSoftmax, {"axis": 1}),

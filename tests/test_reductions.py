@@ -51,4 +51,5 @@ def test_the_op_takes_what_the_table_allows_and_computes_it(known_as, weighted):
         allowed = [
             succeeds(plan_for, (name,), (None,), dtype, weighted) for name in names_for(known_as)
         ]
-        assert succeeds(run_op, dtype) == any(allowed), dtype
+        is_cast_first = dtype == tf.bool and REDUCTIONS[known_as].of_bools is not None
+        assert succeeds(run_op, dtype) == (any(allowed) and not is_cast_first), dtype

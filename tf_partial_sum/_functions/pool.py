@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from tf_partial_sum._operands.call import read_call
 from tf_partial_sum._operands.grouping import read_grouping
-from tf_partial_sum._operands.inputs import as_constant
+from tf_partial_sum._operands.missing import read_missing
+from tf_partial_sum._operands.plan import empties_for
 from tf_partial_sum._operands.reductions import names_of
 from tf_partial_sum._routes import dispatch
 
@@ -41,6 +42,9 @@ def pool(
     axis: int | None = None,
     empty: Any = None,
     name: str | None = None,
+    skipna: bool = False,
+    min_count: int = 1,
+    ddof: int = 0,
 ) -> Any:
     """Reduces each group of rows to one row.
 
@@ -66,8 +70,12 @@ def pool(
         gather: Pools `tf.gather(x, gather)` over the last axis of `gather`, without building it.
         axis: The axis of the rows. It defaults to the first after the batch dimensions. With no
             grouping it defaults to 0 for a vector, and to 1 for rank 2 or 3.
-        empty: The result for a group with no rows, in place of the reduction's own.
+        empty: The result for a group with no rows, in place of the reduction's own. In a list
+            of reductions, a NaN is for the float results alone.
         name: A name for the op.
+        skipna: Whether a NaN is left out of its column, as if it were masked there.
+        min_count: A column of a group with fewer rows is empty, except for "count".
+        ddof: "var" and "std" divide by n - ddof, and are empty unless that is positive.
 
     Returns:
         `x` with G in place of N, or a tuple of such tensors for a list of reductions.
@@ -75,11 +83,10 @@ def pool(
     >>> tps.pool([2.0, 4.0, 6.0], "mean", lengths=[2, 0, 1]).numpy().tolist()
     [3.0, 0.0, 6.0]
     """
-    names = names_of(reduce)
-    empties = (None if empty is None else as_constant("empty", empty),) * len(names)
+    names, missing = names_of(reduce), read_missing(skipna, min_count, ddof)
     grouping = read_grouping(ranges, splits, lengths, ids, num_groups)
     call = read_call(x, grouping, mask, weights, gather, axis)
-    results = dispatch.pool(call, names, empties, name)
+    results = dispatch.pool(call, names, empties_for(reduce, empty, call.x.dtype), name, missing)
     return results[0] if isinstance(reduce, str) else tuple(results)
 
 

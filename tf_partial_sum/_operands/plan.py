@@ -7,7 +7,15 @@ import numpy as np
 import tensorflow as tf
 
 from tf_partial_sum._operands.dtypes import KINDS
-from tf_partial_sum._operands.reductions import REDUCTIONS, check_reductions
+from tf_partial_sum._operands.inputs import as_constant
+from tf_partial_sum._operands.missing import DEFAULTS, Missing
+from tf_partial_sum._operands.reductions import (
+    COMPLEX,
+    FLOAT,
+    REDUCTIONS,
+    check_reductions,
+    names_of,
+)
 
 
 class Plan(NamedTuple):
@@ -19,6 +27,26 @@ class Plan(NamedTuple):
     empty_bits: tuple[int, ...]  # of the real part
     has_free_empty: bool = False  # whether one may be any number, not just the default or 0
     fault: str = ""  # if set, the native route's message for a bad index
+    missing: Missing = DEFAULTS
+
+
+def result_dtype(name: str, dtype: tf.DType) -> tf.DType:
+    reduction = REDUCTIONS[name]
+    if dtype == tf.bool and reduction.of_bools:
+        return tf.as_dtype(reduction.of_bools)
+    return tf.int64 if reduction.is_index else dtype
+
+
+def empties_for(reduce: Any, empty: Any, dtype: tf.DType) -> tuple[Any, ...]:
+    """One for each reduction. In a list, a NaN is for the results that can hold one."""
+    names = names_of(reduce)
+    if empty is None:
+        return (None,) * len(names)
+    empty = as_constant("empty", empty)
+    if isinstance(reduce, str) or empty == empty:
+        return (empty,) * len(names)
+    kinds = (KINDS.get(result_dtype(name, dtype)) for name in names)
+    return tuple(empty if kind in (FLOAT, COMPLEX) else None for kind in kinds)
 
 
 def _empty_value(name: str, dtype: tf.DType, empty: Any) -> np.generic:
@@ -46,7 +74,7 @@ def _plan(
     names: tuple[str, ...], empties: tuple[Any, ...], dtype: tf.DType, weighted: bool, _: str
 ) -> Plan:
     check_reductions(names, KINDS.get(dtype), dtype.name, weighted)
-    dtypes = tuple(tf.int64 if REDUCTIONS[name].is_index else dtype for name in names)
+    dtypes = tuple(result_dtype(name, dtype) for name in names)
     values = tuple(map(_empty_value, names, dtypes, empties))
     known_as = tuple(REDUCTIONS[name].alias_of or name for name in names)
     return Plan(known_as, dtypes, values, tuple(map(_bits, values)), any(empties))
@@ -61,4 +89,4 @@ def plan_for(
 
 def with_empty(plan: Plan, empty: int) -> Plan:
     values = tuple(dtype.as_numpy_dtype(empty) for dtype in plan.dtypes)
-    return Plan(plan.reductions, plan.dtypes, values, tuple(map(_bits, values)))
+    return plan._replace(empties=values, empty_bits=tuple(map(_bits, values)), has_free_empty=False)

@@ -23,6 +23,8 @@ class Reduction(NamedTuple):
     is_linear: bool = False  # without weights
     empty: float = 0
     alias_of: str | None = None  # the name that the ops know it by
+    of_bools: str | None = None  # the dtype of its result for bool data, which it takes as numbers
+    ddof_power: float = 0  # it grows by this power of n / (n - ddof)
 
     @property
     def is_index(self) -> bool:
@@ -36,16 +38,16 @@ class Reduction(NamedTuple):
 
 
 REDUCTIONS = {
-    "sum": Reduction(FOLD, (*REAL, COMPLEX), OPTIONAL, is_linear=True),
-    "mean": Reduction(FOLD, (*REAL, COMPLEX), OPTIONAL, is_linear=True),
+    "sum": Reduction(FOLD, (*REAL, COMPLEX), OPTIONAL, is_linear=True, of_bools="int64"),
+    "mean": Reduction(FOLD, (*REAL, COMPLEX), OPTIONAL, is_linear=True, of_bools="float32"),
     "sqrt_n": Reduction(FOLD, (FLOAT, COMPLEX), OPTIONAL, is_linear=True),
     "prod": Reduction(PRODUCT, REAL, empty=1),
     "min": Reduction(FOLD, REAL),
     "max": Reduction(FOLD, REAL),
     "argmin": Reduction(PLACE, REAL, empty=-1),
     "argmax": Reduction(PLACE, REAL, empty=-1),
-    "var": Reduction(FOLD, (FLOAT,), OPTIONAL),
-    "std": Reduction(FOLD, (FLOAT,), OPTIONAL),
+    "var": Reduction(FOLD, (FLOAT,), OPTIONAL, ddof_power=1),
+    "std": Reduction(FOLD, (FLOAT,), OPTIONAL, ddof_power=0.5),
     "logsumexp": Reduction(FOLD, (FLOAT,), empty=-math.inf),
     "attention": Reduction(FOLD, (FLOAT,), REQUIRED),
     "first": Reduction(PICK, ANY, is_linear=True),
@@ -80,7 +82,7 @@ def _check_reduction(name: str, kind: str | None, dtype: str, weighted: bool) ->
         raise ValueError(f"{name!r} takes no weights; they go with {takers}")
     if not weighted and reduction.weights == REQUIRED:
         raise ValueError(f"{name!r} needs weights, which are its logits")
-    kinds = (FLOAT,) if weighted else reduction.kinds
+    kinds = (FLOAT,) if weighted else reduction.kinds + (BOOL,) * bool(reduction.of_bools)
     if kind not in kinds:
         raise TypeError(
             f"{'weighted ' * weighted}{name!r} needs {' or '.join(kinds)} data, "

@@ -9,26 +9,31 @@ from tf_partial_sum._operands.call import Call, read_call
 from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.inputs import require_floats
 from tf_partial_sum._operands.masked import refuse_used
+from tf_partial_sum._operands.missing import DEFAULTS, Missing
 from tf_partial_sum._operands.plan import plan_for
-from tf_partial_sum._operands.reductions import NEVER, PLACE, REDUCTIONS
+from tf_partial_sum._operands.reductions import PLACE, REDUCTIONS
 from tf_partial_sum._routes.choice import route
-from tf_partial_sum._routes.logits import precise_attention
-from tf_partial_sum._routes.scalars import scalar
 from tf_partial_sum._routes.sizes import Size, TensorSizes
 from tf_partial_sum._routes.stretch import stretch_call, stretched
+from tf_partial_sum._routes.ways import pool_dense, results_of
 
 
 def pool(
-    call: Call, names: tuple[str, ...], empties: tuple[Any, ...], name: str | None = None
+    call: Call,
+    names: tuple[str, ...],
+    empties: tuple[Any, ...],
+    name: str | None = None,
+    missing: Missing = DEFAULTS,
 ) -> list[Any]:
     """Takes an empty value, or None, for each reduction."""
     call = _prepared(call)
     if call.nesting is None:
-        return _pool_dense(call, names, empties, name)
-    plan = plan_for(names, empties, call.x.dtype, call.weights is not None)
+        results = pool_dense(call, names, empties, missing, name)
+        return [_nan_for_a_bad_mask(call, result) for result in results]
+    plan = results_of(call, names, empties)
     is_place = [REDUCTIONS[reduction].family == PLACE for reduction in names]
     own = tuple(None if place else empty for place, empty in zip(is_place, empties, strict=True))
-    results = _pool_dense(call, names, own, name)
+    results = [_nan_for_a_bad_mask(call, r) for r in pool_dense(call, names, own, missing, name)]
     return [
         call.nesting.per_group(call.nesting.within_row(result, empty) if place else result)
         for result, place, empty in zip(results, is_place, plan.empties, strict=True)
@@ -40,35 +45,6 @@ def _prepared(call: Call) -> Call:
         axis = None if call.geometry is None else call.geometry.axis
         refuse_used(call.hidden, call.x, call.grouping._replace(axis=axis), call.weights)
     return stretch_call(call)
-
-
-def _pool_dense(
-    call: Call, names: tuple[str, ...], empties: tuple[Any, ...], name: str | None
-) -> list[tf.Tensor]:
-    plan = plan_for(names, empties, call.x.dtype, call.weights is not None)
-    if call.is_mask_sound is not None:
-        results = _pool_dense(call._replace(is_mask_sound=None), names, empties, name)
-        return [_nan_for_a_bad_mask(call, result) for result in results]
-    if call.logits is not None and "attention" in names:
-        rounded, plain = call._replace(logits=None), call._replace(logits=None, weights=None)
-        return [
-            precise_attention(call, empty, name)
-            if reduction == "attention"
-            else _pool_dense(
-                plain if REDUCTIONS[reduction].weights == NEVER else rounded,
-                (reduction,),
-                (empty,),
-                name,
-            )[0]
-            for reduction, empty in zip(names, empties, strict=True)
-        ]
-    results = route().pool(call, plan, name)
-    if any(plan.empties) and call.x.dtype.is_complex:
-        # The routes see pairs of reals, and have put the real part into both.
-        [count] = _pool_dense(call._replace(x=tf.math.real(call.x)), ("count",), (None,), None)
-        pairs = zip(results, plan.empties, strict=True)
-        return [tf.where(count > 0, result, scalar(empty, result.dtype)) for result, empty in pairs]
-    return results
 
 
 def _nan_for_a_bad_mask(call: Call, result: tf.Tensor) -> tf.Tensor:

@@ -10,6 +10,7 @@ from tf_partial_sum._operands.dtypes import accumulator
 from tf_partial_sum._operands.geometry import Shape
 from tf_partial_sum._operands.grouping import read_grouping
 from tf_partial_sum._operands.inputs import as_axis, as_constant
+from tf_partial_sum._operands.missing import Missing, read_missing
 from tf_partial_sum._operands.reductions import BOOL, PLACE, REDUCTIONS, names_of
 from tf_partial_sum.layers._base import GroupLayer, register
 from tf_partial_sum.layers._layer_call import LayerCall
@@ -46,6 +47,7 @@ class GroupPooling(GroupLayer):
             defaults to 0.
         mask_empty: Whether the output's Keras mask leaves out the empty groups of a padded batch.
             Turn it off if they are real data, such as nodes with no edges.
+        skipna, min_count, ddof: As in `tps.pool`. They do not change the output's Keras mask.
 
     Call arguments:
         inputs: A dense or ragged tensor. Its Keras mask is honoured.
@@ -68,6 +70,9 @@ class GroupPooling(GroupLayer):
         axis: int | None = None,
         empty: float | None = None,
         *,
+        skipna: bool = False,
+        min_count: int = 1,
+        ddof: int = 0,
         mask_empty: bool = True,
         **kwargs: Any,
     ) -> None:
@@ -75,6 +80,7 @@ class GroupPooling(GroupLayer):
         self.reduce = read_reduce(reduce)
         self.axis = as_axis(axis)
         self.empty = None if empty is None else as_constant("empty", empty)
+        self.skipna, self.min_count, self.ddof = read_missing(skipna, min_count, ddof)
         self.mask_empty = bool(mask_empty)
 
     def build(
@@ -88,6 +94,9 @@ class GroupPooling(GroupLayer):
         gather_shape: Shape = None,
     ) -> None:
         """It names one more shape for Keras to keep."""
+
+    def _missing(self) -> Missing:
+        return Missing(self.skipna, self.min_count, self.ddof)
 
     def _typical_input_dtype(self) -> str:
         is_bool = any(REDUCTIONS[name].kinds == (BOOL,) for name in names_of(self.reduce))
@@ -118,11 +127,11 @@ class GroupPooling(GroupLayer):
                 f"a list of reductions needs a feature axis after the rows, but the input has "
                 f"shape {x.shape.as_list()}; add one with keras.ops.expand_dims(inputs, -1)"
             )
-        results = call.pool(names_of(self.reduce), self.empty)
+        results = call.pool(self.reduce, self.empty, self._missing())
         outputs = side_by_side(results, self.compute_dtype) if is_list else results[0]
         return with_keras_mask(outputs, call.output_mask(self.mask_empty))
 
     def get_config(self) -> dict[str, Any]:
         reduce = read_reduce(self.reduce)  # a plain list, not the one that Keras tracks
         options = {"axis": self.axis, "empty": self.empty, "mask_empty": self.mask_empty}
-        return {**super().get_config(), "reduce": reduce, **options}
+        return {**super().get_config(), "reduce": reduce, **options, **self._missing()._asdict()}

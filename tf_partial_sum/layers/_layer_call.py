@@ -9,8 +9,11 @@ from tf_partial_sum._internals import keras_mask
 from tf_partial_sum._operands.call import Call, read_call
 from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.inputs import as_mask
-from tf_partial_sum._operands.reductions import REDUCTIONS
+from tf_partial_sum._operands.missing import DEFAULTS, Missing
+from tf_partial_sum._operands.plan import empties_for
+from tf_partial_sum._operands.reductions import REDUCTIONS, names_of
 from tf_partial_sum._routes import dispatch
+from tf_partial_sum._routes.coverage import covered
 from tf_partial_sum._routes.dense_tables import with_dense_gradient
 from tf_partial_sum._routes.stretch import stretch_call
 from tf_partial_sum.layers._arguments import hidden_entries
@@ -116,7 +119,7 @@ class LayerCall:
         """Marks the rows of `x` that some group uses. They must follow the batch dimensions."""
         used = self._unmasked()
         if self.grouping.index is not None:
-            used &= _covered(self.grouping.kind, self.grouping.index, self._shape()[-1])
+            used &= covered(self.grouping.kind, self.grouping.index, self._shape()[-1])
         if self.grouping.gather is None:
             return used
         places = tf.reshape(self._places_in_table(), [-1])
@@ -154,13 +157,16 @@ class LayerCall:
         """Takes flat logits, one set for each row that is pooled."""
         return dispatch.softmax(self._over(logits, None)._replace(nesting=self._nesting))
 
-    def pool(self, names: tuple[str, ...], empty: Any) -> list[Any]:
+    def pool(self, reduce: Any, empty: Any, missing: Missing = DEFAULTS) -> list[Any]:
+        names = names_of(reduce)
         # An infinite default is 0 here, so that padding stays finite.
         empties = tuple(
-            0 if empty is None and math.isinf(REDUCTIONS[name].empty) else empty for name in names
+            0 if own is None and math.isinf(REDUCTIONS[name].empty) else own
+            for name, own in zip(names, empties_for(reduce, empty, self.x.dtype), strict=True)
         )
         x = self.x if self.grouping.gather is None else with_dense_gradient(self.x)
-        return dispatch.pool(self._call._replace(x=x, grouping=self.grouping), names, empties)
+        call = self._call._replace(x=x, grouping=self.grouping)
+        return dispatch.pool(call, names, empties, missing=missing)
 
     def softmax(self) -> Any:
         return dispatch.softmax(self._call._replace(grouping=self.grouping))
@@ -187,22 +193,3 @@ def _sum(x: tf.Tensor, grouping: Grouping, axis: int | None = None) -> tf.Tensor
 def _any(marks: tf.Tensor, grouping: Grouping, axis: int | None = None) -> tf.Tensor:
     """A sum of floats needs no sorted ids, and so takes a third of the time of "any"."""
     return _sum(tf.cast(marks, tf.float32), grouping, axis) > 0
-
-
-def _covered(kind: str, index: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    """Whether each row is in a group. A bad index is left for the pooling to report."""
-    if kind == "ids":
-        return index >= 0
-    index, rows = tf.cast(index, tf.int64), tf.cast(rows, tf.int64)
-    places = tf.range(rows)
-    if kind == "lengths":
-        return places < tf.reduce_sum(index, -1, keepdims=True)
-    if kind == "splits":
-        return (index[..., :1] <= places) & (places < index[..., -1:])
-
-    def up_to_each_row(bounds: tf.Tensor) -> tf.Tensor:
-        ids = tf.where(bounds < rows, bounds, tf.constant(-1, tf.int64))
-        ones = tf.ones_like(ids, tf.int32)
-        return tf.cumsum(_sum(ones, Grouping("ids", ids, rows)), -1)
-
-    return up_to_each_row(index[..., 0]) > up_to_each_row(index[..., 1])

@@ -8,7 +8,9 @@ from tf_partial_sum._internals import read_without_copy, tracing_for_a_saved_mod
 from tf_partial_sum._operands.call import Call
 from tf_partial_sum._operands.plan import Plan
 from tf_partial_sum._routes.native import empties, gradients, ops, rows, vectorize  # noqa: F401
+from tf_partial_sum._routes.scalars import scalar
 
+COUNTER = tf.int64  # holds the number of rows of any group
 broadcast, log_softmax, window_ranges = rows.broadcast, rows.log_softmax, ops.window_ranges
 
 
@@ -24,6 +26,10 @@ def pool(call: Call, plan: Plan, name: str | None = None) -> list[tf.Tensor]:
     if plan.has_free_empty and tf.executing_eagerly() and not empties.may_have_kernel(plan):
         return empties.pool_then_fill(x, call.grouping, call.weights, plan, name)
     return ops.pool(x, call.grouping, call.weights, plan, name)
+
+
+def fill(values: tf.Tensor, filled: tf.Tensor, empty: Any) -> tf.Tensor:
+    return tf.where(filled, values, scalar(empty, values.dtype))
 
 
 def dot(call: Call, name: str | None = None) -> tf.Tensor:

@@ -5,8 +5,8 @@ long sums go in stages instead of through float64. tf2onnx turns most selects in
 let a NaN through, so rows are dropped by a gather.
 """
 
-from tf_partial_sum._routes.portable.pooling import pool
+from tf_partial_sum._routes.portable.pooling import COUNTER, fill, pool
 from tf_partial_sum._routes.portable.rows import broadcast, dot, log_softmax, softmax
 from tf_partial_sum._routes.portable.windows import window_ranges
 
-__all__ = ["broadcast", "dot", "log_softmax", "pool", "softmax", "window_ranges"]
+__all__ = ["COUNTER", "broadcast", "dot", "fill", "log_softmax", "pool", "softmax", "window_ranges"]

@@ -11,12 +11,19 @@ from tf_partial_sum._routes.portable.layout import dimensions, length
 from tf_partial_sum._routes.portable.matrix import Matrix, nan_unless, narrow
 from tf_partial_sum._routes.portable.reductions import FORMULAS
 
+COUNTER = tf.int32  # holds the number of rows of any group
+
 
 def _fill(values: tf.Tensor, filled: tf.Tensor, empty: Any, by_column: bool = False) -> tf.Tensor:
     if not by_column:
         return take(values, tf.where(filled[:, 0], tf.range(length(values)), -1), empty)
     entries = _fill(tf.reshape(values, [-1, 1]), tf.reshape(filled, [-1, 1]), empty)
     return tf.reshape(entries, dimensions(values))
+
+
+def fill(values: tf.Tensor, filled: tf.Tensor, empty: Any) -> tf.Tensor:
+    """Puts `empty` wherever `filled`, of the same shape, is false."""
+    return _fill(values, filled, empty, by_column=True)
 
 
 @tf.autograph.experimental.do_not_convert

@@ -1,0 +1,145 @@
+"""Splits a list of reductions between the ways to compute them, and composes what no op does."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tf_partial_sum._operands.call import Call
+from tf_partial_sum._operands.dtypes import KINDS, accumulator
+from tf_partial_sum._operands.missing import Missing
+from tf_partial_sum._operands.plan import Plan, plan_for, result_dtype
+from tf_partial_sum._operands.reductions import COMPLEX, COUNT, FLOAT, NEVER, REDUCTIONS
+from tf_partial_sum._routes.choice import route
+from tf_partial_sum._routes.columns import as_reals, by_column, gathered
+from tf_partial_sum._routes.logits import precise_attention
+from tf_partial_sum._routes.scalars import scalar
+
+Names = tuple[str, ...]
+Empties = tuple[Any, ...]
+# It has the arguments of `pool_dense`, and gets all the reductions of a list that chose it.
+Way = Callable[[Call, Names, Empties, Missing, str | None], list[tf.Tensor]]
+
+
+def results_of(call: Call, names: Names, empties: Empties) -> Plan:
+    """Raises unless the call can have these."""
+    return plan_for(names, empties, call.x.dtype, call.weights is not None)
+
+
+@tf.autograph.experimental.do_not_convert
+def pool_dense(
+    call: Call, names: Names, empties: Empties, missing: Missing, name: str | None = None
+) -> list[tf.Tensor]:
+    """The mask and the weights must have their full shapes."""
+    if missing.skipna and KINDS.get(call.x.dtype) not in (FLOAT, COMPLEX):
+        missing = missing._replace(skipna=False)
+    ways = [_way(call, reduction, missing) for reduction in names]
+    if set(ways) == {_fold}:
+        return _fold(call, names, empties, missing, name)
+    results_of(call, names, empties)
+    results: dict[int, tf.Tensor] = {}
+    for way in dict.fromkeys(ways):
+        places = [at for at, each in enumerate(ways) if each is way]
+        own = tuple(names[at] for at in places)
+        weighs = any(REDUCTIONS[reduction].weights != NEVER for reduction in own)
+        part = call if weighs else call._replace(weights=None, logits=None)
+        computed = way(part, own, tuple(empties[at] for at in places), missing, name)
+        results.update(zip(places, computed, strict=True))
+    return [results[at] for at in range(len(names))]
+
+
+def _way(call: Call, reduction: str, missing: Missing) -> Way:
+    """All but the last few take one step, and hand the rest back to `pool_dense`."""
+    row = REDUCTIONS[reduction]
+    if row.of_bools and call.x.dtype == tf.bool:
+        return _of_bools
+    if missing.min_count > 1 or missing.ddof:
+        return _with_counts
+    if missing.skipna:
+        return _by_column
+    if call.logits is not None and reduction == "attention":
+        return _attend_precisely
+    return _fold
+
+
+def _fold(
+    call: Call, names: Names, empties: Empties, missing: Missing, name: str | None
+) -> list[tf.Tensor]:
+    plan = results_of(call, names, empties)
+    results: list[tf.Tensor] = route().pool(call, plan, name)
+    if any(plan.empties) and call.x.dtype.is_complex:
+        # The routes see pairs of reals, and have put the real part into both.
+        filled = _count(call, missing) > 0
+        pairs = zip(results, plan.empties, strict=True)
+        return [tf.where(filled, result, scalar(empty, result.dtype)) for result, empty in pairs]
+    return results
+
+
+def _count(call: Call, missing: Missing) -> tf.Tensor:
+    """Of complex numbers."""
+    call = as_reals(call) if missing.skipna else call._replace(x=tf.math.real(call.x))
+    return pool_dense(call, ("count",), (None,), Missing(missing.skipna))[0]
+
+
+def _attend_precisely(
+    call: Call, names: Names, empties: Empties, missing: Missing, name: str | None
+) -> list[tf.Tensor]:
+    return [precise_attention(call, empty, name) for empty in empties]
+
+
+def _by_column(
+    call: Call, names: Names, empties: Empties, missing: Missing, name: str | None
+) -> list[tf.Tensor]:
+    columns, restore = by_column(call)
+    results = pool_dense(columns, names, empties, missing._replace(skipna=False), name)
+    return [restore(result) for result in results]
+
+
+def _of_bools(
+    call: Call, names: Names, empties: Empties, missing: Missing, name: str | None
+) -> list[tf.Tensor]:
+    call, results = gathered(call), []
+    for reduction, empty in zip(names, empties, strict=True):
+        dtype = result_dtype(reduction, tf.bool)
+        numbers = call._replace(x=tf.cast(call.x, dtype if dtype.is_floating else route().COUNTER))
+        [result] = pool_dense(numbers, (reduction,), (empty,), missing, name)
+        results.append(tf.cast(result, dtype))
+    return results
+
+
+def _with_counts(
+    call: Call, names: Names, empties: Empties, missing: Missing, name: str | None
+) -> list[tf.Tensor]:
+    """`min_count` and `ddof` only change what becomes of a result."""
+    rows, rest = [REDUCTIONS[reduction] for reduction in names], Missing(missing.skipna)
+    if missing.ddof and call.weights is not None and any(row.ddof_power for row in rows):
+        raise ValueError(f"with weights, var and std need ddof=0, not {missing.ddof}")
+    ddofs = [missing.ddof if row.ddof_power else 0 for row in rows]
+    fewest = [
+        1 if row.family == COUNT else max(missing.min_count, ddof + 1)
+        for row, ddof in zip(rows, ddofs, strict=True)
+    ]
+    if max(fewest) == 1:
+        return pool_dense(call, names, empties, rest, name)
+    if call.x.dtype.is_complex:
+        results, counts = pool_dense(call, names, empties, rest, name), _count(call, missing)
+    elif ("count", None) in (pairs := list(zip(names, empties, strict=True))):
+        results = pool_dense(call, names, empties, rest, name)
+        counts = results[pairs.index(("count", None))]
+    else:
+        *results, counts = pool_dense(call, (*names, "count"), (*empties, None), rest, name)
+    filled = {least: counts >= scalar(least, tf.int64) for least in set(fewest) - {1}}
+    for at, empty in enumerate(results_of(call, names, empties).empties):
+        if ddofs[at]:
+            results[at] = _unbiased(results[at], counts, ddofs[at], rows[at].ddof_power)
+        if fewest[at] > 1:
+            results[at] = route().fill(results[at], filled[fewest[at]], empty)
+    return results
+
+
+def _unbiased(spread: tf.Tensor, counts: tf.Tensor, ddof: int, power: float) -> tf.Tensor:
+    dtype, one = accumulator(spread.dtype), scalar(1, tf.int64)
+    ratio = tf.cast(counts, dtype) / tf.cast(
+        tf.maximum(counts - scalar(ddof, tf.int64), one), dtype
+    )
+    return tf.cast(tf.cast(spread, dtype) * (ratio if power == 1 else tf.sqrt(ratio)), spread.dtype)
