@@ -48,6 +48,18 @@ def test_shape_of():
     assert shapes == [(None, 3), None]
 
 
+def test_keep_from_autograph():
+    files = []
+
+    class Rows:
+        def __array__(self, dtype=None, copy=None):
+            files.extend(frame.filename for frame in inspect.stack(0))
+            return np.ones(3)
+
+    tf.function(lambda: tps.pool(Rows()))()
+    assert tps.pool.__code__.co_filename in files  # and not a rewritten copy of that file
+
+
 def test_tracing_for_xla():
     def ask():
         return tf.constant(internals.tracing_for_xla())

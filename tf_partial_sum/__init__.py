@@ -1,6 +1,6 @@
 """Fast, exact pooling over variable-length groups for TensorFlow and Keras."""
 
-from tf_partial_sum import _moved, layers
+from tf_partial_sum import _internals, _moved, layers
 from tf_partial_sum._functions.export import export
 from tf_partial_sum._functions.pack import pack
 from tf_partial_sum._functions.pool import dynamic_partial_sum, log_softmax, pool, softmax
@@ -49,4 +49,5 @@ __all__ = [
     "window_ranges",
 ]
 
+_internals.keep_from_autograph(__name__)
 _moved.keep_released_paths({name: globals()[name] for name in __all__})

@@ -18,6 +18,7 @@ from keras.src.backend.common import global_state
 from keras.src.models import functional
 from tensorflow.core.protobuf import saved_model_pb2, tensor_bundle_pb2
 from tensorflow.python import pywrap_tfe
+from tensorflow.python.autograph.core import config as autograph
 from tensorflow.python.framework import kernels
 from tensorflow.python.ops.parallel_for import pfor
 from tensorflow.python.saved_model import save_context
@@ -32,6 +33,11 @@ def shape_of(tensor: tf.Tensor | tf.Variable) -> tuple[int | None, ...] | None:
         # It takes a tenth of the time of tuple(tensor.shape), which shows in a small eager call.
         return tensor._shape_tuple()
     return None if tensor.shape.rank is None else tuple(tensor.shape)
+
+
+def keep_from_autograph(package: str) -> None:
+    """As Keras is kept. Converting ours would take seconds of the first trace, for nothing."""
+    autograph.CONVERSION_RULES = (autograph.DoNotConvert(package), *autograph.CONVERSION_RULES)
 
 
 def tracing_for_xla() -> bool:
