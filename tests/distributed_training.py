@@ -80,6 +80,27 @@ def own_loop(strategy, model, dataset):
     return flat_weights(model)
 
 
+def lazy_steps(strategy):
+    """The replicas share some rows, and each step leaves out some that an earlier one moved."""
+    with strategy.scope():
+        table = np.linspace(-1, 1, 40).reshape(20, 2)
+        bag = tps.layers.EmbeddingBag(20, 2, weights=table, sparse=True)
+        optimizer = tps.optimizers.LazyAdam(0.1, weight_decay=0.5, loss_scale_factor=4.0)
+        optimizer.build(bag.weights)
+
+    def step(tokens):
+        own = tf.distribute.get_replica_context().replica_id_in_sync_group
+        tokens = tf.reshape(tokens, [strategy.num_replicas_in_sync, -1, 3])[own]
+        with tf.GradientTape() as tape:
+            loss = optimizer.scale_loss(tf.reduce_sum(bag(tokens) * bag.lookup(tokens[:, 0])))
+        optimizer.apply(tape.gradient(loss, bag.weights), bag.weights)
+
+    run = tf.function(lambda tokens: strategy.run(step, (tokens,)))
+    for tokens in np.random.default_rng(0).integers(0, 20, (3, 4, 3)):
+        run(tokens)
+    return bag.get_weights()[0]
+
+
 def main(mode, path):
     if mode == "mirrored":
         [cpu] = tf.config.list_physical_devices("CPU")
@@ -102,7 +123,7 @@ def main(mode, path):
     if mode == "mirrored":  # on several workers, Keras 3's fit fails for stock layers too
         recipes["stacked_fit"] = lambda: fit(model((None,)), stacked)
         recipes["function_fit"] = lambda: fit(model(), pack_for_each_replica(strategy, 64))
-    results = {"replicas": strategy.num_replicas_in_sync}
+    results = {"replicas": strategy.num_replicas_in_sync, "lazy": lazy_steps(strategy)}
     for name, train in recipes.items():
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")

@@ -18,7 +18,8 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGES = {page.name: page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 QUOTED = re.compile(r"`(?:tps\.)?(\w+)`")
-PUBLIC = {name: getattr(module, name) for module in (tps, tps.layers) for name in module.__all__}
+MODULES = tps, tps.layers, tps.optimizers
+PUBLIC = {name: getattr(module, name) for module in MODULES for name in module.__all__}
 
 
 def assert_examples_hold(text, name, namespace):

@@ -41,6 +41,13 @@ def test_word_tagging():
     assert ours > baseline
 
 
+def test_recommend():
+    scores = figures(lines_of("recommend.py", "--quick")[-4:])
+    assert scores["hit rate at 10 of bags"] > 1.1 * scores["hit rate at 10 of popularity"] > 0
+    assert scores["ms for a step of bags and LazyAdam"] > 0
+    assert scores["ms for a step of stock Keras"] > 0
+
+
 def test_flight_windows(tmp_path):
     lines = lines_of("flight_windows.py", "--quick", "--plot", tmp_path / "plot.png")
     assert lines[-1].startswith("every window agrees with pandas")

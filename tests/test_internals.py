@@ -351,6 +351,39 @@ def test_models_match_inputs_by_name():
     assert internals.models_match_inputs_by_name() == (difference == -1)
 
 
+def test_OptimizerStages():
+    seen = []
+
+    class Staged(internals.OptimizerStages, keras.optimizers.SGD):
+        def before_accumulating(self, gradients, numbers):
+            seen.append(numbers)
+
+        def clip(self, gradients):
+            return [2 * each for each in super().clip(gradients)]
+
+    first, second = keras.Variable([1.0]), keras.Variable([1.0])
+    optimizer = Staged(1.0, clipvalue=3, weight_decay=0.5, gradient_accumulation_steps=2)
+    optimizer.exclude_from_weight_decay([first])
+    optimizer.build([first, second])
+    for _ in range(2):
+        optimizer.apply([tf.constant([10.0])], [second])
+    assert seen == [[1], [1]]
+    assert second.numpy() == 1 - 2 * 3  # with no decay
+    assert [optimizer.decays(each.value) for each in (first, second)] == [False, True]
+    assert optimizer.number_of(second.value) == 1
+
+
+def test_slots_of():
+    variables = [keras.Variable([1.0]), keras.Variable([1.0, 1.0])]
+    for optimizer, expected in [
+        (keras.optimizers.Adagrad(initial_accumulator_value=1.0), [5]),
+        (keras.optimizers.Adam(beta_1=0.5, beta_2=0.25), [1, 3]),
+        (keras.optimizers.Adam(beta_1=0.5, beta_2=0.25, amsgrad=True), [1, 3, 3]),
+    ]:
+        optimizer.apply([tf.zeros([1]), tf.fill([2], 2.0)], variables)
+        assert [slot.numpy()[1] for slot in internals.slots_of(optimizer, variables[1])] == expected
+
+
 def test_running_predict():
     answers = []
 

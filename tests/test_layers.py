@@ -288,7 +288,9 @@ def test_configs_are_a_stored_format():
         (
             EmbeddingBag,
             {"input_dim": 5, "output_dim": 2, "reduce": "max", "mask_zero": True}
-            | {"embeddings_initializer": uniform},
+            | {"embeddings_initializer": uniform, "sparse": True}
+            | {"embeddings_regularizer": keras.regularizers.serialize(keras.regularizers.L2(0.5))}
+            | {"embeddings_constraint": keras.constraints.serialize(keras.constraints.NonNeg())},
         ),
     ]:
         stored = keras.saving.serialize_keras_object(kind(**config))

@@ -15,6 +15,7 @@ import tensorflow as tf
 
 import tf_partial_sum as tps
 from tf_partial_sum.layers import AttentionPooling, EmbeddingBag, GroupPooling, GroupSoftmax
+from tf_partial_sum.optimizers import LazyAdam
 
 WIDTH, TOKENS, BATCH = 3, 7, 4
 LENGTHS = np.array([3, 1, 5, 2, 4, 2, 1, 4], np.int32)
@@ -51,12 +52,29 @@ FORMS = [
 # graph_network.py, which has this layer and the call keywords and options of the others.
 GRAPH = "GroupBroadcast"
 CASES = [(kind, *form) for kind in KINDS for form in FORMS] + [(GRAPH, *form) for form in FORMS[1:]]
+# A bag with every option, beside a lookup from its table, which a lazy optimizer trains.
+TABLE = "EmbeddingBag+lookup"
+CASES += [(TABLE, "functional", "padded"), (TABLE, "subclassed", "packed")]
+
+
+def bag_with_options():
+    return EmbeddingBag(
+        TOKENS,
+        4,
+        mask_zero=True,
+        embeddings_regularizer=keras.regularizers.L2(0.01),
+        embeddings_constraint=keras.constraints.MaxNorm(1, axis=1),
+        weights=np.random.default_rng(0).uniform(-0.7, 0.7, (TOKENS, 4)),
+        sparse=True,
+    )
 
 
 def stack_of(kind, packed):
     """The layers from the input to the output. Padding is zero, and Masking finds it."""
     if kind == GRAPH:
         return graph_network.make_layers(TOKENS, packed)
+    if kind == TABLE:
+        return [bag_with_options(), GroupPooling("max"), keras.layers.Dense(1)]
     layers = [] if packed or kind == "EmbeddingBag" else [keras.layers.Masking()]
     layers += [] if kind == "EmbeddingBag" else [keras.layers.Dense(WIDTH)]
     layers += [KINDS[kind][0](), *([GroupPooling("max")] if kind == "GroupSoftmax" else [])]
@@ -67,6 +85,10 @@ def through(layers, inputs):
     if isinstance(inputs, dict) and "receivers" in inputs:
         return graph_network.through(layers, inputs)
     x = inputs["values"] if isinstance(inputs, dict) else inputs
+    if getattr(layers[0], "sparse", False):
+        bag, pooling, dense = layers
+        grouping = {"lengths": inputs["lengths"]} if isinstance(inputs, dict) else {}
+        return dense(bag(x, **grouping) + pooling(bag.lookup(x), **grouping))
     for layer in layers:
         takes_lengths = isinstance(inputs, dict) and type(layer).__name__ in KINDS
         x = layer(x, lengths=inputs["lengths"]) if takes_lengths else layer(x)
@@ -95,7 +117,7 @@ class Case:
     def __post_init__(self):
         keras.utils.set_random_seed(0)
         random, packed = np.random.default_rng(0), self.layout == "packed"
-        if self.kind in ("EmbeddingBag", GRAPH):
+        if self.kind in ("EmbeddingBag", TABLE, GRAPH):
             self.sequences = [random.integers(1, TOKENS, size, np.int32) for size in LENGTHS]
         else:
             self.sequences = [random.standard_normal((size, WIDTH), "f") for size in LENGTHS]
@@ -125,7 +147,8 @@ class Case:
         else:
             self.model = Subclassed(self.kind, packed)
             self.model(self.batch)
-        self.layer = next(each for each in self.model.layers if type(each).__name__ == self.kind)
+        name = self.kind.partition("+")[0]
+        self.layer = next(each for each in self.model.layers if type(each).__name__ == name)
 
     def tensors(self):
         return tf.nest.map_structure(tf.constant, self.batch)
@@ -137,6 +160,9 @@ class Case:
             return graph_network.expected(self.graphs, *(each.get_weights() for each in layers))
         *weights, kernel, bias = self.model.get_weights()
         sequences = self.sequences
+        if self.kind == TABLE:
+            pooled = [weights[0][each].mean(0) + weights[0][each].max(0) for each in sequences]
+            return np.stack(pooled) @ kernel + bias
         if self.kind != "EmbeddingBag":
             sequences = [rows @ weights[0] + weights[1] for rows in sequences]
         pooled = [KINDS[self.kind][1](rows, *self.layer.get_weights()) for rows in sequences]
@@ -144,7 +170,10 @@ class Case:
 
     def check_training(self, tolerance=1e-5, jit_compile=False):
         """Returns the trained weights."""
-        self.model.compile(keras.optimizers.SGD(0.05), "mse", jit_compile=jit_compile)
+        is_lazy = self.kind == TABLE
+        optimizer = LazyAdam(0.02, epsilon=1e-3) if is_lazy else keras.optimizers.SGD(0.05)
+        metrics = ["mse"] if is_lazy else None
+        self.model.compile(optimizer, "mse", metrics=metrics, jit_compile=jit_compile)
         assert self.model.jit_compile == jit_compile
         before, first_loss = self.model.get_weights(), np.mean((self.expected() - TARGETS) ** 2)
         self.model.fit(*self.data, epochs=3, shuffle=False, verbose=0)
@@ -152,7 +181,11 @@ class Case:
         assert loss < first_loss
         # The first kernel is upstream of the layer, or else its table.
         assert np.abs(self.model.get_weights()[0] - before[0]).max() > 1e-4
-        assert self.model.evaluate(*self.data, verbose=0) == pytest.approx(loss, abs=tolerance)
+        logs = self.model.evaluate(*self.data, verbose=0, return_dict=True)
+        assert logs["mse" if is_lazy else "loss"] == pytest.approx(loss, abs=tolerance)
+        if is_lazy:  # the regularizer and the constraint
+            assert logs["loss"] > logs["mse"] + 0.02
+            assert np.linalg.norm(self.layer.get_weights()[0], axis=1).max() < 1 + 1e-6
         predicted = self.model.predict(self.data[0], verbose=0).astype(np.float32)
         np.testing.assert_allclose(predicted, self.expected(), atol=tolerance)
         return self.model.get_weights()
@@ -173,7 +206,9 @@ def test_training_summary_and_config(kind, style, layout, tmp_path, monkeypatch)
     size, front = ("None", "None, None") if style != "subclassed" else ("8", "8, 5")
     if layout == "packed":
         front = "None" if style != "subclassed" else str(LENGTHS.sum())
-    widths = {"GroupPooling": 2 * WIDTH, "EmbeddingBag": 4, GRAPH: 4}
+    if (kind, style) == (TABLE, "functional"):  # Keras shows the last call, which is the lookup
+        size = front
+    widths = {"GroupPooling": 2 * WIDTH, "EmbeddingBag": 4, TABLE: 4, GRAPH: 4}
     assert (
         f"({front if kind in ('GroupSoftmax', GRAPH) else size}, {widths.get(kind, WIDTH)})" in line
     )
@@ -185,8 +220,9 @@ def test_training_summary_and_config(kind, style, layout, tmp_path, monkeypatch)
     np.testing.assert_allclose(reloaded(case.batch), case.expected(), atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", [*KINDS, GRAPH])
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("kind", "layout"), [*itertools.product([*KINDS, GRAPH], LAYOUTS), (TABLE, "packed")]
+)
 def test_xla_trains_to_the_same_weights(kind, layout):
     plain, compiled = (
         Case(kind, "functional", layout).check_training(jit_compile=flag) for flag in (False, True)
@@ -210,6 +246,7 @@ def policy(request):
     [
         *itertools.product(KINDS, LAYOUTS, POLICIES),
         *zip([GRAPH] * 2, LAYOUTS, POLICIES, strict=True),
+        (TABLE, "padded", "mixed_float16"),
     ],
     indirect=["policy"],
 )

@@ -12,7 +12,7 @@ PACKAGE = Path(__file__).resolve().parents[1] / "tf_partial_sum"
 # A part imports from itself and from later levels.
 LEVELS = [
     ("__init__", "__main__"),
-    ("layers", "_functions", "_reductions"),
+    ("layers", "optimizers", "_functions", "_reductions"),
     ("_routes", "_export"),
     ("_operands",),
     ("_internals", "_install", "_moved"),

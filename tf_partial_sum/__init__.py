@@ -1,6 +1,6 @@
 """Fast, exact pooling over variable-length groups for TensorFlow and Keras."""
 
-from tf_partial_sum import _internals, _moved, layers
+from tf_partial_sum import _internals, _moved, layers, optimizers
 from tf_partial_sum._functions.export import export
 from tf_partial_sum._functions.pack import pack
 from tf_partial_sum._functions.pool import dynamic_partial_sum, log_softmax, pool, softmax
@@ -30,6 +30,7 @@ __all__ = [
     "export",
     "layers",
     "log_softmax",
+    "optimizers",
     "pack",
     "pool",
     "portable",

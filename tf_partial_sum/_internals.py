@@ -148,6 +148,44 @@ def floats_fed_to_integer_models() -> list[str]:
     ]
 
 
+class OptimizerStages(keras.optimizers.Optimizer):
+    """Opens the stages of `apply` to a subclass, whose `update_step` must decay the weights."""
+
+    def number_of(self, variable: Any) -> int:
+        """Its place among the variables that the optimizer was built for, on any replica."""
+        return int(self._get_variable_index(variable))
+
+    def decays(self, variable: Any) -> bool:
+        return self.weight_decay is not None and bool(self._use_weight_decay(variable))
+
+    def before_accumulating(self, gradients: list[Any], numbers: list[int]) -> None:
+        """Sees the gradients before `gradient_accumulation_steps` makes them dense."""
+
+    def clip(self, gradients: list[Any]) -> list[Any]:
+        return list(super()._clip_gradients(gradients))
+
+    def _backend_apply_gradients(self, grads: list[Any], trainable_variables: list[Any]) -> None:
+        if self.gradient_accumulation_steps:
+            self.before_accumulating(grads, [self.number_of(each) for each in trainable_variables])
+        super()._backend_apply_gradients(grads, trainable_variables)
+
+    def _clip_gradients(self, grads: list[Any]) -> list[Any]:
+        return self.clip(grads)
+
+    def _apply_weight_decay(self, variables: list[Any]) -> None:
+        pass
+
+
+def slots_of(optimizer: keras.optimizers.Optimizer, variable: Any) -> list[Any]:
+    """Adagrad's accumulator, or Adam's two moments and with `amsgrad` the peak of the second."""
+    if isinstance(optimizer, keras.optimizers.Adagrad):
+        lists = [optimizer._accumulators]
+    else:
+        lists = [optimizer._momentums, optimizer._velocities]
+        lists += [optimizer._velocity_hats] if optimizer.amsgrad else []
+    return [each[optimizer._get_variable_index(variable)] for each in lists]
+
+
 def _input_dtype(model: keras.Model) -> str:
     """It is empty if the model declares no input."""
     first = next(iter(model._layers if isinstance(model, keras.Sequential) else model.layers), None)

@@ -1,78 +1,155 @@
-"""Whole training steps of models with a large table, beside the same models on stock ops."""
+"""Whole training steps of a recommender with a large table, beside the same model on stock ops.
 
+It has three weighted bags and a lookup, all from one table. Each step takes another batch, so that
+its rows are not in the cache already.
+"""
+
+import itertools
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 import tf_partial_sum as tps
-from benchmarks.cpu import workloads
 from benchmarks.cpu.options import Options
 from benchmarks.cpu.race import assert_agree, milliseconds
 from benchmarks.cpu.report import print_header, print_row
+from benchmarks.cpu.workloads import generator
 
-# A model and its inputs.
-Side = tuple[keras.Model, Any]
-# The targets of the loss, our side and the stock one.
-Match = tuple[Any, Side, Side]
+ROWS, WIDTH, EXAMPLES, BATCHES = 1_000_000, 32, 1024, 16
+MEAN_LENGTHS = 24, 12, 6
 
 
-class StockSum(keras.layers.Layer):
-    """It is given ids in the place of the lengths, made outside the clock."""
+def draw_batch(random: np.random.Generator, rows: int) -> Any:
+    """Stock ops get the ids of the bags ready made."""
+    bags = []
+    for mean in MEAN_LENGTHS:
+        ids = np.sort(random.integers(0, EXAMPLES, mean * EXAMPLES, np.int32))
+        tokens, weights = random.integers(0, rows, len(ids), np.int32), random.random(len(ids), "f")
+        bags.append((tokens, weights, np.bincount(ids, minlength=EXAMPLES).astype(np.int32), ids))
+    items, targets = random.integers(0, rows, EXAMPLES, np.int32), random.random(EXAMPLES, "f")
+    return tf.nest.map_structure(tf.constant, ((items, *bags), targets))
 
-    def __init__(self, groups: int) -> None:
+
+class Ours(keras.Model):
+    def __init__(self, rows: int) -> None:
         super().__init__()
-        self.groups = groups
+        self.table = self.make_table(rows)
+        self.head = keras.Sequential([keras.layers.Dense(64, "relu"), keras.layers.Dense(1)])
 
-    def call(self, rows: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
-        return tf.math.unsorted_segment_sum(rows, lengths, self.groups)
+    def make_table(self, rows: int) -> keras.layers.Layer:
+        return tps.layers.EmbeddingBag(rows, WIDTH, "sum", sparse=True)
 
+    def look_up(self, tokens: tf.Tensor) -> tf.Tensor:
+        return self.table.lookup(tokens)
 
-def _bags() -> Match:
-    work = workloads.bags()
-    tokens, groups = keras.Input((), dtype="int32"), keras.Input((), dtype="int32")
+    def bag(self, tokens: tf.Tensor, weights: tf.Tensor, lengths: tf.Tensor, _: Any) -> tf.Tensor:
+        return self.table(tokens, lengths=lengths, weights=weights)
 
-    def side(pooled: Any, index: Any) -> Side:
-        model = keras.Model([tokens, groups], keras.layers.Dense(1)(pooled))
-        return model, [tf.constant(work.rows), tf.constant(index)]
-
-    bags = tps.layers.EmbeddingBag(*work.x.shape, "sum")(tokens, lengths=groups)
-    stock = StockSum(work.groups)(keras.layers.Embedding(*work.x.shape)(tokens), groups)
-    return tf.ones([work.groups]), side(bags, work.keywords["lengths"]), side(stock, work.ids)
+    def call(self, inputs: Any) -> tf.Tensor:
+        items, *bags = inputs
+        return self.head(tf.concat([self.look_up(items), *(self.bag(*bag) for bag in bags)], 1))
 
 
-# The match, the optimizer, and the target against stock ops.
-CASES: dict[str, tuple[Callable[[], Match], str, float | None]] = {
-    "bags, SGD": (_bags, "sgd", 2),
-    "bags, Adam": (_bags, "adam", None),
+class KerasEmbedding(Ours):
+    def make_table(self, rows: int) -> keras.layers.Layer:
+        table = keras.layers.Embedding(rows, WIDTH)
+        table.build()
+        return table
+
+    def look_up(self, tokens: tf.Tensor) -> tf.Tensor:
+        return self.table(tokens)
+
+    def bag(self, tokens: tf.Tensor, weights: tf.Tensor, _: Any, ids: tf.Tensor) -> tf.Tensor:
+        return tf.math.unsorted_segment_sum(self.look_up(tokens) * weights[:, None], ids, EXAMPLES)
+
+
+class StockGather(KerasEmbedding):
+    """Outside XLA, Keras's own lookup copies a table that has had a sparse update. Not so this."""
+
+    def look_up(self, tokens: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self.table.embeddings.value, tokens)
+
+
+class Side(NamedTuple):
+    model: type[Ours]
+    optimizer: type[keras.optimizers.Optimizer]
+    rows: int = ROWS
+
+
+SGD, LAZY_ADAM = Side(Ours, keras.optimizers.SGD), Side(Ours, tps.optimizers.LazyAdam)
+# Our side, the stock one, and the targets without XLA and with it.
+RACES = {
+    "bags, SGD": (SGD, Side(StockGather, keras.optimizers.SGD), (1.5, 1.2)),
+    "bags, LazyAdam": (LAZY_ADAM, Side(KerasEmbedding, keras.optimizers.Adam), (10, 10)),
+    "bags, LazyAdagrad": (
+        Side(Ours, tps.optimizers.LazyAdagrad),
+        Side(KerasEmbedding, keras.optimizers.Adagrad),
+        (None, None),
+    ),
 }
+GROWTHS = {"10× the table, SGD": SGD, "10× the table, LazyAdam": LAZY_ADAM}
+CASES = RACES | GROWTHS
 
 
-def _step(side: Side, optimizer: str, targets: Any, jit_compile: bool = False) -> Callable[[], Any]:
-    model, inputs = side
-    model.compile(optimizer, "mse")
-    return partial(tf.function(model.train_step, jit_compile=jit_compile), (inputs, targets))
+def _prepare(side: Side) -> tuple[keras.Model, list[Any]]:
+    keras.utils.set_random_seed(0)
+    random = generator()
+    batches = [draw_batch(random, side.rows) for _ in range(BATCHES)]
+    model = side.model(side.rows)
+    model(batches[0][0])
+    model.compile(side.optimizer(), "mse")
+    model.optimizer.build(model.trainable_weights)
+    return model, batches
+
+
+def _gradients(model: keras.Model, batch: Any, jit_compile: bool) -> list[Any]:
+    def compute(inputs: Any, targets: tf.Tensor) -> list[Any]:
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum((model(inputs)[:, 0] - targets) ** 2)
+        return [loss, *tape.gradient(loss, model.trainable_weights)]
+
+    return tf.function(compute, jit_compile=jit_compile)(*batch)
+
+
+def _step(model: keras.Model, batches: list[Any], jit_compile: bool) -> Callable[[], Any]:
+    step, turns = tf.function(model.train_step, jit_compile=jit_compile), itertools.cycle(batches)
+    for batch in batches[:3]:
+        step(batch)
+    return lambda: step(next(turns))
+
+
+def _times(ours: Side, other: Side, options: Options) -> list[dict[str, float]]:
+    """Without XLA and with it."""
+    sides, times = {"ours": _prepare(ours), "other": _prepare(other)}, []
+    for jit_compile in (False, True):
+        if ours.rows == other.rows:
+            sides["other"][0].set_weights(sides["ours"][0].get_weights())
+            pair = [_gradients(model, batches[0], jit_compile) for model, batches in sides.values()]
+            assert_agree("a stock step", *pair, 1e-3)
+        steps = {name: _step(*side, jit_compile) for name, side in sides.items()}
+        times.append(milliseconds(steps, options.pace))
+    return times
 
 
 def run(labels: Sequence[str], options: Options) -> None:
-    print_header(["Training step", "vs stock ops", "vs stock ops under XLA", "Ours, ms"])
-    for label in labels:
-        make, optimizer, target = CASES[label]
-        targets, ours, stock = make()
-        stock[0].set_weights(ours[0].get_weights())
-        # With SGD, because Keras's Adam squares the repeated rows of a sparse gradient apart.
-        for side in (ours, stock):
-            _step(side, "sgd", targets)()
-        assert_agree("a stock step", [ours[0](ours[1])], [stock[0](stock[1])], 1e-3)
-        steps = {}
-        for family, side in {"ours": ours, "TF": stock, "XLA": stock}.items():
-            steps[family] = _step(side, optimizer, targets, family == "XLA")
-            steps[family]()
-        times = milliseconds(steps, options.pace._replace(seconds=3 * options.pace.seconds))
+    ours_ms = ["Ours, ms", "Ours under XLA, ms"]
+    if races := [label for label in labels if label in RACES]:
+        print_header(["Training step", "vs stock", "Both under XLA", *ours_ms])
+    for label in races:
+        ours, stock, targets = RACES[label]
+        times = _times(ours, stock, options)
         ratios = [
-            options.targets.at_least(times[peer], times, aim)
-            for peer, aim in (("TF", target), ("XLA", None))
+            options.targets.at_least(each["other"], each, target)
+            for each, target in zip(times, targets, strict=True)
         ]
-        print_row(label, *ratios, f"{times['ours']:.3g}")
+        print_row(label, *ratios, *(f"{each['ours']:.3g}" for each in times))
+    if growths := [label for label in labels if label in GROWTHS]:
+        print_header(["Change", "Time of a step", "Under XLA", *ours_ms])
+    for label in growths:
+        side = GROWTHS[label]
+        times = _times(side._replace(rows=10 * side.rows), side, options)
+        ratios = [options.targets.at_most(each["ours"] / each["other"], 1.5) for each in times]
+        print_row(label, *ratios, *(f"{each['ours']:.3g}" for each in times))

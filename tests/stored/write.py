@@ -28,7 +28,7 @@ def op_definitions():
 
 def signatures():
     """For each public callable, the name, kind and default of its parameters."""
-    public = {name: getattr(tps, name) for name in tps.__all__ if name != "layers"}
+    public = {name: getattr(tps, name) for name in tps.__all__ if callable(getattr(tps, name))}
     for name in tps.layers.__all__:
         layer = getattr(tps.layers, name)
         public |= {f"layers.{name}": layer.__init__, f"layers.{name}.call": layer.call}

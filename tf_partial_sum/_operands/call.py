@@ -34,6 +34,7 @@ class Call(NamedTuple):
     is_mask_sound: tf.Tensor | None = None  # for an integer mask that only a run can check
     hidden: Hidden | None = None  # checked last, as a layer may yet leave more rows out
     queries: tf.Tensor | None = None  # of a dot
+    has_sparse_gradient: bool = False  # for the table, even under XLA and on the portable route
 
 
 @functools.lru_cache(maxsize=1024)

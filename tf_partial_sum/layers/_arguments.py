@@ -11,7 +11,13 @@ import numpy as np
 import tensorflow as tf
 
 from tf_partial_sum._internals import keras_mask, with_keras_mask
-from tf_partial_sum._operands.inputs import as_data, as_plain, as_ragged_lists, holds_tensors
+from tf_partial_sum._operands.inputs import (
+    as_data,
+    as_index,
+    as_plain,
+    as_ragged_lists,
+    holds_tensors,
+)
 from tf_partial_sum._operands.masked import Hidden, unmask
 
 _GROUPINGS = ("ranges", "splits", "lengths", "ids")
@@ -83,6 +89,8 @@ def read_arguments(
     def read(name: str, value: Any) -> Any:
         if value is None or isinstance(value, tf.Tensor) or _is_symbolic(value):
             return value
+        if name == "tokens" and isinstance(value, int | list | tuple):  # Keras wants a tensor
+            return as_index(name, value)
         if name in ("like", "query"):  # Keras takes the shapes of tensors only
             return (
                 value

@@ -12,24 +12,30 @@ from tf_partial_sum._internals import (
     is_guessing_dtypes,
     keras_mask,
     starts_a_sequential_without_input,
+    tracing_for_xla,
     with_keras_mask,
 )
 from tf_partial_sum._operands.grouping import read_grouping
-from tf_partial_sum._operands.inputs import as_index, as_positive
+from tf_partial_sum._operands.inputs import as_array, as_index, as_positive
 from tf_partial_sum._operands.reductions import names_of
+from tf_partial_sum._routes.distinct import distinct_rows, take
 from tf_partial_sum.layers._base import GroupLayer, register
 from tf_partial_sum.layers._group_pooling import read_reduce, side_by_side
 from tf_partial_sum.layers._layer_call import LayerCall
+from tf_partial_sum.layers._like import both, mask_up_to
+from tf_partial_sum.layers._sparse_tokens import SparseTokens
 
 # Each holds every integer up to this one.
 _EXACT_UP_TO = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
+_SUMS_OF_POWERS = keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2
 
 
 @register
 class EmbeddingBag(GroupLayer):
     """Pools the embeddings of each group of tokens, without building one for every token.
 
-    Outside XLA the table's gradient is a `tf.IndexedSlices` that has each row once.
+    Outside XLA the table's gradient is a `tf.IndexedSlices` that has each row once for each call.
+    To train a large table, set `sparse` and use `tps.optimizers.LazyAdam`.
 
     Args:
         input_dim: The rows of the table. Tokens are integers below it.
@@ -37,12 +43,19 @@ class EmbeddingBag(GroupLayer):
         reduce: A reduction or a list of them, as in `GroupPooling`.
         mask_zero: Whether token 0 is padding.
         embeddings_initializer: A Keras initializer for the table, or its name.
+        embeddings_regularizer: Each call applies it to the distinct rows that it used.
+        embeddings_constraint: The optimizer applies it to the whole table after each step.
+        weights: The table to start from, of shape `[input_dim, output_dim]`.
+        sparse: Whether the gradient stays a `tf.IndexedSlices` under XLA and on the portable route
+            too. It then has a row for each token.
 
     Call arguments:
-        inputs: Dense or ragged integer tokens, pooled along the last axis. Their Keras mask is
-            honoured. A token that is masked or in no group may have any value.
+        inputs: Dense, ragged or sparse integer tokens, pooled along the last axis. Their Keras mask
+            is honoured. A token that is masked or in no group may have any value. Sparse tokens
+            take no grouping, and weights or a mask that are dense or have the same indices.
         ranges, splits, lengths, ids, num_groups, mask, weights: As in `tps.pool`.
         like: As in `GroupPooling`.
+        lookup: What the method `lookup` passes, so that a functional model can record it.
 
     Shapes:
         Packed, `[N]` becomes `[G, output_dim]`. With a batched grouping, `[B, N]` becomes
@@ -61,6 +74,11 @@ class EmbeddingBag(GroupLayer):
         reduce: str | Sequence[str] = "mean",
         mask_zero: bool = False,
         embeddings_initializer: Any = "uniform",
+        *,
+        embeddings_regularizer: Any = None,
+        embeddings_constraint: Any = None,
+        weights: Any = None,
+        sparse: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -69,6 +87,24 @@ class EmbeddingBag(GroupLayer):
         self.reduce = read_reduce(reduce)
         self.mask_zero = bool(mask_zero)
         self.embeddings_initializer = keras.initializers.get(embeddings_initializer)
+        self.embeddings_regularizer = keras.regularizers.get(embeddings_regularizer)
+        self.embeddings_constraint = keras.constraints.get(embeddings_constraint)
+        self.sparse = bool(sparse)
+        if weights is not None:
+            table = self._read_table(weights)
+            self._add_table("zeros")
+            self.embeddings.assign(table)
+
+    def _read_table(self, weights: Any) -> Any:
+        """Keras's `Embedding` takes a list of one table too."""
+        table = as_array("weights", weights)
+        shape = self.input_dim, self.output_dim
+        if table.shape not in (shape, (1, *shape)):
+            raise ValueError(
+                f"weights must be a table of shape {list(shape)}, not {list(table.shape)}. The "
+                "weights of tokens are an argument of the call."
+            )
+        return table.reshape(shape)
 
     @property
     def compute_dtype(self) -> str:
@@ -82,9 +118,14 @@ class EmbeddingBag(GroupLayer):
         return "int32"
 
     def _add_weights(self, inputs_shape: Any) -> None:
+        if not self.weights:
+            self._add_table(self.embeddings_initializer)
+
+    def _add_table(self, initializer: Any) -> None:
         self.embeddings = self.add_weight(
             shape=(self.input_dim, self.output_dim),
-            initializer=self.embeddings_initializer,
+            initializer=initializer,
+            constraint=self.embeddings_constraint,
             autocast=False,  # a cast would read the whole table, and make its gradient dense
             name="embeddings",
         )
@@ -99,6 +140,17 @@ class EmbeddingBag(GroupLayer):
                     stacklevel=1,
                 )
 
+    def lookup(self, tokens: Any) -> Any:
+        """The embedding of each dense or ragged token, from the same table, on a new last axis.
+
+        The result keeps the tokens' Keras mask, and with `mask_zero` leaves token 0 out of it.
+        """
+        return self(tokens, lookup=True)
+
+    def compute_output_spec(self, inputs: Any, **keywords: Any) -> Any:
+        with keras.StatelessScope():  # which drops the regularizer's loss of this trace
+            return super().compute_output_spec(inputs, **keywords)
+
     def call(
         self,
         inputs: Any,
@@ -111,6 +163,7 @@ class EmbeddingBag(GroupLayer):
         mask: Any = None,
         weights: Any = None,
         like: Any = None,
+        lookup: bool = False,
     ) -> Any:
         if inputs.dtype.is_floating and not is_guessing_dtypes():
             raise TypeError(
@@ -118,8 +171,21 @@ class EmbeddingBag(GroupLayer):
                 'rounded. Start the model with keras.Input(..., dtype="int32").'
             )
         self._warn_if_rounded()
-        tokens = inputs if isinstance(inputs, tf.RaggedTensor) else as_index("tokens", inputs)
         grouping = read_grouping(ranges, splits, lengths, ids, num_groups)
+        mask = None if mask is keras_mask(inputs) else mask
+        if lookup:
+            if any(each is not None for each in (grouping.index, mask, weights, like)):
+                raise ValueError("a lookup takes tokens alone")
+            return self._look_up(inputs)
+        if isinstance(inputs, tf.SparseTensor):
+            return self._pool_sparse(SparseTokens(inputs, grouping, like), mask, weights)
+        tokens = inputs if isinstance(inputs, tf.RaggedTensor) else as_index("tokens", inputs)
+        if tokens.shape.rank == 1 and grouping.index is None:
+            warnings.warn(
+                f"tokens of shape {tokens.shape.as_list()} with no grouping are pooled into one "
+                "bag. For one token in each example, call layer.lookup(tokens).",
+                stacklevel=1,
+            )
         tokens = with_keras_mask(tokens, keras_mask(inputs))
         call = LayerCall(self.embeddings, grouping, mask, None, weights, tokens, like=like)
         if call.grouping.index is not None and call.batch_rank == 0 and call.axis > 0:
@@ -128,12 +194,51 @@ class EmbeddingBag(GroupLayer):
                 "batch dimensions. For the sequence lengths of a padded batch, pass "
                 "mask=tf.sequence_mask(lengths, width) or set mask_zero=True."
             )
+        return with_keras_mask(self._pool(call), call.output_mask())
+
+    def _pool(self, call: LayerCall) -> Any:
         if self.mask_zero:
             call.restrict(tf.not_equal(call.grouping.gather, 0))
+        if self.sparse:
+            call.keep_gradient_sparse()
         results = call.pool(names_of(self.reduce), None)
+        if self._is_regularized():
+            self._regularize(call.grouping.gather, call.pooled_rows())
         if isinstance(self.reduce, str):
-            return with_keras_mask(self._autocast(results[0]), call.output_mask())
-        return with_keras_mask(side_by_side(results, self.compute_dtype), call.output_mask())
+            return self._autocast(results[0])
+        return side_by_side(results, self.compute_dtype)
+
+    def _pool_sparse(self, tokens: SparseTokens, mask: Any, weights: Any) -> tf.Tensor:
+        mask, weights = tokens.flat("mask", mask), tokens.flat("weights", weights)
+        call = LayerCall(
+            self.embeddings, tokens.grouping, mask, None, weights, tokens.values, may_be_cut=False
+        )
+        bags = tokens.per_bag(self._pool(call))
+        is_padded = bags.shape.rank > 2
+        return with_keras_mask(bags, tokens.per_bag(call.has_rows()) if is_padded else None)
+
+    def _look_up(self, inputs: Any) -> Any:
+        if isinstance(inputs, tf.RaggedTensor):
+            return inputs.with_flat_values(self._look_up(inputs.flat_values))
+        tokens = as_index("tokens", inputs)
+        carried = mask_up_to(inputs, tokens.shape.rank)
+        rows = self._autocast(take(self.embeddings, tokens, carried, self.sparse))
+        if self._is_regularized():
+            self._regularize(tokens, carried)
+        return with_keras_mask(rows, both(carried, tokens != 0 if self.mask_zero else None))
+
+    def _is_regularized(self) -> bool:
+        return self.embeddings_regularizer is not None and self.embeddings.trainable
+
+    def _regularize(self, tokens: tf.Tensor, used: tf.Tensor | None) -> None:
+        tokens = tokens if used is None else tf.where(used, tokens, -1)
+        rows, _ = distinct_rows(tf.reshape(tokens, [-1]))
+        is_row = rows >= 0
+        values = take(self.embeddings, rows, is_row, self.sparse)
+        # Rows of zeros add nothing to these, which spares XLA a dynamic shape.
+        if not (tracing_for_xla() and type(self.embeddings_regularizer) in _SUMS_OF_POWERS):
+            values = tf.boolean_mask(values, is_row)
+        self.add_loss(self.embeddings_regularizer(values))
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -143,4 +248,7 @@ class EmbeddingBag(GroupLayer):
             "reduce": read_reduce(self.reduce),
             "mask_zero": self.mask_zero,
             "embeddings_initializer": keras.initializers.serialize(self.embeddings_initializer),
+            "embeddings_regularizer": keras.regularizers.serialize(self.embeddings_regularizer),
+            "embeddings_constraint": keras.constraints.serialize(self.embeddings_constraint),
+            "sparse": self.sparse,
         }

@@ -34,6 +34,7 @@ class LayerCall:
         gather: Any = None,
         axis: int | None = None,
         like: Any = None,
+        may_be_cut: bool = True,
     ) -> None:
         """`carried` is the Keras mask of `x`. Keras may have passed the input's as `mask` too."""
         of_table, carried = (None, carried) if gather is None else (carried, keras_mask(gather))
@@ -56,7 +57,7 @@ class LayerCall:
             self._join_table(as_mask(of_table)[0])
         if like is not None:
             self._take_groups_of(like)
-        if grouping.index is not None and self.axis == 0:
+        if may_be_cut and grouping.index is not None and self.axis == 0:
             guard_packed(grouping.index)
 
     def _take_groups_of(self, like: Any) -> None:
@@ -115,11 +116,18 @@ class LayerCall:
     def _unmasked(self) -> tf.Tensor:
         return tf.ones(self._shape(), tf.bool) if self.grouping.mask is None else self.grouping.mask
 
+    def pooled_rows(self) -> tf.Tensor:
+        """Marks the rows, after any gather, that are unmasked and in some group."""
+        if self.grouping.index is None:
+            return self._unmasked()
+        index, shape = self.grouping.index, self._shape()
+        inside = covered(self.grouping.kind, index, shape[-1])
+        between = [tf.newaxis] * (self.axis - self.batch_rank)
+        return self._unmasked() & inside[(..., *between, slice(None))]
+
     def used(self) -> tf.Tensor:
-        """Marks the rows of `x` that some group uses. They must follow the batch dimensions."""
-        used = self._unmasked()
-        if self.grouping.index is not None:
-            used &= covered(self.grouping.kind, self.grouping.index, self._shape()[-1])
+        """Marks the rows of `x` that some group uses."""
+        used = self.pooled_rows()
         if self.grouping.gather is None:
             return used
         places = tf.reshape(self._places_in_table(), [-1])
@@ -156,6 +164,9 @@ class LayerCall:
     def softmax_of(self, logits: tf.Tensor) -> Any:
         """Takes flat logits, one set for each row that is pooled."""
         return dispatch.softmax(self._over(logits, None)._replace(nesting=self._nesting))
+
+    def keep_gradient_sparse(self) -> None:
+        self._call = self._call._replace(has_sparse_gradient=True)
 
     def pool(self, reduce: Any, empty: Any, missing: Missing = DEFAULTS) -> list[Any]:
         names = names_of(reduce)

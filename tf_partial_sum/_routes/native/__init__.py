@@ -9,6 +9,7 @@ from tf_partial_sum._operands.call import Call
 from tf_partial_sum._operands.plan import Plan
 from tf_partial_sum._routes.native import empties, gradients, ops, rows, vectorize  # noqa: F401
 from tf_partial_sum._routes.scalars import scalar
+from tf_partial_sum._routes.sparse_tables import with_sparse_gradient
 
 COUNTER = tf.int64  # holds the number of rows of any group
 broadcast, log_softmax, window_ranges = rows.broadcast, rows.log_softmax, ops.window_ranges
@@ -23,6 +24,8 @@ def _read(x: Any) -> tf.Tensor:
 
 def pool(call: Call, plan: Plan, name: str | None = None) -> list[tf.Tensor]:
     x = call.x if call.grouping.gather is None else _read(call.x)
+    if call.has_sparse_gradient and tracing_for_xla():
+        x = with_sparse_gradient(x)
     if plan.has_free_empty and tf.executing_eagerly() and not empties.may_have_kernel(plan):
         return empties.pool_then_fill(x, call.grouping, call.weights, plan, name)
     return ops.pool(x, call.grouping, call.weights, plan, name)

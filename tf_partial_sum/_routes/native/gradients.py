@@ -14,6 +14,7 @@ from tf_partial_sum._routes.dense_tables import has_dense_gradient
 from tf_partial_sum._routes.native import ops
 from tf_partial_sum._routes.native.tangents import differentiate_spread
 from tf_partial_sum._routes.sizes import shape_tensor, with_groups_of
+from tf_partial_sum._routes.sparse_tables import has_sparse_gradient, rows_to_list
 
 
 def _by_input(op: tf.Operation, **gradients: Any) -> list[Any]:
@@ -51,9 +52,10 @@ def _pull_back(
         return {}
     shape = shape_tensor(x)
     # TensorFlow cannot transpose a sparse gradient. That of a dot comes in as the weights.
-    is_dense = tracing_for_xla() or any(
-        map(is_for_forward_mode, [upstreams[0], *ops.listed(weights)])
-    )
+    is_dense = any(map(is_for_forward_mode, [upstreams[0], *ops.listed(weights)]))
+    if "x" in wanted and has_sparse_gradient(x) and not is_dense:
+        return _pull_back_by_entry(names, upstreams, x, grouping, weights, wanted)
+    is_dense |= tracing_for_xla()
     sparse = (
         "x" in wanted and grouping.gather is not None and not (is_dense or has_dense_gradient(x))
     )
@@ -61,11 +63,47 @@ def _pull_back(
     values, rows, of_weights = ops.spread(
         names, upstreams, shape, grouping, x, weights, sparse, which
     )
-    if sparse:
-        # tf.cond joins this with zeros whose dense shape is int32.
-        is_huge = any((size or 0) > tf.int32.max for size in x.shape or ())
-        values = tf.IndexedSlices(values, rows, shape if is_huge else tf.shape(x))
+    values = _slices_of(x, values, rows) if sparse else values
     return {name: values if name == "x" else of_weights[0] for name in wanted}
+
+
+def _slices_of(x: tf.Tensor, values: tf.Tensor, rows: tf.Tensor) -> tf.IndexedSlices:
+    # tf.cond joins this with zeros whose dense shape is int32.
+    is_huge = any((size or 0) > tf.int32.max for size in x.shape or ())
+    return tf.IndexedSlices(values, rows, shape_tensor(x) if is_huge else tf.shape(x))
+
+
+def _pull_back_by_entry(
+    names: Sequence[str],
+    upstreams: Sequence[tf.Tensor],
+    table: tf.Tensor,
+    grouping: Grouping,
+    weights: tf.Tensor | None,
+    wanted: set[str],
+) -> dict[str, Any]:
+    """The gradient of a matrix, with a row for each entry of the gather."""
+    gather, grouping = grouping.gather, grouping._replace(gather=None)
+    assert gather is not None
+    upstream = tf.reshape(upstreams[0], [-1, table.shape[1]])
+    numbers = tf.cast(tf.range(tf.shape(upstream)[0]) + 1, tf.float64)
+    # With no overlap, each entry gets the number of its group, from 1.
+    owners = ops.to_rows(tf.reshape(numbers, tf.shape(upstreams[0])[:-1]), gather, grouping)
+    used = owners > 0
+    rows = rows_to_list(gather, used)
+    is_linear = wanted == {"x"} and all(REDUCTIONS[name].is_linear for name in names)
+    is_plain = weights is None or (weights.shape.rank == gather.shape.rank and table.dtype.size > 2)
+    if is_linear and is_plain and list(names) == ["sum"] and grouping.kind != "ranges":
+        # XLA fuses this into the optimizer's arithmetic.
+        values = tf.gather(tf.pad(upstream, [[1, 0], [0, 0]]), tf.cast(owners, tf.int32))
+        if weights is not None:
+            values *= tf.where(used, weights, 0)[..., tf.newaxis]
+        gradients = {"x": values}
+    else:
+        entries = tf.gather(table, rows)
+        entries = tf.zeros_like(entries) if is_linear else entries
+        gradients = _pull_back(names, upstreams, entries, grouping, weights, wanted)
+    values = tf.reshape(gradients["x"], [-1, table.shape[1]])
+    return gradients | {"x": _slices_of(table, values, tf.reshape(rows, [-1]))}
 
 
 @tf.RegisterGradient("PartialSum>Pool")

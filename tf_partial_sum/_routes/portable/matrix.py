@@ -21,6 +21,7 @@ from tf_partial_sum._routes.portable.folds import (
 )
 from tf_partial_sum._routes.portable.groupings import lower
 from tf_partial_sum._routes.portable.layout import Layout, extent, length
+from tf_partial_sum._routes.sparse_tables import rows_to_list
 
 _TOTAL = Monoid(lambda parts, values: [parts.sum(values)], [0])
 
@@ -30,7 +31,7 @@ class Matrix:
 
     def __init__(self, call: Call) -> None:
         x, grouping, weights = _read(call.x), call.grouping, call.weights
-        self.dtype = x.dtype
+        self.dtype, self._has_sparse_gradient = x.dtype, call.has_sparse_gradient
         self.layout = layout = Layout(call._replace(x=x))
         with tf.control_dependencies(layout.checks):
             self.bounds = bounds = lower(grouping, layout)
@@ -38,7 +39,8 @@ class Matrix:
             if grouping.mask is not None:
                 self.used &= tf.reshape(grouping.mask, [layout.all_rows])
             height = layout.all_rows if grouping.gather is None else length(x)
-            x = tf.reshape(x, [height, layout.width])
+            if not call.has_sparse_gradient:  # such a table is a matrix already
+                x = tf.reshape(x, [height, layout.width])
             self.has_heads = weights is not None and (
                 tf.is_tensor(layout.axis) or weights.shape.rank != layout.axis + 1
             )
@@ -87,7 +89,10 @@ class Matrix:
         indices = tf.reshape(gather * tf.cast(found & fits, tf.int64), [count])
         may_be_empty = tf.is_tensor(height) or height == 0  # so that there is no row 0
         indices = indices[: count * tf.minimum(height, 1)] if may_be_empty else indices
-        rows = widen(gather_repeatedly(table, indices, _rows))
+        if self._has_sparse_gradient:
+            rows = widen(_rows(table, rows_to_list(indices, self.used)))
+        else:
+            rows = widen(gather_repeatedly(table, indices, _rows))
         width = length(rows, 1)
         rows = tf.pad(rows, [[0, count - length(rows)], [0, 0]]) if may_be_empty else rows
         return tf.reshape(rows, [count, width])
