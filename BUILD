@@ -45,6 +45,7 @@ cc_library(
     cc_library(
         name = "kernels_" + target,
         srcs = [
+            "cc/cpu/blocks.h",
             "cc/cpu/kernels.h",
             "cc/cpu/pyramid.h",
         ] + glob(["cc/cpu/kernels/*"]),

@@ -25,7 +25,7 @@ RELEVANT = {
     "cc/xla/": ["xla", "xla_in_jax"],
     "tf_partial_sum/": ["cases", "layout"],
     "tf_partial_sum/_export/": ["export", "export_folder", "export_interrupted"],
-    "tf_partial_sum/_functions/": ["segments", "sparse", "windows", "pack", "export"],
+    "tf_partial_sum/_functions/": ["segments", "sparse", "windows", "rolling", "pack", "export"],
     "tf_partial_sum/_functions/pack": ["pack_fields"],
     "tf_partial_sum/_internals": ["internals"],
     "tf_partial_sum/_moved": ["compatibility"],

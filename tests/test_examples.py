@@ -48,7 +48,8 @@ def test_recommend():
     assert scores["ms for a step of stock Keras"] > 0
 
 
-def test_flight_windows(tmp_path):
-    lines = lines_of("flight_windows.py", "--quick", "--plot", tmp_path / "plot.png")
-    assert lines[-1].startswith("every window agrees with pandas")
-    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+def test_flight_windows():
+    count, gap, ours, baseline = figures(lines_of("flight_windows.py", "--quick")[-4:]).values()
+    assert count == 26_483
+    assert gap < 1e-5
+    assert ours < 0.97 * baseline

@@ -17,6 +17,8 @@ FUNCTIONS = {
     "segment_sum": lambda value: tps.segment_sum(value, [0]),
     "sparse_reduce": tps.sparse_reduce,
     "window_ranges": lambda value: tps.window_ranges(value, 1),
+    "times": lambda value: tps.rolling([1.0], 1, times=value),
+    "keys": lambda value: tps.rolling([1.0], 1, keys=value),
     "pack": tps.pack,
 }
 LAYERS = {

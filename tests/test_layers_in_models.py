@@ -14,7 +14,13 @@ import pytest
 import tensorflow as tf
 
 import tf_partial_sum as tps
-from tf_partial_sum.layers import AttentionPooling, EmbeddingBag, GroupPooling, GroupSoftmax
+from tf_partial_sum.layers import (
+    AttentionPooling,
+    EmbeddingBag,
+    GroupPooling,
+    GroupSoftmax,
+    RollingPooling,
+)
 from tf_partial_sum.optimizers import LazyAdam
 
 WIDTH, TOKENS, BATCH = 3, 7, 4
@@ -37,11 +43,17 @@ KINDS = {
         lambda x, kernel, bias, query: (softmax(np.tanh(x @ kernel + bias) @ query) * x).sum(0),
     ),
     "GroupSoftmax": (GroupSoftmax, lambda x: softmax(x).max(0)),
+    "RollingPooling": (
+        lambda: RollingPooling(2),
+        lambda x: np.concatenate([x[:1], (x[1:] + x[:-1]) / 2]).max(0),
+    ),
     "EmbeddingBag": (
         lambda: EmbeddingBag(TOKENS, 4, mask_zero=True, embeddings_initializer="he_normal"),
         lambda tokens, table: table[tokens].mean(0),
     ),
 }
+# These keep the rows, so a max follows them.
+BY_ROW = ("GroupSoftmax", "RollingPooling")
 FORMS = [
     ("sequential", "padded"),
     ("functional", "padded"),
@@ -77,8 +89,18 @@ def stack_of(kind, packed):
         return [bag_with_options(), GroupPooling("max"), keras.layers.Dense(1)]
     layers = [] if packed or kind == "EmbeddingBag" else [keras.layers.Masking()]
     layers += [] if kind == "EmbeddingBag" else [keras.layers.Dense(WIDTH)]
-    layers += [KINDS[kind][0](), *([GroupPooling("max")] if kind == "GroupSoftmax" else [])]
+    layers += [KINDS[kind][0](), *([GroupPooling("max")] if kind in BY_ROW else [])]
     return [*layers, keras.layers.Dense(1)]
+
+
+@keras.saving.register_keras_serializable("tests")
+class ExampleOfRow(keras.Operation):
+    def call(self, lengths, x):
+        ends = tf.cumsum(tf.cast(lengths, tf.int32))
+        return tf.searchsorted(ends, tf.range(tf.shape(x)[0]), "right")
+
+    def compute_output_spec(self, lengths, x):
+        return keras.KerasTensor(x.shape[:1], "int32")
 
 
 def through(layers, inputs):
@@ -91,7 +113,10 @@ def through(layers, inputs):
         return dense(bag(x, **grouping) + pooling(bag.lookup(x), **grouping))
     for layer in layers:
         takes_lengths = isinstance(inputs, dict) and type(layer).__name__ in KINDS
-        x = layer(x, lengths=inputs["lengths"]) if takes_lengths else layer(x)
+        if takes_lengths and isinstance(layer, RollingPooling):
+            x = layer(x, keys=ExampleOfRow()(inputs["lengths"], x))
+        else:
+            x = layer(x, lengths=inputs["lengths"]) if takes_lengths else layer(x)
     return x
 
 
@@ -209,9 +234,7 @@ def test_training_summary_and_config(kind, style, layout, tmp_path, monkeypatch)
     if (kind, style) == (TABLE, "functional"):  # Keras shows the last call, which is the lookup
         size = front
     widths = {"GroupPooling": 2 * WIDTH, "EmbeddingBag": 4, TABLE: 4, GRAPH: 4}
-    assert (
-        f"({front if kind in ('GroupSoftmax', GRAPH) else size}, {widths.get(kind, WIDTH)})" in line
-    )
+    assert f"({front if kind in (*BY_ROW, GRAPH) else size}, {widths.get(kind, WIDTH)})" in line
 
     config = case.layer.get_config()
     assert type(case.layer).from_config(json.loads(json.dumps(config))).get_config() == config

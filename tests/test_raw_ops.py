@@ -33,6 +33,16 @@ def sound_arguments(random, op):
             "lengths": pick(random, [[], [np.array([5, 0, 6])]]),
             "closed": pick(random, ["right", "left", "both", "neither"]),
         }
+    if op == "rolling_ranges":
+        dtype = pick(random, [np.int64, np.uint64, np.float64])
+        arguments = {"window": np.array(3), "closed": "both", "max_rows": 2}
+        for names, count in [(("times", "keys", "mask"), 30), (("at", "at_keys", "at_mask"), 5)]:
+            for name, own in zip(names, (dtype, np.int64, bool), strict=True):
+                arguments[name] = [random.integers(0, 9, (2, count)).astype(own)]
+        return arguments
+    if op == "pool_last_rows":
+        arguments = {"x": random.normal(size=(2, 40, 1)), "reduction": pick(random, ["max", "std"])}
+        return arguments | {"size": 5, "lag": 1, "min_count": 2, "ddof": 1, "empty": 0}
     grouping, weighted = pick(random, problems.GROUPINGS), random.random() < 0.3
     names = random.choice(
         problems.WEIGHTED if weighted else problems.FOR_FLOATS, random.integers(1, 3)
@@ -97,7 +107,9 @@ def mutate(random, value):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("op", ["pool", "spread", "softmax", "window_ranges"])
+@pytest.mark.parametrize(
+    "op", ["pool", "spread", "softmax", "window_ranges", "rolling_ranges", "pool_last_rows"]
+)
 def test_no_input_ends_the_process(op, random):
     call, refused = getattr(library.ops, f"partial_sum_{op}"), 0
     for turn in range(ROUNDS):

@@ -97,7 +97,7 @@ INVALID = tf.errors.InvalidArgumentError
         (ValueError, "times[1] is NaT", DAYS, np.timedelta64(1, "D"), {}),
         (ValueError, "no fixed length", DAYS[:1], np.timedelta64(1, "M"), {}),
         (TypeError, "need a timedelta window", DAYS[:1], 1, {}),
-        (TypeError, "needs NumPy datetime64 times", [1], np.timedelta64(1, "D"), {}),
+        (TypeError, "needs dates for times", [1], np.timedelta64(1, "D"), {}),
         (INVALID, "times[2] = 2 is less than the 3 before it", [1, 3, 2], 1, {}),
         (INVALID, "times[0] is NaN", [np.nan], 1, {}),
         (INVALID, "lengths[1] = 2 starts at row 1", [1, 2], 1, {"lengths": [1, 2]}),

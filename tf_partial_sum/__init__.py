@@ -4,6 +4,7 @@ from tf_partial_sum import _internals, _moved, layers, optimizers
 from tf_partial_sum._functions.export import export
 from tf_partial_sum._functions.pack import pack
 from tf_partial_sum._functions.pool import dynamic_partial_sum, log_softmax, pool, softmax
+from tf_partial_sum._functions.rolling import rolling
 from tf_partial_sum._functions.rows import broadcast, dot
 from tf_partial_sum._functions.segments import (
     segment_max,
@@ -34,6 +35,7 @@ __all__ = [
     "pack",
     "pool",
     "portable",
+    "rolling",
     "segment_max",
     "segment_mean",
     "segment_min",

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "cc/cpu/blocks.h"
 #include "cc/cpu/kernels.h"
 
 namespace tps::cpu {
@@ -11,26 +12,31 @@ namespace tps::cpu {
 namespace avx512 {
 AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies, AddHeads;
 AddKernelsOfIndices AddIndexKernels;
+KernelsOfBlocks BlockKernelsOf;
 }  // namespace avx512
 namespace avx2 {
 AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies, AddHeads;
 AddKernelsOfIndices AddIndexKernels;
+KernelsOfBlocks BlockKernelsOf;
 }  // namespace avx2
 namespace baseline {
 AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies, AddHeads;
 AddKernelsOfIndices AddIndexKernels;
+KernelsOfBlocks BlockKernelsOf;
 }  // namespace baseline
 
 namespace {
 
 struct Target {
-  Target(const char* name, std::vector<AddKernels*> parts, AddKernelsOfIndices* add_indices)
-      : name(name), parts(std::move(parts)) {
+  Target(const char* name, std::vector<AddKernels*> parts, AddKernelsOfIndices* add_indices,
+         KernelsOfBlocks* blocks)
+      : name(name), parts(std::move(parts)), blocks(blocks) {
     add_indices(indices);
   }
 
   std::string name;
   std::vector<AddKernels*> parts;
+  KernelsOfBlocks* blocks;
   IndexKernels indices;
 };
 
@@ -38,7 +44,7 @@ struct Target {
   Target(                                                                                         \
       name,                                                                                       \
       {space::AddFolds, space::AddSteps, space::AddOverlaps, space::AddTallies, space::AddHeads}, \
-      space::AddIndexKernels)
+      space::AddIndexKernels, space::BlockKernelsOf)
 
 std::vector<Target> Detect() {
   std::vector<Target> targets;
@@ -77,6 +83,10 @@ Kernels FindKernels(Reduction reduction, DType dtype, bool weighted) {
 }
 
 const IndexKernels& FindIndexKernels() { return in_use->indices; }
+
+BlockKernels FindBlockKernels(Reduction reduction, DType dtype) {
+  return in_use->blocks(reduction, dtype);
+}
 
 }  // namespace tps::cpu
 

@@ -116,6 +116,13 @@ inline constexpr int kBucketBits = 8;
 inline constexpr int kFewestDigitBits = 4, kMostDigitBits = 10;
 // A sort has a histogram for each shard, which pays for so many keys for each item.
 inline constexpr int64_t kKeysPerItem = 2;
+// Up to so many events are sorted by insertion.
+inline constexpr int64_t kMostInsertedEvents = 24;
+
+// Windows of up to so many rows are one block, which saves a pass for the middles but takes L2.
+inline constexpr int64_t kMostRowsPerBlock = 1536;
+// A lane takes about so many rows at a time. With kSlack more, lanes do not meet in a set of L1.
+inline constexpr int64_t kRowsPerRun = 256;
 
 // With fewer parts, the arithmetic of the others costs more than a second pass through L1.
 inline constexpr int kFewestFusedParts = 3;

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "cc/core/problem.h"
+#include "cc/core/rolling.h"
 #include "cc/core/windows.h"
 
 namespace tps::cuda {
@@ -77,6 +78,10 @@ void CopyToHost(void* to, const void* from, int64_t bytes, Device& device);
 
 // Writes [rows, 2] bounds.
 void WindowRanges(const Windows& windows, int64_t* ranges, Device& device);
+
+inline void RollingRanges(const Rolling&, const RollingOutputs&, Device&) {
+  Fail("rolling has no CUDA kernel");
+}
 
 // Why these kernels cannot run on this machine's driver and cards, with the remedy. Empty if they
 // can. If any cards are listed, by their CUDA ordinals, the others do not count.

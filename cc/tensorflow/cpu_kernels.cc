@@ -3,7 +3,9 @@
 #include <memory>
 
 #include "cc/cpu/backend.h"
+#include "cc/cpu/rolling.h"
 #include "cc/tensorflow/kernels.h"
+#include "cc/tensorflow/rolling.h"
 #include "tensorflow/core/platform/denormal.h"
 #include "tensorflow/core/platform/threadpool.h"
 
@@ -62,6 +64,10 @@ REGISTER_KERNEL_BUILDER(Name("PartialSum>Spread").Device(DEVICE_CPU), CpuKernel<
 REGISTER_KERNEL_BUILDER(Name("PartialSum>Softmax").Device(DEVICE_CPU), CpuKernel<SoftmaxOp>);
 REGISTER_KERNEL_BUILDER(Name("PartialSum>WindowRanges").Device(DEVICE_CPU),
                         CpuKernel<WindowRangesOp>);
+REGISTER_KERNEL_BUILDER(Name("PartialSum>RollingRanges").Device(DEVICE_CPU),
+                        CpuKernel<RollingRangesOp>);
+REGISTER_KERNEL_BUILDER(Name("PartialSum>PoolLastRows").Device(DEVICE_CPU),
+                        CpuKernel<PoolLastRowsOp>);
 
 }  // namespace
 }  // namespace tps::glue

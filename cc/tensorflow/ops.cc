@@ -80,6 +80,19 @@ absl::Status WindowShapes(InferenceContext* context) {
   return absl::OkStatus();
 }
 
+absl::Status RollingShapes(InferenceContext* context) {
+  std::vector<ShapeHandle> at;
+  TF_RETURN_IF_ERROR(context->input("at", &at));
+  ShapeHandle rows, queries, ranges;
+  TF_RETURN_IF_ERROR(context->WithRank(context->input(0), 2, &rows));
+  TF_RETURN_IF_ERROR(context->WithRank(at.empty() ? rows : at[0], 2, &queries));
+  TF_RETURN_IF_ERROR(context->Concatenate(queries, context->Vector(2), &ranges));
+  context->set_output(0, rows);
+  context->set_output(1, ranges);
+  context->set_output(2, queries);
+  return absl::OkStatus();
+}
+
 constexpr char kGrouping[] = "grouping: {'ranges', 'splits', 'lengths', 'ids', 'whole'}";
 
 // `empty` has, for each reduction, the bits of the result for an empty group. `fault`, if set,
@@ -160,6 +173,42 @@ REGISTER_OP("PartialSum>WindowRanges")
     .Attr("Twindow: {int64, uint64, double}")
     .Attr("Tlengths: list({int32, int64}) >= 0")
     .SetShapeFn(WindowShapes);
+
+// cc/core/rolling.h says what the operands and outputs are.
+REGISTER_OP("PartialSum>RollingRanges")
+    .Input("times: Ttimes")
+    .Input("keys: Nkeys * int64")
+    .Input("mask: Nmask * bool")
+    .Input("at: Tat")
+    .Input("at_keys: Nat_keys * int64")
+    .Input("at_mask: Nat_mask * bool")
+    .Input("window: Twindow")
+    .Output("order: int64")
+    .Output("ranges: int64")
+    .Output("places: int64")
+    .Attr("closed: {'right', 'left', 'both', 'neither'}")
+    .Attr("max_rows: int = -1")
+    .Attr("Ttimes: list({int64, uint64, double}) >= 0")
+    .Attr("Nkeys: int >= 0")
+    .Attr("Nmask: int >= 0")
+    .Attr("Tat: list({int64, uint64, double}) >= 0")
+    .Attr("Nat_keys: int >= 0")
+    .Attr("Nat_mask: int >= 0")
+    .Attr("Twindow: {int64, uint64, double}")
+    .SetShapeFn(RollingShapes);
+
+// See cc/core/last_rows.h.
+REGISTER_OP("PartialSum>PoolLastRows")
+    .Input("x: T")
+    .Output("result: T")
+    .Attr("reduction: {'sum', 'mean', 'min', 'max', 'var', 'std'}")
+    .Attr("size: int")
+    .Attr("lag: int")
+    .Attr("min_count: int")
+    .Attr("ddof: int")
+    .Attr("empty: int")
+    .Attr("T: {float, double}")
+    .SetShapeFn(::tensorflow::shape_inference::UnchangedShape);
 
 }  // namespace
 }  // namespace tps::glue

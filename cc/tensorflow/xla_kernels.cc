@@ -3,6 +3,7 @@
 #include "cc/cpu/host.h"
 #include "cc/cuda/scratch.h"
 #include "cc/tensorflow/attributes.h"
+#include "cc/tensorflow/rolling.h"
 #include "cc/tensorflow/xla_call.h"
 #include "cc/xla/handlers.h"
 #include "tensorflow/compiler/tf2xla/xla_op_kernel.h"
@@ -265,6 +266,53 @@ class WindowRangesKernel : public Kernel {
   std::string closed_;
 };
 
+class RollingRangesKernel : public Kernel {
+ public:
+  explicit RollingRangesKernel(OpKernelConstruction* construction)
+      : Kernel(construction), op_(construction) {}
+
+ private:
+  std::vector<xla::XlaOp> Emit(XlaOpKernelContext& context) const override {
+    XlaCall call(context.builder(), "rolling_ranges");
+    call.SetText("closed", op_.call.closed);
+    call.Set("max_rows", absl::StrCat(op_.call.max_rows, " : i64"));
+    for (int at = 0; at < RollingCall::kOperands; ++at) {
+      if (op_.inputs[at]) call.AddOperand(RollingCall::kNames[at], context.Input(*op_.inputs[at]));
+    }
+    call.AddOperand("window", context.Input(context.num_inputs() - 1));
+    const Sizes rows = SizesOf(context.Input(0));
+    const Sizes queries = SizesOf(context.Input(op_.inputs[RollingCall::kAt].value_or(0)));
+    if (rows.size() != 2 || queries.size() != 2) Fail("the operands must be [examples, rows]");
+    call.AddResult(xla::S64, rows);
+    call.AddResult(xla::S64, {queries[0], queries[1], {2}});
+    call.AddResult(xla::S64, queries);
+    return std::move(call).Emit();
+  }
+
+  const RollingRangesOp op_;
+};
+
+class PoolLastRowsKernel : public Kernel {
+ public:
+  explicit PoolLastRowsKernel(OpKernelConstruction* construction)
+      : Kernel(construction), op_(construction) {}
+
+ private:
+  std::vector<xla::XlaOp> Emit(XlaOpKernelContext& context) const override {
+    XlaCall call(context.builder(), "pool_last_rows");
+    LastRows problem = op_.problem;
+    call.SetText("reduction", PropertiesOf(problem.reduction).name);
+    for (size_t at = 0; at < std::size(LastRows::kNames); ++at) {
+      call.Set(LastRows::kNames[at], absl::StrCat(*problem.numbers()[at], " : i64"));
+    }
+    call.AddOperand("x", context.Input(0));
+    call.AddResult(context.output_xla_type(0), SizesOf(context.Input(0)));
+    return std::move(call).Emit();
+  }
+
+  const PoolLastRowsOp op_;
+};
+
 // A gather from a variable reads it with this stock op, which XLA lacks and has no use for.
 class DisableCopyOnReadKernel : public Kernel {
   using Kernel::Kernel;
@@ -293,6 +341,8 @@ bool Register(const char* device, const char* platform, XLA_FFI_Handler* handler
   RegisterKernel<SpreadKernel>("PartialSum>Spread", device);
   RegisterKernel<SoftmaxKernel>("PartialSum>Softmax", device);
   RegisterKernel<WindowRangesKernel>("PartialSum>WindowRanges", device);
+  RegisterKernel<RollingRangesKernel>("PartialSum>RollingRanges", device);
+  if (handler == tps_xla_cpu) RegisterKernel<PoolLastRowsKernel>("PartialSum>PoolLastRows", device);
   RegisterKernel<DisableCopyOnReadKernel>("DisableCopyOnRead", device);
   return true;
 }

@@ -131,6 +131,23 @@ WindowsCall CustomCall::ReadWindows() {
   return {Get("times"), window, Find("lengths"), Text("closed")};
 }
 
+RollingCall CustomCall::ReadRolling() const {
+  RollingCall call = {
+      {}, Get("window"), Text("closed"), Value(attributes_.get<int64_t>("max_rows"))};
+  for (int at = 0; at < RollingCall::kOperands; ++at) {
+    call.operands[at] = Find(RollingCall::kNames[at]);
+  }
+  return call;
+}
+
+LastRows CustomCall::ReadLastRows() const {
+  LastRows problem = {Get("x"), ParseReduction(Text("reduction"))};
+  for (size_t at = 0; at < std::size(LastRows::kNames); ++at) {
+    *problem.numbers()[at] = Value(attributes_.get<int64_t>(LastRows::kNames[at]));
+  }
+  return problem;
+}
+
 void* CustomCall::Output(int output, const Array& form) const {
   // No gradient is sparse here, so no buffer lists its rows, and one that is not wanted has none.
   size_t at = output;

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "cc/core/call.h"
+#include "cc/core/last_rows.h"
+#include "cc/core/rolling.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace tps::handlers {
@@ -32,12 +34,22 @@ class CustomCall {
   void RunOn(Device& device) {
     const Outputs outputs = [this](int output, const Array& form) { return Output(output, form); };
     if (op_ == "window_ranges") return Run(ReadWindows(), outputs, device);
+    if (op_ == "rolling_ranges") return Run(ReadRolling(), outputs, device);
     Run(Read(), outputs, device);
+  }
+
+  // With the op that no other device has.
+  template <class Device>
+  void RunOnCpu(Device& device) {
+    if (op_ != "pool_last_rows") return RunOn(device);
+    Run(ReadLastRows(), [this](int, const Array& form) { return Output(0, form); }, device);
   }
 
  private:
   Call Read();
   WindowsCall ReadWindows();
+  RollingCall ReadRolling() const;
+  LastRows ReadLastRows() const;
   void* Output(int output, const Array& form) const;
 
   void ShrinkTo(const Array& sizes);

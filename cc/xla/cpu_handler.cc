@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "cc/cpu/backend.h"
+#include "cc/cpu/rolling.h"
 #include "cc/xla/error.h"
 #include "cc/xla/handlers.h"
 
@@ -67,7 +68,7 @@ ffi::Error RunOnCpu(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::Rema
     });
     CpuDevice device(pool);
     device.Reserve(call.result_bytes());
-    call.RunOn(device);
+    call.RunOnCpu(device);
   });
 }
 

@@ -15,6 +15,7 @@
 #include "cc/cpu/targets.h"
 #include "cc/cpu/tuning.h"
 #include "tests/core/oracle.h"
+#include "tests/core/rolling.h"
 #include "tests/core/strategies.h"
 
 namespace tps::test {
@@ -345,6 +346,7 @@ int main(int count, char** arguments) {
       tps::test::generator.seed(seed);
       try {
         tps::test::CheckOneProblem();
+        if (seed % 16 == 0) tps::test::CheckRolling<tps::test::ThreadHost>(tps::test::generator);
       } catch (const std::exception& error) {
         std::printf("%s, seed %lld: %s\n", target, static_cast<long long>(seed), error.what());
         return 1;

@@ -106,3 +106,29 @@ def is_missing(entry: Any) -> bool:
         return bool(np.isnan(entry))
     pandas = sys.modules.get("pandas")
     return entry is None or (pandas is not None and (entry is pandas.NA or entry is pandas.NaT))
+
+
+def has_zone(column: Any) -> bool:
+    """Whether a column's type names a time zone."""
+    column = storage_of(column)
+    kind = column.type if _is_arrow(column) else getattr(column, "dtype", None)
+    return any(getattr(kind, name, None) is not None for name in ("tz", "time_zone"))
+
+
+def numbered(column: Any) -> tuple[np.ndarray, list[Any]] | None:
+    """For strings or categories: a code for each, or -1, and the label of each code. Else None."""
+    if belongs_to(column, "pandas", "Series", "Index"):
+        column = column.array
+    if _is_pandas(column) and column.dtype.kind in "OSU" and str(column.dtype) != "object":
+        codes, labels = column.factorize()
+        return np.asarray(codes, np.int64), labels.tolist()
+    if _is_polars(column) and belongs_to(column.dtype, "polars", "String", "Categorical", "Enum"):
+        labels = column.unique().drop_nulls().cast(str)
+        codes = column.cast(sys.modules["polars"].Enum(labels)).to_physical().cast(int)
+        return np.asarray(codes.fill_null(-1)), labels.to_list()
+    if _is_arrow(column) and belongs_to(column.type, "pyarrow", "DictionaryType"):
+        column = column.cast(column.type.value_type)  # its labels may repeat, or hold the null
+    if _is_arrow(column) and str(column.type) in ("string", "large_string", "string_view"):
+        encoded = _whole(column).dictionary_encode()
+        return np.asarray(encoded.indices.fill_null(-1), np.int64), encoded.dictionary.to_pylist()
+    return None

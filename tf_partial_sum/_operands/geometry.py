@@ -232,3 +232,46 @@ def geometry_of_broadcast(
         require(sizes.fit((entries,), (rows,)), message, entries=entries, rows=rows)
     _check_per_row(shapes, geometry, sizes)
     return geometry
+
+
+def geometry_of_rolling(
+    axis: int | None, x: Any, rows: Mapping[str, Any], queries: Mapping[str, Any], sizes: Sizes
+) -> Geometry | None:
+    """The same, for the shapes of operands with an entry for each row, or for each query.
+
+    The first of `rows` tells the default axis. Each operand has some of the dimensions before it.
+    """
+    rank, require, operands = sizes.rank, sizes.require, {**rows, **queries}
+    for name, shape in {"x": x, **operands}.items():
+        if shape is not None:
+            require(rank(shape) > 0, name + " must have at least one dimension")
+    if x is None or any(shape is None for shape in operands.values()):
+        return None
+
+    lead = next(iter(rows), None)
+    hint = "" if lead is None or axis is not None else _batch_hint(lead, rows[lead])
+    if axis is not None:
+        front = axis + rank(x) if axis < 0 else axis
+    else:
+        front = 0 if lead is None else rank(rows[lead]) - 1
+    message = "axis {axis} is not an axis of x, of shape {shape}" + hint
+    require(
+        sizes.both(front >= 0, front < rank(x)),
+        message,
+        axis=front if axis is None else axis,
+        shape=x,
+    )
+    batch_rank = 0
+    for name, shape in operands.items():
+        own = sizes.least(rank(shape) - 1, front)
+        count, unit = (x[: front + 1], "row") if name in rows else (operands["at"], "time of at")
+        wanted = sizes.join(x[:own], count[-1:])
+        message = f"{name} must have one entry per {unit}" + ", shape {wanted}, not {shape}" + hint
+        require(
+            sizes.fit(sizes.stretched(shape, wanted, own), wanted),
+            message,
+            wanted=wanted,
+            shape=shape,
+        )
+        batch_rank = sizes.most(batch_rank, own)
+    return Geometry(x, batch_rank, front)

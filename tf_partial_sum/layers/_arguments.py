@@ -26,7 +26,7 @@ _OPERANDS = (*_GROUPINGS, "num_groups", "num_rows", "mask", "weights", "gather",
 hidden_entries = contextvars.ContextVar[Hidden | None]("hidden_entries", default=None)
 
 
-def _is_symbolic(value: Any) -> bool:
+def is_symbolic(value: Any) -> bool:
     return any(isinstance(part, keras.KerasTensor) for part in tf.nest.flatten(value))
 
 
@@ -38,7 +38,7 @@ def check_one_input(
     is_several = bool(others) or isinstance(inputs, dict)
     if isinstance(inputs, list | tuple) and all(hasattr(part, "shape") for part in inputs):
         forms = {(tuple(part.shape), str(getattr(part, "dtype", None))) for part in inputs}
-        is_several |= not stacks or len(forms) > 1 or _is_symbolic(inputs)
+        is_several |= not stacks or len(forms) > 1 or is_symbolic(inputs)
     if is_several:
         raise TypeError(
             f"{layer} takes one input. Pass the grouping as a keyword, as in layer(x, ids=ids) or "
@@ -55,7 +55,7 @@ def warn_if_count_is_lost(inputs: Any, keywords: dict[str, Any]) -> None:
         name, fallback = "num_rows", "the end of the last group"
     else:
         return
-    if _is_symbolic([inputs, keywords]):
+    if is_symbolic([inputs, keywords]):
         warnings.warn(
             f"{name} is None, as keras.ops.shape gives it in a functional model, so the size of "
             f"the result will follow {fallback}. Pass like=, a tensor with as many rows as the "
@@ -87,7 +87,7 @@ def read_arguments(
     has_ragged_rows = any(isinstance(each, tf.RaggedTensor) for each in rows)
 
     def read(name: str, value: Any) -> Any:
-        if value is None or isinstance(value, tf.Tensor) or _is_symbolic(value):
+        if value is None or isinstance(value, tf.Tensor) or is_symbolic(value):
             return value
         if name == "tokens" and isinstance(value, int | list | tuple):  # Keras wants a tensor
             return as_index(name, value)

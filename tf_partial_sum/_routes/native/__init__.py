@@ -8,6 +8,7 @@ from tf_partial_sum._internals import read_without_copy, tracing_for_a_saved_mod
 from tf_partial_sum._operands.call import Call
 from tf_partial_sum._operands.plan import Plan
 from tf_partial_sum._routes.native import empties, gradients, ops, rows, vectorize  # noqa: F401
+from tf_partial_sum._routes.native.rolling import rolling_ranges  # noqa: F401
 from tf_partial_sum._routes.scalars import scalar
 from tf_partial_sum._routes.sparse_tables import with_sparse_gradient
 

@@ -6,7 +6,18 @@ let a NaN through, so rows are dropped by a gather.
 """
 
 from tf_partial_sum._routes.portable.pooling import COUNTER, fill, pool
+from tf_partial_sum._routes.portable.rolling import rolling_ranges
 from tf_partial_sum._routes.portable.rows import broadcast, dot, log_softmax, softmax
 from tf_partial_sum._routes.portable.windows import window_ranges
 
-__all__ = ["COUNTER", "broadcast", "dot", "fill", "log_softmax", "pool", "softmax", "window_ranges"]
+__all__ = [
+    "COUNTER",
+    "broadcast",
+    "dot",
+    "fill",
+    "log_softmax",
+    "pool",
+    "rolling_ranges",
+    "softmax",
+    "window_ranges",
+]

@@ -13,7 +13,7 @@ from tf_partial_sum._routes.portable.reductions import in_unsigned_order
 Test = Callable[[tf.Tensor], tf.Tensor]
 
 
-def _reaches(now: tf.Tensor, window: tf.Tensor, closed: bool) -> Test:
+def reaches(now: tf.Tensor, window: tf.Tensor, closed: bool) -> Test:
     """Tests whether the window that ends `now` goes back to a time that is no later."""
     if now.dtype.is_floating:
         window = tf.cast(window, tf.float64)
@@ -39,12 +39,12 @@ def _reaches(now: tf.Tensor, window: tf.Tensor, closed: bool) -> Test:
     return test
 
 
-def _search(times: tf.Tensor, test: Test, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
-    """For each row, the first place from `low` whose time passes the test, or else `high`."""
+def search(test: Test, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+    """For each row, the first place from `low` that passes, or else `high`, which may be tested."""
 
     def halve(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         middle = low + (high - low) // 2
-        passes = test(tf.gather(times, tf.minimum(middle, length(times) - 1))) | (low >= high)
+        passes = test(middle) | (low >= high)
         return tf.where(passes, low, middle + 1), tf.where(passes, middle, high)
 
     unknown = tf.TensorShape([None])
@@ -91,8 +91,15 @@ def window_ranges(
             sound &= tf.reduce_all(check)
 
         holds_present = closed in ("right", "both")
-        ends = _search(keys, lambda then: then > keys if holds_present else then >= keys, low, high)
-        starts = _search(keys, _reaches(keys, window, closed in ("left", "both")), low, ends)
+        covers = reaches(keys, window, closed in ("left", "both"))
+
+        def then(row: tf.Tensor) -> tf.Tensor:
+            return tf.gather(keys, tf.minimum(row, rows - 1))
+
+        ends = search(
+            lambda row: then(row) > keys if holds_present else then(row) >= keys, low, high
+        )
+        starts = search(lambda row: covers(then(row)), low, ends)
         # Where nothing can raise, a reversed range turns what is pooled over it NaN.
         ranges = tf.where(sound, tf.stack([starts, ends], 1), [1, 0])
         return tf.reshape(tf.cast(ranges, tf.int64), [rows, 2])
