@@ -47,6 +47,7 @@ cc_library(
         srcs = [
             "cc/cpu/blocks.h",
             "cc/cpu/kernels.h",
+            "cc/cpu/order_kernels.h",
             "cc/cpu/pyramid.h",
         ] + glob(["cc/cpu/kernels/*"]),
         copts = FLAGS + flags,

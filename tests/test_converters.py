@@ -134,6 +134,21 @@ def test_the_other_reductions(grouping, names, convert, random):
     np.testing.assert_allclose(converted(given), wanted, 1e-5, 1e-5)
 
 
+def test_order_statistics_at_any_size(convert, random):
+    def statistics(given):
+        pooled = tps.pool(**given, reduce=["p30", "nunique"], skipna=True, empty=7)
+        results = [*(result[:, None] for result in pooled), *tps.top_k(**given, k=2)]
+        return tf.concat([tf.cast(result, tf.float32) for result in results], 1)
+
+    layer = keras.layers.Lambda(statistics, lambda _: (None, 6, 3))
+    converted = convert(lambda **inputs: layer(inputs), draw(random, "ranges", (), 9))
+    for rows in (9, 100):
+        given = draw(random, "ranges", (), rows)
+        given["x"] = given["x"].round(1)
+        given["x"][::4] = [np.nan, np.inf, -np.inf]
+        np.testing.assert_allclose(converted(given), statistics(given), 1e-5, 1e-6)
+
+
 def test_from_groups_to_rows_and_back(convert, random):
     def attend(given):
         x, edges = tf.reshape(given["x"], [-1, 3, 1]), {"ids": given["ids"], "mask": given["mask"]}

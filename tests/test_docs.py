@@ -77,7 +77,8 @@ def test_the_reference_has_the_table_of_reductions():
         empties = [float({"False": 0, "True": 1}.get(empty, empty)) for empty in empties]
         for name, empty in zip(names, itertools.cycle(empties)):
             documented.append((name.strip("`"), kinds, empty))
-    expected = [(name, set(row.kinds), row.empty) for name, row in REDUCTIONS.items()]
+    names = [*REDUCTIONS, "median", "p0", "p99.9", "p100", "nunique"]
+    expected = [(name, set(REDUCTIONS[name].kinds), REDUCTIONS[name].empty) for name in names]
     assert sorted(documented) == sorted(expected)
     [weighted] = re.findall(r"`weights` go with ([^.]*)", reference)
     assert set(QUOTED.findall(weighted)) == {

@@ -61,6 +61,19 @@ def sound_arguments(random, op):
     arguments["grouping"] = grouping
     if op != "spread":
         arguments |= {"x": problem.x, "num_groups": listed("num_groups")}
+    if op == "select":
+        real = tf.float64 if dtype == np.float64 else tf.float32
+        statistics, types = pick(
+            random,
+            [
+                (["quantile", "lower", "nunique"], [real, tf.int64, tf.int64]),
+                (["fraction", "upper", "quantile"], [real, tf.int64, real]),
+                (["top", "top_place", "top_source"], [dtype, tf.int64, tf.int64]),
+            ],
+        )
+        arguments |= {"gather": listed("gather"), "statistics": statistics, "Tresults": types}
+        quantiles = {"numerators": [1, 0, 9], "denominators": [2, 1, 9]}
+        return arguments | quantiles | {"empty": np.arange(3), "k": 2, "skipna": False}
     if op != "softmax":
         arguments |= {"weights": listed("weights"), "gather": listed("gather"), "reductions": names}
     if op == "pool":
@@ -108,7 +121,8 @@ def mutate(random, value):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "op", ["pool", "spread", "softmax", "window_ranges", "rolling_ranges", "pool_last_rows"]
+    "op",
+    ["pool", "spread", "softmax", "select", "window_ranges", "rolling_ranges", "pool_last_rows"],
 )
 def test_no_input_ends_the_process(op, random):
     call, refused = getattr(library.ops, f"partial_sum_{op}"), 0
@@ -116,6 +130,8 @@ def test_no_input_ends_the_process(op, random):
         arguments = sound_arguments(random, op)
         for name in random.choice(list(arguments), random.integers(0, 3)):
             arguments[name] = mutate(random, arguments[name])
+        if abs(arguments.get("k", 0)) // 2**30 in (1, 2):  # sound, and would only take long
+            continue
         try:
             if turn % 10:
                 call(**arguments)

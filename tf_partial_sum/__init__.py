@@ -2,6 +2,7 @@
 
 from tf_partial_sum import _internals, _moved, layers, optimizers
 from tf_partial_sum._functions.export import export
+from tf_partial_sum._functions.order import top_k
 from tf_partial_sum._functions.pack import pack
 from tf_partial_sum._functions.pool import dynamic_partial_sum, log_softmax, pool, softmax
 from tf_partial_sum._functions.rolling import rolling
@@ -43,6 +44,7 @@ __all__ = [
     "segment_sum",
     "softmax",
     "sparse_reduce",
+    "top_k",
     "unsorted_segment_max",
     "unsorted_segment_mean",
     "unsorted_segment_min",

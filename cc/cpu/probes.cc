@@ -76,6 +76,9 @@ int64_t* tps_tuning(const char* name) {
       {"narrowest_single_head", &tuning.narrowest_single_head},
       {"rows_of_single_head", &tuning.rows_of_single_head},
       {"picked_weight_bytes", &tuning.picked_weight_bytes},
+      {"sorted_rows_per_range", &tuning.sorted_rows_per_range},
+      {"sorted_tile_entries", &tuning.sorted_tile_entries},
+      {"steps_per_sliding_rank", &tuning.steps_per_sliding_rank},
       {"bundle_results", &tuning.bundle_results},
       {"greatest_32_bit_index", &tuning.greatest_32_bit_index},
   };

@@ -5,6 +5,7 @@
 
 #include "cc/cpu/blocks.h"
 #include "cc/cpu/kernels.h"
+#include "cc/cpu/order_kernels.h"
 
 namespace tps::cpu {
 
@@ -13,38 +14,43 @@ namespace avx512 {
 AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies, AddHeads;
 AddKernelsOfIndices AddIndexKernels;
 KernelsOfBlocks BlockKernelsOf;
+AddKernelsOfOrder AddOrderKernels;
 }  // namespace avx512
 namespace avx2 {
 AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies, AddHeads;
 AddKernelsOfIndices AddIndexKernels;
 KernelsOfBlocks BlockKernelsOf;
+AddKernelsOfOrder AddOrderKernels;
 }  // namespace avx2
 namespace baseline {
 AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies, AddHeads;
 AddKernelsOfIndices AddIndexKernels;
 KernelsOfBlocks BlockKernelsOf;
+AddKernelsOfOrder AddOrderKernels;
 }  // namespace baseline
 
 namespace {
 
 struct Target {
   Target(const char* name, std::vector<AddKernels*> parts, AddKernelsOfIndices* add_indices,
-         KernelsOfBlocks* blocks)
+         KernelsOfBlocks* blocks, AddKernelsOfOrder* add_order)
       : name(name), parts(std::move(parts)), blocks(blocks) {
     add_indices(indices);
+    add_order(order);
   }
 
   std::string name;
   std::vector<AddKernels*> parts;
   KernelsOfBlocks* blocks;
   IndexKernels indices;
+  OrderKernels order;
 };
 
 #define TPS_TARGET_IN(name, space)                                                                \
   Target(                                                                                         \
       name,                                                                                       \
       {space::AddFolds, space::AddSteps, space::AddOverlaps, space::AddTallies, space::AddHeads}, \
-      space::AddIndexKernels, space::BlockKernelsOf)
+      space::AddIndexKernels, space::BlockKernelsOf, space::AddOrderKernels)
 
 std::vector<Target> Detect() {
   std::vector<Target> targets;
@@ -87,6 +93,8 @@ const IndexKernels& FindIndexKernels() { return in_use->indices; }
 BlockKernels FindBlockKernels(Reduction reduction, DType dtype) {
   return in_use->blocks(reduction, dtype);
 }
+
+const OrderKernels& FindOrderKernels() { return in_use->order; }
 
 }  // namespace tps::cpu
 

@@ -48,6 +48,14 @@ struct Tuning {
   // Up to this size, the weights of a row are put in the entries' order by a pass of their own.
   // Each line of them is read several times, and among the rows it would not stay in the cache.
   int64_t picked_weight_bytes = 32;
+
+  // For order statistics, sliding ranges are each sorted up to this many rows on average, some
+  // sorts of all entries aside. If negative, no ranges that overlap are.
+  int64_t sorted_rows_per_range = 12;
+  // The keys of short groups are made for so many entries at once, which stay in L1.
+  int64_t sorted_tile_entries = 2048;
+  // Beyond so many moves of a cursor on average, a wavelet matrix finds a rank sooner.
+  int64_t steps_per_sliding_rank = 32;
 };
 
 inline Tuning tuning;
@@ -123,6 +131,19 @@ inline constexpr int64_t kMostInsertedEvents = 24;
 inline constexpr int64_t kMostRowsPerBlock = 1536;
 // A lane takes about so many rows at a time. With kSlack more, lanes do not meet in a set of L1.
 inline constexpr int64_t kRowsPerRun = 256;
+
+// What sliding through ranks costs, in sorts of the entries, and a wavelet matrix, in slides.
+inline constexpr int64_t kSortsOfSlide = 3, kSlidesOfWavelet = 4;
+// Longer tiles sort fewer entries twice, but leave a window's ranks further apart.
+inline constexpr int64_t kWindowsPerSortedTile = 4, kSmallerSlidingTile = 8;
+// So many groups have their entries found before any value is read, which keeps both loops short.
+inline constexpr int64_t kGroupsPerPick = 128;
+// A quantile's ranks are remembered for so many sizes of groups.
+inline constexpr int64_t kKnownCounts = 256;
+// What an entry or a group of an order statistic costs, in elements.
+inline constexpr int64_t kElementsPerSorted = 16;
+// The digits of a sort by value, for fewer entries than the larger has counters and for more.
+inline constexpr int kFewestKeyDigitBits = 8, kMostKeyDigitBits = 11;
 
 // With fewer parts, the arithmetic of the others costs more than a second pass through L1.
 inline constexpr int kFewestFusedParts = 3;

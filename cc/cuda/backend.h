@@ -14,6 +14,7 @@
 
 #include "cc/core/problem.h"
 #include "cc/core/rolling.h"
+#include "cc/core/selection.h"
 #include "cc/core/windows.h"
 
 namespace tps::cuda {
@@ -69,6 +70,10 @@ void Pool(const Problem& problem, const std::vector<Result>& results, const std:
 // `allocate_rows` is set, which needs a device that can raise, and else [rows_of_x, width].
 void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
             const Gradients& gradients, Device& device);
+
+inline void Select(const Problem&, const Selection&, Device&) {
+  Fail("order statistics have no GPU kernel; under XLA, call them inside tps.portable()");
+}
 
 // Makes the card with this CUDA ordinal the thread's current one.
 void UseCard(int card);

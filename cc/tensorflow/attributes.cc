@@ -24,7 +24,7 @@ using Types = std::vector<tf::DataType>;
 }  // namespace
 
 template <class Node>
-Attributes::Attributes(Op op, const Node& node) {
+Attributes::Attributes(Op op, const Node& node, bool selects) {
   const auto type = Get<tf::DataType>(node, "T");
   call.op = op;
   call.grouping = ParseGrouping(Get<std::string>(node, "grouping"));
@@ -59,6 +59,10 @@ Attributes::Attributes(Op op, const Node& node) {
         take("num_groups", Get<int>(node, "Nnum_groups"), tf::DT_INT64, call.num_groups);
   }
   inputs.mask = take("mask", Get<int>(node, "Nmask"), tf::DT_BOOL, call.mask);
+  if (selects) {
+    inputs.gather = take_typed("gather", call.gather);
+    return;
+  }
   if (op != Op::kSoftmax) {
     inputs.weights = take_typed("weights", call.weights);
     inputs.gather = take_typed("gather", call.gather);
@@ -79,8 +83,28 @@ Attributes::Attributes(Op op, const Node& node) {
   }
 }
 
-template Attributes::Attributes(Op, const tf::shape_inference::InferenceContext&);
-template Attributes::Attributes(Op, const tf::OpKernelConstruction&);
+template Attributes::Attributes(Op, const tf::shape_inference::InferenceContext&, bool);
+template Attributes::Attributes(Op, const tf::OpKernelConstruction&, bool);
+
+template <class Node>
+SelectAttributes::SelectAttributes(const Node& node)
+    : rows(Op::kPool, node, /*selects=*/true),
+      call(rows.call, Get<std::vector<std::string>>(node, "statistics"),
+           Get<std::vector<int64_t>>(node, "numerators"),
+           Get<std::vector<int64_t>>(node, "denominators"), Get<int64_t>(node, "k"),
+           Get<bool>(node, "skipna")) {
+  rows.call = call.rows;
+  const Types types = Get<Types>(node, "Tresults");
+  const std::vector<Selected>& results = call.selection.results;
+  if (types.size() != results.size()) Fail("Tresults needs one type for each statistic");
+  for (size_t at = 0; at < types.size(); ++at) {
+    Array{ElementOf(types[at])}.ExpectElement("a result",
+                                              call.ResultElement(results[at].statistic));
+  }
+}
+
+template SelectAttributes::SelectAttributes(const tf::shape_inference::InferenceContext&);
+template SelectAttributes::SelectAttributes(const tf::OpKernelConstruction&);
 
 Element ElementOf(tf::DataType type) {
   constexpr std::pair<tf::DataType, Element> kTypes[] = {

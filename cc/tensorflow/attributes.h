@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "cc/core/call.h"
+#include "cc/core/select_call.h"
 #include "tensorflow/core/framework/types.h"
 
 namespace tps::glue {
@@ -18,9 +19,10 @@ struct Inputs {
 // Of Pool, Spread or Softmax. The upstreams of Spread are its first inputs.
 struct Attributes {
   Attributes() = default;
-  // From an InferenceContext or an OpKernelConstruction. Throws InvalidArgument.
+  // From an InferenceContext or an OpKernelConstruction. Throws InvalidArgument. Of a Select, it
+  // reads only the operands that a Pool has too.
   template <class Node>
-  Attributes(Op op, const Node& node);
+  Attributes(Op op, const Node& node, bool selects = false);
 
   // The call, after fill(input, array) has given each operand its shape and any data. Spread's
   // x_shape is left to the caller.
@@ -42,6 +44,16 @@ struct Attributes {
 
   Inputs inputs;
   Call call;  // with types, but no shapes or data
+};
+
+// Its last input is `empty`.
+struct SelectAttributes {
+  SelectAttributes() = default;
+  template <class Node>
+  explicit SelectAttributes(const Node& node);
+
+  Attributes rows;
+  SelectCall call;  // with types, but no shapes or data
 };
 
 // Throws InvalidArgument for a type that the core does not have.

@@ -4,6 +4,7 @@
 
 #include "cc/cpu/backend.h"
 #include "cc/cpu/rolling.h"
+#include "cc/cpu/select.h"
 #include "cc/tensorflow/kernels.h"
 #include "cc/tensorflow/rolling.h"
 #include "tensorflow/core/platform/denormal.h"
@@ -61,6 +62,7 @@ using ::tensorflow::DEVICE_CPU;
 
 REGISTER_KERNEL_BUILDER(Name("PartialSum>Pool").Device(DEVICE_CPU), CpuKernel<PoolOp>);
 REGISTER_KERNEL_BUILDER(Name("PartialSum>Spread").Device(DEVICE_CPU), CpuKernel<SpreadOp>);
+REGISTER_KERNEL_BUILDER(Name("PartialSum>Select").Device(DEVICE_CPU), CpuKernel<SelectOp>);
 REGISTER_KERNEL_BUILDER(Name("PartialSum>Softmax").Device(DEVICE_CPU), CpuKernel<SoftmaxOp>);
 REGISTER_KERNEL_BUILDER(Name("PartialSum>WindowRanges").Device(DEVICE_CPU),
                         CpuKernel<WindowRangesOp>);

@@ -90,6 +90,25 @@ using PoolOp = GroupOp<Op::kPool>;
 using SpreadOp = GroupOp<Op::kSpread>;
 using SoftmaxOp = GroupOp<Op::kSoftmax>;
 
+class SelectOp {
+ public:
+  explicit SelectOp(OpKernelConstruction* construction) {
+    OP_REQUIRES_OK(construction, ToStatus([&] { attributes_ = SelectAttributes(*construction); }));
+  }
+
+  template <class Device>
+  void RunOn(OpKernelContext& context, Device& device) const {
+    SelectCall call = attributes_.call;
+    call.rows = attributes_.rows.Filled(
+        [&](int input, Array& array) { array = ArrayOf(context.input(input)); });
+    call.empty = ArrayOf(context.input(context.num_inputs() - 1));
+    Run(call, OutputsOf(context, device), device);
+  }
+
+ private:
+  SelectAttributes attributes_;
+};
+
 class WindowRangesOp {
  public:
   explicit WindowRangesOp(OpKernelConstruction* construction) {

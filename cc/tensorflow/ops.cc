@@ -24,15 +24,17 @@ Shape SizesOf(InferenceContext* context, ShapeHandle handle) {
   return shape;
 }
 
-ShapeHandle ResultShape(InferenceContext* context, const Attributes& attributes) {
+ShapeHandle ResultShape(InferenceContext* context, const Attributes& attributes,
+                        const SelectCall* select = nullptr) {
   const Inputs& inputs = attributes.inputs;
   const auto lacks_rank = [&](std::optional<int> input) {
     return input && !context->RankKnown(context->input(*input));
   };
   if (lacks_rank(inputs.x) || lacks_rank(inputs.gather)) return context->UnknownShape();
   if (lacks_rank(inputs.groups)) {
-    return inputs.gather ? context->UnknownShape()
-                         : context->UnknownShapeOfRank(context->Rank(context->input(*inputs.x)));
+    const int rank =
+        context->Rank(context->input(*inputs.x)) + (select && select->selection.is_top());
+    return inputs.gather ? context->UnknownShape() : context->UnknownShapeOfRank(rank);
   }
   Call call = attributes.Filled(
       [&](int input, Array& array) { array.shape = SizesOf(context, context->input(input)); });
@@ -45,13 +47,23 @@ ShapeHandle ResultShape(InferenceContext* context, const Attributes& attributes)
     geometry.groups = context->Value(count);
   }
   std::vector<DimensionHandle> sizes;
-  for (const int64_t size : geometry.ResultShape()) sizes.push_back(context->MakeDim(size));
+  for (const int64_t size : select ? select->ResultShape(geometry) : geometry.ResultShape()) {
+    sizes.push_back(context->MakeDim(size));
+  }
   return context->MakeShape(sizes);
 }
 
 absl::Status PoolShapes(InferenceContext* context) {
   return ToStatus([&] {
     const ShapeHandle shape = ResultShape(context, Attributes(Op::kPool, *context));
+    for (int at = 0; at < context->num_outputs(); ++at) context->set_output(at, shape);
+  });
+}
+
+absl::Status SelectShapes(InferenceContext* context) {
+  return ToStatus([&] {
+    const SelectAttributes attributes(*context);
+    const ShapeHandle shape = ResultShape(context, attributes.rows, &attributes.call);
     for (int at = 0; at < context->num_outputs(); ++at) context->set_output(at, shape);
   });
 }
@@ -148,6 +160,34 @@ REGISTER_OP("PartialSum>Spread")
     .Attr("Tgather: list({int32, int64}) >= 0")
     .Attr("gradients: {'both', 'x', 'weights'} = 'both'")
     .SetShapeFn(SpreadShapes);
+
+// Order statistics; cc/core/selection.h lists them. Each has a quantile, as a fraction, and in
+// `empty` the bits of its result for an empty group.
+REGISTER_OP("PartialSum>Select")
+    .Input("x: T")
+    .Input("groups: Tgroups")
+    .Input("num_groups: Nnum_groups * int64")
+    .Input("mask: Nmask * bool")
+    .Input("gather: Tgather")
+    .Input("empty: int64")
+    .Output("results: Tresults")
+    .Attr(kGrouping)
+    .Attr("axis: list(int) >= 0")
+    .Attr("statistics: list(string) >= 1")
+    .Attr("numerators: list(int) >= 1")
+    .Attr("denominators: list(int) >= 1")
+    .Attr("Tresults: list(type) >= 1")
+    .Attr("k: int = 0")
+    .Attr("skipna: bool = false")
+    .Attr(
+        "T: {half, bfloat16, float, double, int8, int16, int32, int64, uint8, uint16, uint32, "
+        "uint64, bool}")
+    .Attr("Tgroups: list({int32, int64}) >= 0")
+    .Attr("Nnum_groups: int >= 0")
+    .Attr("Nmask: int >= 0")
+    .Attr("Tgather: list({int32, int64}) >= 0")
+    .Attr("dense_table: bool = false")
+    .SetShapeFn(SelectShapes);
 
 REGISTER_OP("PartialSum>Softmax")
     .Input("x: T")

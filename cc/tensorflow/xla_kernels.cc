@@ -69,9 +69,9 @@ class Kernel : public tensorflow::XlaOpKernel {
 template <Op kOp>
 class GroupKernel : public Kernel {
  public:
-  explicit GroupKernel(OpKernelConstruction* construction)
+  explicit GroupKernel(OpKernelConstruction* construction, bool selects = false)
       : Kernel(construction), device_(construction->device_type().type_string()) {
-    OP_REQUIRES_OK(construction, ToStatus([&] { attributes_ = {kOp, *construction}; }));
+    OP_REQUIRES_OK(construction, ToStatus([&] { attributes_ = {kOp, *construction, selects}; }));
   }
 
   void Compile(XlaOpKernelContext* context) final {
@@ -144,6 +144,7 @@ class GroupKernel : public Kernel {
 };
 
 class PoolKernel : public GroupKernel<Op::kPool> {
+ protected:
   using GroupKernel::GroupKernel;
 
   std::vector<xla::XlaOp> Emit(XlaOpKernelContext& context) const override {
@@ -171,11 +172,17 @@ class PoolKernel : public GroupKernel<Op::kPool> {
     }
   }
 
+  Geometry GeometryOf(XlaOpKernelContext& context) const {
+    const auto fill = [&](int input, Array& array) {
+      array.shape = StaticShape(SizesOf(context.Input(input)));
+    };
+    return Resolve(attributes_.Filled(fill).Shapes());
+  }
+
   Sizes ResultSizes(XlaOpKernelContext& context) const {
     const Inputs& inputs = attributes_.inputs;
     const auto sizes_of = [&](int input) { return SizesOf(context.Input(input)); };
-    const auto fill = [&](int input, Array& array) { array.shape = StaticShape(sizes_of(input)); };
-    const Geometry geometry = Resolve(attributes_.Filled(fill).Shapes());
+    const Geometry geometry = GeometryOf(context);
     Sizes sizes = sizes_of(*inputs.x);
     if (inputs.gather) {
       const Sizes front = sizes_of(*inputs.gather);
@@ -196,6 +203,47 @@ class PoolKernel : public GroupKernel<Op::kPool> {
     }
     return sizes;
   }
+};
+
+class SelectKernel : public PoolKernel {
+ public:
+  explicit SelectKernel(OpKernelConstruction* construction)
+      : PoolKernel(construction, /*selects=*/true) {
+    OP_REQUIRES_OK(construction, ToStatus([&] {
+                     select_ = SelectAttributes(*construction).call;
+                     attributes_.call = select_.rows;
+                   }));
+  }
+
+ private:
+  std::vector<xla::XlaOp> Emit(XlaOpKernelContext& context) const override {
+    const Selection& selection = select_.selection;
+    XlaCall call = StartCall(context, "select");
+    call.AddOperand("empty", context.Input(context.num_inputs() - 1));
+    std::vector<std::string> statistics;
+    std::vector<int64_t> numerators, denominators;
+    for (const Selected& result : selection.results) {
+      statistics.push_back(kStatisticNames[static_cast<int>(result.statistic)]);
+      numerators.push_back(result.quantile.numerator);
+      denominators.push_back(result.quantile.denominator);
+    }
+    call.SetText("statistics", absl::StrJoin(statistics, " "));
+    call.Set("numerators", "array<i64: " + absl::StrJoin(numerators, ", ") + ">");
+    call.Set("denominators", "array<i64: " + absl::StrJoin(denominators, ", ") + ">");
+    call.Set("k", absl::StrCat(selection.k, " : i64"));
+    call.Set("skipna", selection.skipna ? "true" : "false");
+    Sizes sizes = ResultSizes(context);
+    if (selection.is_top()) {
+      sizes.insert(sizes.begin() + SelectCall::AxisOfTop(GeometryOf(context)), {selection.k});
+    }
+    if (attributes_.inputs.num_groups && device_ == "XLA_CPU_JIT") CheckRoom(context, sizes);
+    for (int at = 0; at < context.num_outputs(); ++at) {
+      call.AddResult(context.output_xla_type(at), sizes);
+    }
+    return std::move(call).Emit();
+  }
+
+  SelectCall select_;
 };
 
 class SpreadKernel : public GroupKernel<Op::kSpread> {
@@ -338,6 +386,7 @@ bool RegisterHandler(const char* target, const char* platform, XLA_FFI_Handler* 
 bool Register(const char* device, const char* platform, XLA_FFI_Handler* handler) {
   if (!RegisterHandler(kXlaTarget, platform, handler)) return false;
   RegisterKernel<PoolKernel>("PartialSum>Pool", device);
+  RegisterKernel<SelectKernel>("PartialSum>Select", device);
   RegisterKernel<SpreadKernel>("PartialSum>Spread", device);
   RegisterKernel<SoftmaxKernel>("PartialSum>Softmax", device);
   RegisterKernel<WindowRangesKernel>("PartialSum>WindowRanges", device);
@@ -358,6 +407,9 @@ bool Register(const char* device, const char* platform, XLA_FFI_Handler* handler
 REGISTER_XLA_OP(
     Name("PartialSum>Pool").Device("XLA_CPU_JIT").CompileTimeConstantInput("num_groups"),
     PoolKernel);
+REGISTER_XLA_OP(
+    Name("PartialSum>Select").Device("XLA_CPU_JIT").CompileTimeConstantInput("num_groups"),
+    SelectKernel);
 REGISTER_XLA_OP(Name("PartialSum>Spread").Device("XLA_CPU_JIT").CompileTimeConstantInput("x_shape"),
                 SpreadKernel);
 REGISTER_XLA_OP(

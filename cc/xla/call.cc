@@ -39,7 +39,7 @@ Array ArrayOf(const ffi::AnyBuffer& buffer) {
 }
 
 Op ParseOp(const std::string& name) {
-  if (name == "pool") return Op::kPool;
+  if (name == "pool" || name == "select") return Op::kPool;
   if (name == "spread") return Op::kSpread;
   if (name == "softmax") return Op::kSoftmax;
   Fail("unknown op '", name, "'");
@@ -104,6 +104,7 @@ Call CustomCall::Read() {
   call.weights = Find("weights");
   call.gather = Find("gather");
   call.upstreams = All("upstream");
+  if (op_ == "select") return call;
   if (call.op != Op::kSoftmax) {
     for (const std::string& name : Words(Text("reductions"))) {
       call.reductions.push_back(ParseReduction(name));
@@ -119,6 +120,18 @@ Call CustomCall::Read() {
     if (attributes_.contains("fault")) call.fault = Text("fault");
     call.result_shape = Get("result").shape;
   }
+  return call;
+}
+
+SelectCall CustomCall::ReadSelect() {
+  const auto numbers = [&](const char* name) {
+    const auto all = Value(attributes_.get<ffi::Span<const int64_t>>(name));
+    return std::vector<int64_t>(all.begin(), all.end());
+  };
+  SelectCall call(Read(), Words(Text("statistics")), numbers("numerators"), numbers("denominators"),
+                  Value(attributes_.get<int64_t>("k")), Value(attributes_.get<bool>("skipna")));
+  call.empty = Get("empty");
+  call.rows.result_shape = Get("result").shape;
   return call;
 }
 

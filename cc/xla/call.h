@@ -10,6 +10,7 @@
 #include "cc/core/call.h"
 #include "cc/core/last_rows.h"
 #include "cc/core/rolling.h"
+#include "cc/core/select_call.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace tps::handlers {
@@ -35,6 +36,7 @@ class CustomCall {
     const Outputs outputs = [this](int output, const Array& form) { return Output(output, form); };
     if (op_ == "window_ranges") return Run(ReadWindows(), outputs, device);
     if (op_ == "rolling_ranges") return Run(ReadRolling(), outputs, device);
+    if (op_ == "select") return Run(ReadSelect(), outputs, device);
     Run(Read(), outputs, device);
   }
 
@@ -47,6 +49,7 @@ class CustomCall {
 
  private:
   Call Read();
+  SelectCall ReadSelect();
   WindowsCall ReadWindows();
   RollingCall ReadRolling() const;
   LastRows ReadLastRows() const;

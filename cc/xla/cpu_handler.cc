@@ -5,6 +5,7 @@
 
 #include "cc/cpu/backend.h"
 #include "cc/cpu/rolling.h"
+#include "cc/cpu/select.h"
 #include "cc/xla/error.h"
 #include "cc/xla/handlers.h"
 

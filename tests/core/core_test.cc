@@ -16,6 +16,7 @@
 #include "cc/cpu/tuning.h"
 #include "tests/core/oracle.h"
 #include "tests/core/rolling.h"
+#include "tests/core/selection.h"
 #include "tests/core/strategies.h"
 
 namespace tps::test {
@@ -347,6 +348,7 @@ int main(int count, char** arguments) {
       try {
         tps::test::CheckOneProblem();
         if (seed % 16 == 0) tps::test::CheckRolling<tps::test::ThreadHost>(tps::test::generator);
+        if (seed % 4 == 0) tps::test::CheckSelection<tps::test::ThreadHost>(seed);
       } catch (const std::exception& error) {
         std::printf("%s, seed %lld: %s\n", target, static_cast<long long>(seed), error.what());
         return 1;

@@ -98,7 +98,9 @@ class Array {
       const float single = number;
       uint32_t bits;
       std::memcpy(&bits, &single, sizeof bits);
-      const uint32_t half = number == 0 ? 0 : ((bits & 0x7fffffff) >> 13) - (112 << 10);
+      const uint32_t half = number == 0             ? 0
+                            : std::isfinite(number) ? ((bits & 0x7fffffff) >> 13) - (112 << 10)
+                                                    : bits >> 13 & 0x7fff;
       out.bits = std::is_same_v<T, BFloat16> ? bits >> 16 : half | (bits >> 31 << 15);
     }
   }
@@ -111,7 +113,8 @@ class Array {
       const int digits = std::is_same_v<T, BFloat16> ? 7 : 10, bias = (1 << (14 - digits)) - 1;
       const int exponent = (value.bits & 0x7fff) >> digits;
       const int fraction = value.bits % (1 << digits) + (exponent ? 1 << digits : 0);
-      if (exponent > 2 * bias) return NAN;
+      if (exponent > 2 * bias)
+        return fraction > 1 << digits ? NAN : value.bits >> 15 ? -INFINITY : INFINITY;
       return std::ldexp(value.bits >> 15 ? -fraction : fraction,
                         std::max(exponent, 1) - bias - digits);
     }

@@ -22,7 +22,7 @@ def as_flag(name: str, value: Any) -> bool:
     return bool(known)
 
 
-def _as_size(name: str, value: Any) -> int:
+def as_size(name: str, value: Any) -> int:
     known = as_constant(name, value)
     if not isinstance(known, numbers.Integral):
         raise TypeError(f"{name} must be an integer, not {value!r}")
@@ -36,5 +36,5 @@ def read_missing(skipna: Any = False, min_count: Any = 1, ddof: Any = 0) -> Miss
     if skipna is False and type(min_count) is type(ddof) is int and (min_count, ddof) == (1, 0):
         return DEFAULTS  # the general way shows in a small eager call
     return Missing(
-        as_flag("skipna", skipna), max(_as_size("min_count", min_count), 1), _as_size("ddof", ddof)
+        as_flag("skipna", skipna), max(as_size("min_count", min_count), 1), as_size("ddof", ddof)
     )

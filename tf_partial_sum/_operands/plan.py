@@ -49,7 +49,7 @@ def empties_for(reduce: Any, empty: Any, dtype: tf.DType) -> tuple[Any, ...]:
     return tuple(empty if kind in (FLOAT, COMPLEX) else None for kind in kinds)
 
 
-def _empty_value(name: str, dtype: tf.DType, empty: Any) -> np.generic:
+def empty_value(name: str, dtype: tf.DType, empty: Any) -> np.generic:
     value = REDUCTIONS[name].empty if empty is None else empty
     try:
         with np.errstate(over="ignore"):
@@ -65,7 +65,7 @@ def _empty_value(name: str, dtype: tf.DType, empty: Any) -> np.generic:
     return held
 
 
-def _bits(value: np.generic) -> int:
+def bits_of(value: np.generic) -> int:
     return int.from_bytes(value.real.tobytes(), "little", signed=value.real.itemsize == 8)
 
 
@@ -75,9 +75,9 @@ def _plan(
 ) -> Plan:
     check_reductions(names, KINDS.get(dtype), dtype.name, weighted)
     dtypes = tuple(result_dtype(name, dtype) for name in names)
-    values = tuple(map(_empty_value, names, dtypes, empties))
+    values = tuple(map(empty_value, names, dtypes, empties))
     known_as = tuple(REDUCTIONS[name].alias_of or name for name in names)
-    return Plan(known_as, dtypes, values, tuple(map(_bits, values)), any(empties))
+    return Plan(known_as, dtypes, values, tuple(map(bits_of, values)), any(empties))
 
 
 def plan_for(
@@ -89,4 +89,6 @@ def plan_for(
 
 def with_empty(plan: Plan, empty: int) -> Plan:
     values = tuple(dtype.as_numpy_dtype(empty) for dtype in plan.dtypes)
-    return plan._replace(empties=values, empty_bits=tuple(map(_bits, values)), has_free_empty=False)
+    return plan._replace(
+        empties=values, empty_bits=tuple(map(bits_of, values)), has_free_empty=False
+    )

@@ -3,7 +3,10 @@
 A test holds it against that of cc/core/reductions.h, which also has the arithmetic.
 """
 
+import functools
 import math
+import re
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 # The kinds of data.
@@ -12,6 +15,7 @@ REAL = (FLOAT, INTEGER)
 ANY = (FLOAT, INTEGER, COMPLEX, BOOL)
 # The families.
 FOLD, PRODUCT, PLACE, PICK, COUNT = "fold", "product", "place", "pick", "count"
+QUANTILE, DISTINCT = ORDER_STATISTICS = "quantile", "distinct"  # which the op Select computes
 # Whether there are weights. They need float data.
 NEVER, OPTIONAL, REQUIRED = "never", "optional", "required"
 
@@ -25,11 +29,12 @@ class Reduction(NamedTuple):
     alias_of: str | None = None  # the name that the ops know it by
     of_bools: str | None = None  # the dtype of its result for bool data, which it takes as numbers
     ddof_power: float = 0  # it grows by this power of n / (n - ddof)
+    quantile: Fraction | None = None
 
     @property
     def is_index(self) -> bool:
         """Whether the result is int64, and has no gradient."""
-        return self.family in (PLACE, COUNT)
+        return self.family in (PLACE, COUNT, DISTINCT)
 
     @property
     def ignores_weights(self) -> bool:
@@ -37,33 +42,55 @@ class Reduction(NamedTuple):
         return self.family in (PICK, COUNT)
 
 
-REDUCTIONS = {
-    "sum": Reduction(FOLD, (*REAL, COMPLEX), OPTIONAL, is_linear=True, of_bools="int64"),
-    "mean": Reduction(FOLD, (*REAL, COMPLEX), OPTIONAL, is_linear=True, of_bools="float32"),
-    "sqrt_n": Reduction(FOLD, (FLOAT, COMPLEX), OPTIONAL, is_linear=True),
-    "prod": Reduction(PRODUCT, REAL, empty=1),
-    "min": Reduction(FOLD, REAL),
-    "max": Reduction(FOLD, REAL),
-    "argmin": Reduction(PLACE, REAL, empty=-1),
-    "argmax": Reduction(PLACE, REAL, empty=-1),
-    "var": Reduction(FOLD, (FLOAT,), OPTIONAL, ddof_power=1),
-    "std": Reduction(FOLD, (FLOAT,), OPTIONAL, ddof_power=0.5),
-    "logsumexp": Reduction(FOLD, (FLOAT,), empty=-math.inf),
-    "attention": Reduction(FOLD, (FLOAT,), REQUIRED),
-    "first": Reduction(PICK, ANY, is_linear=True),
-    "last": Reduction(PICK, ANY, is_linear=True),
-    "count": Reduction(COUNT, (*REAL, BOOL)),
-    "any": Reduction(FOLD, (BOOL,), alias_of="max"),
-    "all": Reduction(FOLD, (BOOL,), empty=1, alias_of="min"),
-}
+@functools.lru_cache(maxsize=1024)
+def _order_statistic(name: str) -> Reduction | None:
+    if name == "nunique":
+        return Reduction(DISTINCT, (*REAL, BOOL))
+    percentile = re.fullmatch(r"p([0-9]+(\.[0-9]+)?)", "p50" if name == "median" else name)
+    if not percentile or (quantile := Fraction(percentile[1]) / 100) > 1:
+        return None
+    return Reduction(QUANTILE, (FLOAT,), quantile=quantile.limit_denominator(2**31 - 1))
+
+
+class _Table(dict[str, Reduction]):
+    """It lists the reductions of the op Pool, and also looks up the order statistics."""
+
+    def __missing__(self, name: str) -> Reduction:
+        if row := _order_statistic(name):
+            return row
+        raise KeyError(name)
+
+
+REDUCTIONS = _Table(
+    {
+        "sum": Reduction(FOLD, (*REAL, COMPLEX), OPTIONAL, is_linear=True, of_bools="int64"),
+        "mean": Reduction(FOLD, (*REAL, COMPLEX), OPTIONAL, is_linear=True, of_bools="float32"),
+        "sqrt_n": Reduction(FOLD, (FLOAT, COMPLEX), OPTIONAL, is_linear=True),
+        "prod": Reduction(PRODUCT, REAL, empty=1),
+        "min": Reduction(FOLD, REAL),
+        "max": Reduction(FOLD, REAL),
+        "argmin": Reduction(PLACE, REAL, empty=-1),
+        "argmax": Reduction(PLACE, REAL, empty=-1),
+        "var": Reduction(FOLD, (FLOAT,), OPTIONAL, ddof_power=1),
+        "std": Reduction(FOLD, (FLOAT,), OPTIONAL, ddof_power=0.5),
+        "logsumexp": Reduction(FOLD, (FLOAT,), empty=-math.inf),
+        "attention": Reduction(FOLD, (FLOAT,), REQUIRED),
+        "first": Reduction(PICK, ANY, is_linear=True),
+        "last": Reduction(PICK, ANY, is_linear=True),
+        "count": Reduction(COUNT, (*REAL, BOOL)),
+        "any": Reduction(FOLD, (BOOL,), alias_of="max"),
+        "all": Reduction(FOLD, (BOOL,), empty=1, alias_of="min"),
+    }
+)
 
 
 def names_of(reduce: Any) -> tuple[str, ...]:
     """The one name, or the list of names, as a tuple of known ones."""
     names = tuple(reduce) if isinstance(reduce, list | tuple) else (reduce,)
     for name in names or [reduce]:
-        if not isinstance(name, str) or name not in REDUCTIONS:
-            raise ValueError(f"unknown reduction {name!r}; choose from {', '.join(REDUCTIONS)}")
+        if not isinstance(name, str) or not (name in REDUCTIONS or _order_statistic(name)):
+            known = ", ".join([*REDUCTIONS, "nunique", "median", "p0 to p100 (such as p99.9)"])
+            raise ValueError(f"unknown reduction {name!r}; choose from {known}")
     return names
 
 

@@ -6,13 +6,15 @@ from typing import Any
 import tensorflow as tf
 
 from tf_partial_sum._operands.call import Call, read_call
+from tf_partial_sum._operands.dtypes import KINDS
 from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.inputs import require_floats
 from tf_partial_sum._operands.masked import refuse_used
 from tf_partial_sum._operands.missing import DEFAULTS, Missing
-from tf_partial_sum._operands.plan import plan_for
-from tf_partial_sum._operands.reductions import PLACE, REDUCTIONS
+from tf_partial_sum._operands.plan import empty_value, plan_for
+from tf_partial_sum._operands.reductions import PLACE, REAL, REDUCTIONS
 from tf_partial_sum._routes.choice import route
+from tf_partial_sum._routes.scalars import scalar
 from tf_partial_sum._routes.sizes import Size, TensorSizes
 from tf_partial_sum._routes.stretch import stretch_call, stretched
 from tf_partial_sum._routes.ways import pool_dense, results_of
@@ -38,6 +40,18 @@ def pool(
         call.nesting.per_group(call.nesting.within_row(result, empty) if place else result)
         for result, place, empty in zip(results, is_place, plan.empties, strict=True)
     ]
+
+
+def top_k(call: Call, k: int, empty: Any, name: str | None = None) -> tuple[Any, Any]:
+    if KINDS.get(call.x.dtype) not in REAL:
+        raise TypeError(f"top_k needs float or integer data, but x is {call.x.dtype.name}")
+    empty = empty_value("top_k", call.x.dtype, 0 if empty is None else empty)
+    values, places = route().top_k(_prepared(call), k, empty, name)
+    values = _nan_for_a_bad_mask(call, values)
+    if call.nesting is None:
+        return values, places
+    places = call.nesting.within_row(places, scalar(-1, tf.int64))
+    return call.nesting.per_group(values), call.nesting.per_group(places)
 
 
 def _prepared(call: Call) -> Call:

@@ -9,7 +9,14 @@ from tf_partial_sum._operands.call import Call
 from tf_partial_sum._operands.dtypes import KINDS, accumulator
 from tf_partial_sum._operands.missing import Missing
 from tf_partial_sum._operands.plan import Plan, plan_for, result_dtype
-from tf_partial_sum._operands.reductions import COMPLEX, COUNT, FLOAT, NEVER, REDUCTIONS
+from tf_partial_sum._operands.reductions import (
+    COMPLEX,
+    COUNT,
+    FLOAT,
+    NEVER,
+    ORDER_STATISTICS,
+    REDUCTIONS,
+)
 from tf_partial_sum._routes.choice import route
 from tf_partial_sum._routes.columns import as_reals, by_column, gathered
 from tf_partial_sum._routes.logits import precise_attention
@@ -55,6 +62,8 @@ def _way(call: Call, reduction: str, missing: Missing) -> Way:
         return _of_bools
     if missing.min_count > 1 or missing.ddof:
         return _with_counts
+    if row.family in ORDER_STATISTICS:
+        return _select
     if missing.skipna:
         return _by_column
     if call.logits is not None and reduction == "attention":
@@ -72,6 +81,14 @@ def _fold(
         filled = _count(call, missing) > 0
         pairs = zip(results, plan.empties, strict=True)
         return [tf.where(filled, result, scalar(empty, result.dtype)) for result, empty in pairs]
+    return results
+
+
+def _select(
+    call: Call, names: Names, empties: Empties, missing: Missing, name: str | None
+) -> list[tf.Tensor]:
+    plan = results_of(call, names, empties)._replace(missing=missing)
+    results: list[tf.Tensor] = route().select(call, plan, name)
     return results
 
 

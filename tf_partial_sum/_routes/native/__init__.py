@@ -7,7 +7,7 @@ import tensorflow as tf
 from tf_partial_sum._internals import read_without_copy, tracing_for_a_saved_model, tracing_for_xla
 from tf_partial_sum._operands.call import Call
 from tf_partial_sum._operands.plan import Plan
-from tf_partial_sum._routes.native import empties, gradients, ops, rows, vectorize  # noqa: F401
+from tf_partial_sum._routes.native import empties, gradients, ops, order, rows, vectorize  # noqa: F401
 from tf_partial_sum._routes.native.rolling import rolling_ranges  # noqa: F401
 from tf_partial_sum._routes.scalars import scalar
 from tf_partial_sum._routes.sparse_tables import with_sparse_gradient
@@ -34,6 +34,14 @@ def pool(call: Call, plan: Plan, name: str | None = None) -> list[tf.Tensor]:
 
 def fill(values: tf.Tensor, filled: tf.Tensor, empty: Any) -> tf.Tensor:
     return tf.where(filled, values, scalar(empty, values.dtype))
+
+
+def select(call: Call, plan: Plan, name: str | None = None) -> list[tf.Tensor]:
+    return order.select(_read(call.x), call.grouping, plan, name)
+
+
+def top_k(call: Call, k: int, empty: Any, name: str | None = None) -> tuple[tf.Tensor, tf.Tensor]:
+    return order.top_k(call.x, call.grouping, k, empty, name)
 
 
 def dot(call: Call, name: str | None = None) -> tf.Tensor:

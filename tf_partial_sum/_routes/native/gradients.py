@@ -38,6 +38,11 @@ def _wanted(op: tf.Operation) -> set[str]:
     return {name for name, at in ops.input_numbers(op).items() if at not in unwanted}
 
 
+def may_be_sparse(x: tf.Tensor, grouping: Grouping) -> bool:
+    """Whether the gradient of x may list rows whose number depends on values."""
+    return grouping.gather is not None and not (tracing_for_xla() or has_dense_gradient(x))
+
+
 def _pull_back(
     names: Sequence[str],
     upstreams: Sequence[tf.Tensor],
@@ -55,19 +60,16 @@ def _pull_back(
     is_dense = any(map(is_for_forward_mode, [upstreams[0], *ops.listed(weights)]))
     if "x" in wanted and has_sparse_gradient(x) and not is_dense:
         return _pull_back_by_entry(names, upstreams, x, grouping, weights, wanted)
-    is_dense |= tracing_for_xla()
-    sparse = (
-        "x" in wanted and grouping.gather is not None and not (is_dense or has_dense_gradient(x))
-    )
+    sparse = "x" in wanted and may_be_sparse(x, grouping) and not is_dense
     which = "both" if weights is None or len(wanted) == 2 else min(wanted)
     values, rows, of_weights = ops.spread(
         names, upstreams, shape, grouping, x, weights, sparse, which
     )
-    values = _slices_of(x, values, rows) if sparse else values
+    values = slices_of(x, values, rows) if sparse else values
     return {name: values if name == "x" else of_weights[0] for name in wanted}
 
 
-def _slices_of(x: tf.Tensor, values: tf.Tensor, rows: tf.Tensor) -> tf.IndexedSlices:
+def slices_of(x: tf.Tensor, values: tf.Tensor, rows: tf.Tensor) -> tf.IndexedSlices:
     # tf.cond joins this with zeros whose dense shape is int32.
     is_huge = any((size or 0) > tf.int32.max for size in x.shape or ())
     return tf.IndexedSlices(values, rows, shape_tensor(x) if is_huge else tf.shape(x))
@@ -103,7 +105,7 @@ def _pull_back_by_entry(
         entries = tf.zeros_like(entries) if is_linear else entries
         gradients = _pull_back(names, upstreams, entries, grouping, weights, wanted)
     values = tf.reshape(gradients["x"], [-1, table.shape[1]])
-    return gradients | {"x": _slices_of(table, values, tf.reshape(rows, [-1]))}
+    return gradients | {"x": slices_of(table, values, tf.reshape(rows, [-1]))}
 
 
 @tf.RegisterGradient("PartialSum>Pool")

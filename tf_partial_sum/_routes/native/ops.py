@@ -18,7 +18,7 @@ def listed(optional: Any) -> list[Any]:
     return [] if optional is None else [optional]
 
 
-def _counted(grouping: Grouping) -> Grouping:
+def counted(grouping: Grouping) -> Grouping:
     """Under XLA, shapes cannot depend on values."""
     if grouping.kind != "ids" or grouping.num_groups is not None or not tracing_for_xla():
         return grouping
@@ -35,7 +35,7 @@ def _counted(grouping: Grouping) -> Grouping:
 def pool(
     x: tf.Tensor, grouping: Grouping, weights: tf.Tensor | None, plan: Plan, name: str | None = None
 ) -> list[tf.Tensor]:
-    kind, index, num_groups, mask, gather, axis = _counted(grouping)
+    kind, index, num_groups, mask, gather, axis = counted(grouping)
     results: list[tf.Tensor] = library.ops.partial_sum_pool(
         x,
         listed(index),
@@ -99,7 +99,7 @@ def to_rows(per_group: tf.Tensor, like: tf.Tensor, grouping: Grouping) -> tf.Ten
 
 
 def softmax(x: tf.Tensor, grouping: Grouping, name: str | None = None) -> tf.Tensor:
-    grouping = _counted(grouping)
+    grouping = counted(grouping)
     return library.ops.partial_sum_softmax(
         x,
         listed(grouping.index),
@@ -122,7 +122,7 @@ def window_ranges(
 
 
 class Recorded(NamedTuple):
-    """The operands of a recorded Pool, Spread or Softmax."""
+    """The operands of a recorded Pool, Spread, Softmax or Select."""
 
     reductions: list[str]
     upstreams: list[tf.Tensor]
@@ -145,6 +145,7 @@ _INPUTS: dict[str, dict[str, str | None]] = {
         **_EXTRAS,
     },
     "PartialSum>Softmax": {"x": None, **_GROUPING},
+    "PartialSum>Select": {"x": None, **_GROUPING, "gather": "Tgather", "empty": None},
 }
 
 
@@ -168,7 +169,9 @@ def read_op(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> Recorded:
         operand("gather"),
         next(iter(op.get_attr("axis")), None),
     )
-    names = [] if op.type == "PartialSum>Softmax" else op.get_attr("reductions")
+    names = (
+        [] if op.type in ("PartialSum>Softmax", "PartialSum>Select") else op.get_attr("reductions")
+    )
     return Recorded(
         [tf.compat.as_str(name) for name in names],
         list(inputs[: len(inputs) - len(numbers)]),

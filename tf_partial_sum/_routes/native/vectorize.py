@@ -41,13 +41,19 @@ def _join_tables(call: ops.Recorded, shape: tf.Tensor) -> tuple[ops.Recorded, tf
     return call._replace(x=x, grouping=grouping), joined
 
 
-@vectorizes("PartialSum>Pool")
-def _pool(loop: Any) -> list[Any]:
+def stack_pool(loop: Any, *shared: str) -> ops.Recorded:
+    """For an op from rows to groups."""
     gathers = bool(loop.get_attr("Tgather"))
     shares_table = gathers and not loop.input(0).is_stacked
-    call = _stack(loop, ("num_groups", "x") if shares_table else ("num_groups",))
+    call = _stack(loop, (*shared, "num_groups", *["x"] * shares_table))
     if gathers and not shares_table:
         call, _ = _join_tables(call, tf.shape(call.x, tf.int64))
+    return call
+
+
+@vectorizes("PartialSum>Pool")
+def _pool(loop: Any) -> list[Any]:
+    call = stack_pool(loop)
     plan = Plan(tuple(call.reductions), loop.get_attr("Tresults"), (), loop.get_attr("empty"))
     return [loop_output(result) for result in ops.pool(call.x, call.grouping, call.weights, plan)]
 

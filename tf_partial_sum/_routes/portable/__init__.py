@@ -5,6 +5,7 @@ long sums go in stages instead of through float64. tf2onnx turns most selects in
 let a NaN through, so rows are dropped by a gather.
 """
 
+from tf_partial_sum._routes.portable.order import select, top_k
 from tf_partial_sum._routes.portable.pooling import COUNTER, fill, pool
 from tf_partial_sum._routes.portable.rolling import rolling_ranges
 from tf_partial_sum._routes.portable.rows import broadcast, dot, log_softmax, softmax
@@ -18,6 +19,8 @@ __all__ = [
     "log_softmax",
     "pool",
     "rolling_ranges",
+    "select",
     "softmax",
+    "top_k",
     "window_ranges",
 ]

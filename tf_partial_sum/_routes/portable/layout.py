@@ -59,8 +59,9 @@ class Layout:
             self.rows, self.width = extent(front, axis, axis + 1), extent(x, self._inner)
         self.all_rows = self.batch * self.outer * self.rows
 
-    def result_shape(self, groups: Size) -> tf.Tensor:
-        return self._shape([] if self._drops_axis else [[groups]])
+    def result_shape(self, groups: Size, *after_groups: Size) -> tf.Tensor:
+        sizes = after_groups if self._drops_axis else (groups, *after_groups)
+        return self._shape([[size] for size in sizes])
 
     def data_shape(self) -> tf.Tensor:
         return self._shape([[self.rows]])

@@ -29,13 +29,19 @@ _TOTAL = Monoid(lambda parts, values: [parts.sum(values)], [0])
 class Matrix:
     """`x` has 32 or 64 bits and a sign. Complex data has real columns, then imaginary ones."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, folds: bool = True) -> None:
+        """Unless it `folds`, the rows of x that lie in no range may count as used."""
         x, grouping, weights = _read(call.x), call.grouping, call.weights
         self.dtype, self._has_sparse_gradient = x.dtype, call.has_sparse_gradient
         self.layout = layout = Layout(call._replace(x=x))
         with tf.control_dependencies(layout.checks):
             self.bounds = bounds = lower(grouping, layout)
-            self.used = self.tree.covered if bounds.covered is None else bounds.covered
+            if bounds.covered is not None:
+                self.used = bounds.covered
+            elif folds or grouping.gather is not None:
+                self.used = self.tree.covered
+            else:
+                self.used = tf.ones([layout.all_rows], tf.bool)
             if grouping.mask is not None:
                 self.used &= tf.reshape(grouping.mask, [layout.all_rows])
             height = layout.all_rows if grouping.gather is None else length(x)

@@ -196,7 +196,7 @@ def _prod(matrix: Matrix) -> Result:
     return matrix.fold(Monoid(merge, [1], has_segment_op=False), matrix.x)[0], None
 
 
-def _ascending(matrix: Matrix, values: tf.Tensor, reverse: bool) -> tf.Tensor:
+def ascending(matrix: Matrix, values: tf.Tensor, reverse: bool) -> tf.Tensor:
     """Makes the wanted extreme the greatest value. It is its own inverse."""
     if values.dtype.is_floating:
         return -values if reverse else values
@@ -205,17 +205,17 @@ def _ascending(matrix: Matrix, values: tf.Tensor, reverse: bool) -> tf.Tensor:
 
 
 def _extreme(matrix: Matrix, reverse: bool) -> Result:
-    keys = _ascending(matrix, matrix.x, reverse)
+    keys = ascending(matrix, matrix.x, reverse)
     if not keys.dtype.is_floating:
         [top] = matrix.fold(Monoid(_merge_tied, [keys.dtype.min]), keys)
-        return _ascending(matrix, top, reverse), None
+        return ascending(matrix, top, reverse), None
     monoid = Monoid(_merge_tied, [-math.inf, 0, 0])
     top, ties, total = matrix.fold(monoid, tf.stop_gradient(keys), tf.ones_like(keys), keys)
-    return _ascending(matrix, _with_gradient_of(top, total / tf.maximum(ties, 1)), reverse), None
+    return ascending(matrix, _with_gradient_of(top, total / tf.maximum(ties, 1)), reverse), None
 
 
 def _place_of_extreme(matrix: Matrix, reverse: bool) -> Result:
-    keys = tf.stop_gradient(_ascending(matrix, matrix.x, reverse))
+    keys = tf.stop_gradient(ascending(matrix, matrix.x, reverse))
     precedence = tf.zeros_like(keys, tf.int32) - matrix.numbers % tf.maximum(matrix.layout.rows, 1)
     monoid = Monoid(_merge_placed, [_lowest(keys.dtype), tf.int32.min])
     return -tf.cast(matrix.fold(monoid, keys, precedence)[1], tf.int64), None
