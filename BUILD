@@ -49,6 +49,8 @@ cc_library(
             "cc/cpu/kernels.h",
             "cc/cpu/order_kernels.h",
             "cc/cpu/pyramid.h",
+            "cc/cpu/running.h",
+            "cc/cpu/skipping.h",
         ] + glob(["cc/cpu/kernels/*"]),
         copts = FLAGS + flags,
         local_defines = ["TPS_TARGET=" + target],

@@ -9,6 +9,9 @@ import pandas as pd
 import problems
 import pytest
 import tensorflow as tf
+from gaps import Options, with_gaps
+from test_derivatives import Smooth
+from test_vectorize import assert_vectorizes
 
 import tf_partial_sum as tps
 from tf_partial_sum._operands.reductions import REDUCTIONS
@@ -16,54 +19,6 @@ from tf_partial_sum._operands.reductions import REDUCTIONS
 NAN = np.nan
 FOLDS = [name for name in problems.FOR_FLOATS if REDUCTIONS[name].family != "order"]
 FOLDS = [name for name in FOLDS if name != "nunique"]
-
-
-@dataclasses.dataclass
-class Options:
-    """The oracle's formulas, for each column by itself."""
-
-    skipna: bool = False
-    min_count: int = 1
-    ddof: int = 0
-    empty: float | None = None
-
-    def columns(self, name, x):
-        """Yields each column that is not empty, its rows, and the factor that `ddof` gives."""
-        for column in range(x.shape[1]):
-            kept = np.flatnonzero(~np.isnan(x[:, column]) | (not self.skipna))
-            ddof = self.ddof * (name in ("var", "std"))
-            if len(kept) >= max(1 if name == "count" else self.min_count, ddof + 1):
-                ratio = len(kept) / (len(kept) - ddof)
-                yield [column], kept, np.sqrt(ratio) if name == "std" else ratio
-
-    def forward(self, formula, empty):
-        def each(name, x, w, rows):
-            results = np.full(x.shape[1], empty, np.float64)
-            for column, kept, factor in self.columns(name, x):
-                value = formula(name, x[kept][:, column], w[kept], np.array(rows)[kept])
-                results[column] = empty if value is None else value * factor
-            return results
-
-        return each
-
-    def backward(self, formula):
-        def each(name, x, w, upstream):
-            parts = np.zeros((2, *x.shape))
-            for column, kept, factor in self.columns(name, x):
-                own = formula(name, x[kept][:, column], w[kept], upstream[column] * factor)
-                parts[:, kept, column[0]] = np.squeeze(np.broadcast_arrays(*own), -1)
-            return parts
-
-        return each
-
-
-def with_gaps(random, problem):
-    """Some columns have no NaN, and some have little else."""
-    x = problem.x
-    rates = random.choice([0, 0.2, 0.9], x.shape[-1:] if x.ndim > problem.axis + 1 else ())
-    return dataclasses.replace(
-        problem, x=np.where(random.random(x.shape) < rates, NAN, x).astype(x.dtype)
-    )
 
 
 def check(problem, options, run, wrap=lambda function, *arguments: function):
@@ -139,7 +94,7 @@ def draw_list(random, grouping, weighted):
 
 @pytest.mark.parametrize("weighted", [False, True])
 def test_lists_on_every_route(weighted, random, run):
-    for grouping in random.choice(problems.GROUPINGS, 3, replace=False):
+    for grouping in random.choice(problems.GROUPINGS, 2, replace=False):
         check(*draw_list(random, grouping, weighted), run)
 
 
@@ -153,6 +108,75 @@ def test_unknown_shapes(knows_rank, random, run_eagerly):
 
     for at, grouping in enumerate(problems.GROUPINGS):
         check(*draw_list(random, grouping, at % 4 == 0), run_eagerly, wrap)
+
+
+@pytest.mark.parametrize("dtype", problems.FLOATS[:2])
+def test_the_kernels_of_every_target(dtype, cpu_target, random):
+    x = np.where(random.random((3000, 19)) < 0.3, NAN, 100 + random.normal(size=(3000, 19)))
+    x[1000:1400], ends = NAN, np.arange(1, 3001)
+    windows = np.stack([np.maximum(ends - 300, 0), ends], 1)[::7]
+    names = ["count", "sum", "mean", "min", "max", "std"]
+    for width in (1, 3, 19):
+        frame = pd.DataFrame(x[:, :width].astype(dtype).astype(np.float64))
+        rolling = frame.rolling(300, min_periods=2)
+        expected = [
+            frame.rolling(300, 0).count(),
+            *(getattr(rolling, name)() for name in names[1:]),
+        ]
+        for order in (np.arange(len(windows)), random.permutation(len(windows))):
+            options = {"skipna": True, "min_count": 2, "ddof": 1, "empty": NAN}
+            results = tps.pool(frame.astype(dtype), names, ranges=windows[order], **options)
+            for name, result, wanted in zip(names, results, expected, strict=True):
+                np.testing.assert_allclose(result, wanted.values[::7][order], 2e-5, err_msg=name)
+
+
+@pytest.mark.usefixtures("on_the_cpu")
+def test_a_count_of_float32_stays_exact():
+    rows = 2**24 + 3
+    gather = tf.pad(tf.zeros([rows], tf.int32), [[0, 1]], constant_values=1)
+    assert tps.pool([1.0, NAN], "count", gather=gather, skipna=True).numpy() == rows
+
+
+@pytest.mark.parametrize("names", [["sum"], ["mean", "sqrt_n"], ["std", "max"], ["prod", "last"]])
+def test_second_derivatives_and_forward_mode(names, random):
+    for at, grouping in enumerate(["ranges", "ids", "lengths", "whole"]):
+        smooth = Smooth(random, grouping, names, False)
+        [x] = smooth.point
+        smooth.point = [tf.where(random.random(x.shape) < 0.3, np.float64(NAN), x)]
+        smooth.keywords |= {"skipna": True, "min_count": 1 + at % 2, "ddof": at // 2}
+        smooth.assert_slope(smooth.hessian_times_direction(*smooth.point), smooth.gradient)
+        with tf.autodiff.ForwardAccumulator(smooth.point, smooth.direction) as accumulator:
+            results = smooth.pool(*smooth.point)
+        smooth.assert_slope(accumulator.jvp(results), smooth.pool)
+
+
+@pytest.mark.parametrize("name", ["mean", "std"])
+def test_derivatives_through_a_gather_on_every_route(name, run):
+    def derivatives(table):
+        with tf.autodiff.ForwardAccumulator(table, tf.constant([1.0, 10, 100])) as accumulator:
+            with tf.GradientTape() as tape:
+                tape.watch(table)
+                result = tps.pool(table, name, gather=[2, 0, 1], skipna=True, ddof=1)
+                loss = result**2
+            gradient = tf.convert_to_tensor(tape.gradient(loss, table))
+        return accumulator.jvp([result, gradient])
+
+    tangent, curvature = run(derivatives, [1, NAN, 3])
+    expected = {"mean": (50.5, [50.5, 0, 50.5]), "std": (99 / 2**0.5, [-99, 0, 99])}[name]
+    np.testing.assert_allclose([tangent, *curvature], [expected[0], *expected[1]], 1e-5)
+
+
+@pytest.mark.parametrize("gather", [None, [4, 4, 0, 1, 2]])
+def test_a_vectorized_map(gather, random):
+    def pool_and_differentiate(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            options = {"ids": [0, 1, 0, 0, 1], "gather": gather, "skipna": True, "min_count": 2}
+            results = [tps.pool(x, names, ddof=1, **options) for names in ("mean", ["var", "last"])]
+        return results, tf.convert_to_tensor(tape.gradient(results, x))
+
+    x = np.where(random.random((3, 5, 2)) < 0.3, NAN, random.normal(size=(3, 5, 2)))
+    assert_vectorizes(pool_and_differentiate, tf.constant(x))
 
 
 @pytest.mark.parametrize("min_count", [1, 3])

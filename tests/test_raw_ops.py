@@ -59,6 +59,11 @@ def sound_arguments(random, op):
 
     arguments = {"groups": listed(grouping), "mask": listed("mask"), "axis": [problem.axis]}
     arguments["grouping"] = grouping
+    if op == "scan":
+        x, reverse, exclusive = problem.x.astype(np.float32), *(random.random(2) < 0.5).tolist()
+        name = "sum" if weighted else pick(random, ["sum", "prod", "min", "max"])
+        order = {"reverse": reverse, "exclusive": exclusive or weighted}
+        return arguments | order | {"x": x, "weights": [x] * weighted, "reductions": [name]}
     if op != "spread":
         arguments |= {"x": problem.x, "num_groups": listed("num_groups")}
     if op == "select":
@@ -79,6 +84,8 @@ def sound_arguments(random, op):
     if op == "pool":
         types = [tf.int64 if name.startswith(("arg", "count")) else dtype for name in names]
         arguments |= {"empty": [1] * len(names), "Tresults": types}
+        if random.random() < 0.3:
+            arguments |= {"skipna": not weighted, "min_count": 2, "ddof": int(not weighted)}
     if op == "spread":
         arguments |= {"upstreams": problem.upstreams, "x_shape": np.array(problem.x.shape)}
         arguments |= {"x": [problem.x], "sparse": "gather" in given and random.random() < 0.5}
@@ -122,7 +129,7 @@ def mutate(random, value):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "op",
-    ["pool", "spread", "softmax", "select", "window_ranges", "rolling_ranges", "pool_last_rows"],
+    ["pool", "spread", "softmax", "select", "window_ranges", "rolling_ranges"],
 )
 def test_no_input_ends_the_process(op, random):
     call, refused = getattr(library.ops, f"partial_sum_{op}"), 0
@@ -140,3 +147,10 @@ def test_no_input_ends_the_process(op, random):
         except REFUSALS:
             refused += 1
     assert 0.1 < refused / ROUNDS < 0.9, "the fuzzer must reach both the checks and the kernels"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.usefixtures("on_the_cpu")
+@pytest.mark.parametrize("op", ["scan", "pool_last_rows"])
+def test_nor_for_the_ops_that_only_the_cpu_has(op, random):
+    test_no_input_ends_the_process(op, random)

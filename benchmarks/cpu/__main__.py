@@ -11,6 +11,7 @@ from benchmarks.cpu import (
     attention,
     headline,
     limit,
+    missing,
     networks,
     scaling,
     scratch,
@@ -26,7 +27,18 @@ from tf_partial_sum._routes.native import library
 # A part has CASES, by label, and run(labels, options).
 PARTS = {
     part.__name__.split(".")[-1]: part
-    for part in (headline, widths, attention, tasks, networks, training, scaling, scratch, sweep)
+    for part in (
+        headline,
+        widths,
+        attention,
+        missing,
+        tasks,
+        networks,
+        training,
+        scaling,
+        scratch,
+        sweep,
+    )
 }
 
 

@@ -41,6 +41,35 @@ void CheckReduction(const Call& call, Reduction reduction) {
   }
 }
 
+void CheckMissing(const Call& call) {
+  const Missing& missing = call.missing;
+  if (missing.min_count < 1) Fail("min_count must be at least 1, not ", missing.min_count);
+  if (missing.ddof < 0 || missing.ddof == INT64_MAX) Fail("there is no ddof of ", missing.ddof);
+  const Element element = call.like_x.element;
+  const bool is_plain = element.kind == kFloat && SizeOf(element.storage) >= 4 && !call.weights;
+  for (const Reduction reduction : call.reductions) {
+    if (call.weights && missing.Ddof(reduction)) Fail("with weights, var and std need ddof=0");
+    if (missing.skipna && !(is_plain && CanSkip(reduction))) {
+      Fail("the op has no skipna for this '", PropertiesOf(reduction).name, "'");
+    }
+  }
+}
+
+void CheckScan(const Call& call) {
+  if (call.grouping == Grouping::kRanges || call.gather) Fail("scan takes no ranges and no gather");
+  const Element element = call.like_x.element;
+  const bool has_floats = element.kind == kFloat && SizeOf(element.storage) >= 4;
+  if (!has_floats && !(element == kInt64)) Fail("cannot scan ", element.name(), " data");
+  const auto is = [&](Reduction one) { return call.reductions == std::vector{one}; };
+  if (!is(Reduction::kSum) && !is(Reduction::kProd) && !is(Reduction::kMin) &&
+      !is(Reduction::kMax)) {
+    Fail("the op scans one of sum, prod, min and max");
+  }
+  if (call.weights && !(has_floats && is(Reduction::kSum) && call.scan_order.exclusive)) {
+    Fail("only an exclusive sum of floats takes weights in a scan");
+  }
+}
+
 }  // namespace
 
 void Call::CheckTypes() const {
@@ -65,7 +94,10 @@ void Call::CheckTypes() const {
       if (grouping == Grouping::kRanges) Fail("softmax takes no ranges, as they may overlap");
       if (gather || weights) Fail("softmax takes no gather and no weights");
       return CheckReduction(*this, Reduction::kLogSumExp);
+    case Op::kScan:
+      return CheckScan(*this);
     case Op::kPool:
+      CheckMissing(*this);
       if (empty.size() != reductions.size()) Fail("empty needs one value for each reduction");
       break;
     case Op::kSpread:
@@ -102,7 +134,9 @@ Problem Call::Read() const {
     if (size < 0) Fail("x_shape (or num_rows) holds the negative size ", size);
   }
   if (x) x->ExpectShape("x", like_x.shape);
+  if (op == Op::kScan && weights) weights->ExpectShape("weights", like_x.shape);
   Problem problem(Shapes(), like_x.element.storage, like_x.element.parts());
+  problem.missing = missing;
   if (x) problem.x = x->data;
   if (groups) problem.index = IndicesOf(*groups);
   if (mask) problem.mask = static_cast<const bool*>(mask->data);

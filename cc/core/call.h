@@ -16,7 +16,7 @@
 
 namespace tps {
 
-enum class Op { kPool, kSpread, kSoftmax };
+enum class Op { kPool, kSpread, kSoftmax, kScan };
 
 // Every check throws InvalidArgument.
 struct Call {
@@ -37,6 +37,8 @@ struct Call {
   bool sparse = false;                // of a spread
   Wanted wanted = Wanted::kBoth;      // of a spread
   std::string fault;                  // of a pool: if set, the message for a bad index
+  Missing missing;                    // of a pool
+  ScanOrder scan_order;               // of a scan
 
   Array like_x;  // its data is not used, since a linear spread has no x
   std::optional<Array> x, groups, mask, weights, gather;
@@ -88,6 +90,9 @@ template <class Device>
 void Solve(const Call& call, const Problem& problem, const Outputs& outputs, Device& device) {
   if (call.op == Op::kPool) {
     return Pool(problem, ResultsOf(call, problem, outputs), call.fault, device);
+  }
+  if (call.op == Op::kScan) {
+    return Scan(problem, call.reductions[0], call.scan_order, outputs(0, call.like_x), device);
   }
   Spread(problem, UpstreamsOf(call), GradientsOf(call, outputs), device);
 }

@@ -9,6 +9,7 @@
 
 #include "cc/core/dtype.h"
 #include "cc/core/indices.h"
+#include "cc/core/missing.h"
 #include "cc/core/reductions.h"
 #include "cc/core/shapes.h"
 
@@ -45,6 +46,7 @@ struct Problem {
   DType dtype;
   int64_t batch, outer, rows, width, groups;
   int64_t heads = 1;
+  Missing missing;  // of a pool
 
   const void* x = nullptr;  // gradients that do not depend on x may leave it out
   Indices index;            // the ranges, splits, lengths or ids
@@ -57,6 +59,11 @@ struct Result {
   Reduction reduction;
   void* data;
   uint64_t empty;  // the bits of the value for empty groups, in the result's dtype
+};
+
+// Of a scan: whether it starts at the last row, and whether a row leaves itself out.
+struct ScanOrder {
+  bool reverse = false, exclusive = false;
 };
 
 struct Upstream {

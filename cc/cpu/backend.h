@@ -25,6 +25,10 @@ void Pool(const Problem& problem, const std::vector<Result>& results, Host& host
 void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
             const Gradients& gradients, Host& host);
 
+// Writes an array like x. Rows in no group, and those with nothing before them, get 0, or 1 for a
+// product. With weights, the sum so far is multiplied by a row's weight before the row is added.
+void Scan(const Problem& problem, Reduction reduction, ScanOrder order, void* out, Host& host);
+
 // Writes [rows, 2] bounds.
 void WindowRanges(const Windows& windows, int64_t* ranges, Host& host);
 

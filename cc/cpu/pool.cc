@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "cc/core/error.h"
 #include "cc/core/validation.h"
 #include "cc/cpu/backend.h"
 #include "cc/cpu/bands.h"
@@ -10,6 +11,7 @@
 #include "cc/cpu/probes.h"
 #include "cc/cpu/rows.h"
 #include "cc/cpu/scatter.h"
+#include "cc/cpu/skipping.h"
 
 namespace tps::cpu {
 namespace {
@@ -26,7 +28,16 @@ class Output {
         element_bytes_(problem_.BytesOf(result.reduction)),
         row_bytes_(element_bytes_ * problem_.width),
         streams_(!IsIndexValued(result.reduction) &&
-                 ShouldStream(result.data, problem_.all_groups(), row_bytes_)) {}
+                 ShouldStream(result.data, problem_.all_groups(), row_bytes_)),
+        fewest_(problem_.missing.Fewest(result.reduction)),
+        ddof_(problem_.missing.Ddof(result.reduction)) {
+    if (!problem_.missing.skipna) return;
+    if (problem_.dtype == DType::kFloat32 &&
+        sequence.groups.lengths.longest > kMostSkippingFloatRows) {
+      Fail("with skipna, a group of float32 may have at most ", kMostSkippingFloatRows, " rows");
+    }
+    finish_skipping_ = FindSkippingKernels(result.reduction, problem_.dtype).finish;
+  }
 
   const Kernels& kernels() const { return kernels_; }
 
@@ -39,25 +50,32 @@ class Output {
   void Join(Monoids& monoids, bool fuses) {
     field_ = fuses ? Greatest(kernels_.fused_field, 0) : 0;
     const bool is_part = fuses && kernels_.fused_field >= 0;
-    if (kernels_.finish) monoid_ = monoids.Add(is_part ? kernels_.fused : kernels_.forward);
+    if (!kernels_.finish && !finish_skipping_) return;
+    monoid_ = monoids.Add(is_part ? kernels_.fused : kernels_.forward);
   }
 
   void Write(const Bundle& bundle) const {
     char* out = Advance(result_.data, bundle.first * row_bytes_);
+    if (finish_skipping_) {
+      return finish_skipping_(bundle.states[monoid_], bundle.bounds.count * problem_.width,
+                              {fewest_, ddof_, result_.empty, streams_}, out);
+    }
     if (kernels_.finish && bundle.states[monoid_].data != out) {
       States states = bundle.states[monoid_];
       states.data = Advance(states.data, field_ * states.plane * kernels_.forward.element_bytes);
-      kernels_.finish(states, bundle.bounds, problem_.width, result_.empty, out, streams_);
+      Groups::Room room;
+      kernels_.finish(states, LessDdof(bundle.bounds, room), problem_.width, result_.empty, out,
+                      streams_);
     }
     const Reduction reduction = result_.reduction;
     const bool needs_bounds = IsIndexValued(reduction) || !kernels_.finish;
-    const bool is_zero_if_empty = IsLinear(reduction) && !problem_.weighted();
+    const bool is_zero_if_empty = IsLinear(reduction) && !problem_.weighted() && fewest_ == 1;
     const bool fills_empty =
-        sequence_.groups.lengths.shortest == 0 && !(is_zero_if_empty && result_.empty == 0);
+        sequence_.groups.lengths.shortest < fewest_ && !(is_zero_if_empty && result_.empty == 0);
     if (!needs_bounds && !fills_empty) return;
     for (int64_t group = 0; group < bundle.bounds.count; ++group, out += row_bytes_) {
       const Span span = {bundle.bounds.starts[group], bundle.bounds.ends[group]};
-      if (span.size() == 0) {
+      if (span.size() < fewest_) {
         FillRow(result_.empty, element_bytes_, problem_.width, out);
       } else if (needs_bounds) {
         WriteFromBounds(span, out);
@@ -66,6 +84,15 @@ class Output {
   }
 
  private:
+  // Finish takes its counts from the bounds.
+  Bounds LessDdof(Bounds groups, Groups::Room& ends) const {
+    if (ddof_ == 0) return groups;
+    for (int64_t at = 0; at < groups.count; ++at) {
+      ends[at] = Greatest(groups.starts[at], groups.ends[at] - ddof_);
+    }
+    return {groups.starts, ends, groups.count};
+  }
+
   void WriteFromBounds(Span group, void* out) const {
     int64_t* numbers = static_cast<int64_t*>(out);
     switch (family_) {
@@ -102,6 +129,8 @@ class Output {
   int monoid_ = -1, field_ = 0;
   int64_t element_bytes_, row_bytes_;
   bool streams_;
+  int64_t fewest_, ddof_;
+  decltype(SkippingKernels::finish) finish_skipping_ = nullptr;
 };
 
 Monoids MonoidsOf(std::vector<Output>& outputs, const Source& source, Strategy strategy) {

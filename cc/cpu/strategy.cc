@@ -1,6 +1,7 @@
 #include "cc/cpu/strategy.h"
 
 #include "cc/cpu/pyramid.h"
+#include "cc/cpu/skipping.h"
 #include "cc/cpu/tuning.h"
 
 namespace tps::cpu {
@@ -18,6 +19,7 @@ bool NeedsOnlyEdges(const Job& job) {
 
 bool ShouldScatter(const Job& job) {
   const Problem& problem = job.problem;
+  if (!problem.missing.is_default()) return false;
   if (problem.gathers()) return NeedsOnlyEdges(job) && tuning.widest_scatter > 0;
   if (problem.weighted() || job.reductions.size() > 1) return false;
   const Reduction reduction = job.reductions[0];
@@ -69,11 +71,18 @@ bool AreFew(const Census& census) {
   return !census.is_coarse && census.entries >= tuning.coarse_entries_per_range * census.groups;
 }
 
+Kernels KernelsWithoutHeads(const Problem& problem, Reduction reduction, DType dtype) {
+  if (!problem.missing.skipna) return FindKernels(reduction, dtype, problem.weighted());
+  Kernels kernels;
+  kernels.forward = FindSkippingKernels(reduction, dtype).forward;
+  return kernels;
+}
+
 // The bytes of a row of states, in the monoids that a job folds and in those of its messages.
 struct StateSizes {
   explicit StateSizes(const Job& job) {
     for (const Reduction reduction : job.reductions) {
-      const Kernels kernels = FindKernels(reduction, job.problem.dtype, job.problem.weighted());
+      const Kernels kernels = KernelsWithoutHeads(job.problem, reduction, job.problem.dtype);
       const MonoidKernels& monoid = job.backward ? kernels.summary : kernels.forward;
       const int64_t field_bytes = kernels.forward.element_bytes * job.problem.width;
       if (monoid.reads_rows) folded += monoid.fields * field_bytes;
@@ -243,7 +252,7 @@ bool ShouldPickWeights(const Job& job) {
 }
 
 Kernels KernelsFor(const Job& job, Reduction reduction, DType dtype) {
-  if (!ShouldUseHeads(job)) return FindKernels(reduction, dtype, job.problem.weighted());
+  if (!ShouldUseHeads(job)) return KernelsWithoutHeads(job.problem, reduction, dtype);
   const bool folds_heads = job.problem.heads > 1 || Attends(job);
   Kernels kernels = FindKernels(reduction, dtype, !folds_heads || reduction != Reduction::kSum);
   kernels.deliver = kernels.deliver_heads;

@@ -6,6 +6,8 @@
 #include "cc/cpu/blocks.h"
 #include "cc/cpu/kernels.h"
 #include "cc/cpu/order_kernels.h"
+#include "cc/cpu/running.h"
+#include "cc/cpu/skipping.h"
 
 namespace tps::cpu {
 
@@ -15,26 +17,33 @@ AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies, AddHeads;
 AddKernelsOfIndices AddIndexKernels;
 KernelsOfBlocks BlockKernelsOf;
 AddKernelsOfOrder AddOrderKernels;
+FindSkipping SkippingKernelsOf;
+FindRunning RunningKernelOf;
 }  // namespace avx512
 namespace avx2 {
 AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies, AddHeads;
 AddKernelsOfIndices AddIndexKernels;
 KernelsOfBlocks BlockKernelsOf;
 AddKernelsOfOrder AddOrderKernels;
+FindSkipping SkippingKernelsOf;
+FindRunning RunningKernelOf;
 }  // namespace avx2
 namespace baseline {
 AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies, AddHeads;
 AddKernelsOfIndices AddIndexKernels;
 KernelsOfBlocks BlockKernelsOf;
 AddKernelsOfOrder AddOrderKernels;
+FindSkipping SkippingKernelsOf;
+FindRunning RunningKernelOf;
 }  // namespace baseline
 
 namespace {
 
 struct Target {
   Target(const char* name, std::vector<AddKernels*> parts, AddKernelsOfIndices* add_indices,
-         KernelsOfBlocks* blocks, AddKernelsOfOrder* add_order)
-      : name(name), parts(std::move(parts)), blocks(blocks) {
+         KernelsOfBlocks* blocks, AddKernelsOfOrder* add_order, FindSkipping* skipping,
+         FindRunning* running)
+      : name(name), parts(std::move(parts)), blocks(blocks), skipping(skipping), running(running) {
     add_indices(indices);
     add_order(order);
   }
@@ -42,6 +51,8 @@ struct Target {
   std::string name;
   std::vector<AddKernels*> parts;
   KernelsOfBlocks* blocks;
+  FindSkipping* skipping;
+  FindRunning* running;
   IndexKernels indices;
   OrderKernels order;
 };
@@ -50,7 +61,8 @@ struct Target {
   Target(                                                                                         \
       name,                                                                                       \
       {space::AddFolds, space::AddSteps, space::AddOverlaps, space::AddTallies, space::AddHeads}, \
-      space::AddIndexKernels, space::BlockKernelsOf, space::AddOrderKernels)
+      space::AddIndexKernels, space::BlockKernelsOf, space::AddOrderKernels,                      \
+      space::SkippingKernelsOf, space::RunningKernelOf)
 
 std::vector<Target> Detect() {
   std::vector<Target> targets;
@@ -86,6 +98,14 @@ Kernels FindKernels(Reduction reduction, DType dtype, bool weighted) {
   Kernels kernels;
   for (AddKernels* add : in_use->parts) add(reduction, dtype, weighted, kernels);
   return kernels;
+}
+
+SkippingKernels FindSkippingKernels(Reduction reduction, DType dtype) {
+  return in_use->skipping(reduction, dtype);
+}
+
+RunningKernel FindRunningKernel(Reduction reduction, DType dtype, bool has_factors) {
+  return in_use->running(reduction, dtype, has_factors);
 }
 
 const IndexKernels& FindIndexKernels() { return in_use->indices; }

@@ -75,6 +75,11 @@ inline void Select(const Problem&, const Selection&, Device&) {
   Fail("order statistics have no GPU kernel; under XLA, call them inside tps.portable()");
 }
 
+// That op is only a shortcut for the CPU. Here a scan is a pool over ranges.
+inline void Scan(const Problem&, Reduction, ScanOrder, void*, Device&) {
+  throw DeviceError("the op Scan has no GPU kernel; trace tps.scan again with the GPU visible");
+}
+
 // Makes the card with this CUDA ordinal the thread's current one.
 void UseCard(int card);
 

@@ -54,6 +54,9 @@ void FoldResults(const Rows& rows, const FoldPlan& plan, const std::vector<Resul
 
 void Pool(const Problem& problem, const std::vector<Result>& results, const std::string& fault,
           Device& device) {
+  if (!problem.missing.is_default()) {
+    throw DeviceError("skipna, min_count and ddof have no GPU kernels");
+  }
   const Layout layout = Lower(problem, device);
   const Rows rows = RowsOf(problem, layout, device);
   const int64_t size = SizeOf(problem.dtype), groups = problem.all_groups();

@@ -54,7 +54,7 @@ Attributes::Attributes(Op op, const Node& node, bool selects) {
   }
   inputs.x = take("x", op == Op::kSpread ? Get<int>(node, "Nx") : 1, type, call.x);
   inputs.groups = take_typed("groups", call.groups);
-  if (op != Op::kSpread) {
+  if (op != Op::kSpread && op != Op::kScan) {
     inputs.num_groups =
         take("num_groups", Get<int>(node, "Nnum_groups"), tf::DT_INT64, call.num_groups);
   }
@@ -65,12 +65,17 @@ Attributes::Attributes(Op op, const Node& node, bool selects) {
   }
   if (op != Op::kSoftmax) {
     inputs.weights = take_typed("weights", call.weights);
-    inputs.gather = take_typed("gather", call.gather);
+    if (op != Op::kScan) inputs.gather = take_typed("gather", call.gather);
     for (const std::string& name : Get<std::vector<std::string>>(node, "reductions")) {
       call.reductions.push_back(ParseReduction(name));
     }
   }
-  if (op == Op::kPool) call.empty = Get<std::vector<int64_t>>(node, "empty");
+  if (op == Op::kPool) {
+    call.empty = Get<std::vector<int64_t>>(node, "empty");
+    call.missing = {Get<bool>(node, "skipna"), Get<int64_t>(node, "min_count"),
+                    Get<int64_t>(node, "ddof")};
+  }
+  if (op == Op::kScan) call.scan_order = {Get<bool>(node, "reverse"), Get<bool>(node, "exclusive")};
   call.CheckTypes();
   if (op != Op::kPool) return;
   call.fault = Get<std::string>(node, "fault");

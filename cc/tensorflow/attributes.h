@@ -16,7 +16,7 @@ struct Inputs {
   std::optional<int> x_shape, x, groups, num_groups, mask, weights, gather;
 };
 
-// Of Pool, Spread or Softmax. The upstreams of Spread are its first inputs.
+// Of Pool, Spread, Softmax or Scan. The upstreams of Spread are its first inputs.
 struct Attributes {
   Attributes() = default;
   // From an InferenceContext or an OpKernelConstruction. Throws InvalidArgument. Of a Select, it

@@ -109,6 +109,7 @@ constexpr char kGrouping[] = "grouping: {'ranges', 'splits', 'lengths', 'ids', '
 
 // `empty` has, for each reduction, the bits of the result for an empty group. `fault`, if set,
 // replaces the message for a bad index: XLA drops assertions, and a pool can stand in for one.
+// cc/core/missing.h has the last three attributes.
 REGISTER_OP("PartialSum>Pool")
     .Input("x: T")
     .Input("groups: Tgroups")
@@ -131,6 +132,9 @@ REGISTER_OP("PartialSum>Pool")
     .Attr("Tweights: list({float, double}) >= 0")
     .Attr("Tgather: list({int32, int64}) >= 0")
     .Attr("fault: string = ''")
+    .Attr("skipna: bool = false")
+    .Attr("min_count: int = 1")
+    .Attr("ddof: int = 0")
     .SetShapeFn(PoolShapes);
 
 // The gradient of Pool. Linear reductions without weights need no x. If `sparse`, x_gradient has
@@ -201,6 +205,25 @@ REGISTER_OP("PartialSum>Softmax")
     .Attr("Tgroups: list({int32, int64}) >= 0")
     .Attr("Nnum_groups: int >= 0")
     .Attr("Nmask: int >= 0")
+    .SetShapeFn(::tensorflow::shape_inference::UnchangedShape);
+
+// A shortcut on the CPU for the commonest scans; cc/cpu/backend.h has its rules. `reductions` names
+// one.
+REGISTER_OP("PartialSum>Scan")
+    .Input("x: T")
+    .Input("groups: Tgroups")
+    .Input("mask: Nmask * bool")
+    .Input("weights: Tweights")
+    .Output("results: T")
+    .Attr(kGrouping)
+    .Attr("axis: list(int) >= 0")
+    .Attr("reductions: list(string) >= 1")
+    .Attr("reverse: bool")
+    .Attr("exclusive: bool")
+    .Attr("T: {float, double, int64}")
+    .Attr("Tgroups: list({int32, int64}) >= 0")
+    .Attr("Nmask: int >= 0")
+    .Attr("Tweights: list({float, double}) >= 0")
     .SetShapeFn(::tensorflow::shape_inference::UnchangedShape);
 
 REGISTER_OP("PartialSum>WindowRanges")

@@ -77,8 +77,8 @@ class GroupKernel : public Kernel {
   void Compile(XlaOpKernelContext* context) final {
     // On this kind of error, automatic clustering goes back to the ordinary kernels.
     OP_REQUIRES(context,
-                kOp == Op::kSpread || attributes_.call.grouping != Grouping::kIds ||
-                    attributes_.inputs.num_groups,
+                kOp == Op::kSpread || kOp == Op::kScan ||
+                    attributes_.call.grouping != Grouping::kIds || attributes_.inputs.num_groups,
                 absl::UnimplementedError(
                     "under XLA, ids need num_groups (or num_segments), as shapes cannot depend on "
                     "values; pass it, or turn XLA off with jit_compile=False"));
@@ -151,6 +151,11 @@ class PoolKernel : public GroupKernel<Op::kPool> {
     XlaCall call = StartCall(context, "pool");
     call.Set("empty", "array<i64: " + absl::StrJoin(attributes_.call.empty, ", ") + ">");
     if (!attributes_.call.fault.empty()) call.SetText("fault", attributes_.call.fault);
+    if (const Missing missing = attributes_.call.missing; !missing.is_default()) {
+      call.Set("skipna", missing.skipna ? "true" : "false");
+      call.Set("min_count", absl::StrCat(missing.min_count, " : i64"));
+      call.Set("ddof", absl::StrCat(missing.ddof, " : i64"));
+    }
     const Sizes sizes = ResultSizes(context);
     if (attributes_.inputs.num_groups && device_ == "XLA_CPU_JIT") CheckRoom(context, sizes);
     for (int at = 0; at < context.num_outputs(); ++at) {
@@ -291,6 +296,18 @@ class SoftmaxKernel : public GroupKernel<Op::kSoftmax> {
   }
 };
 
+class ScanKernel : public GroupKernel<Op::kScan> {
+  using GroupKernel::GroupKernel;
+
+  std::vector<xla::XlaOp> Emit(XlaOpKernelContext& context) const override {
+    XlaCall call = StartCall(context, "scan");
+    call.Set("reverse", attributes_.call.scan_order.reverse ? "true" : "false");
+    call.Set("exclusive", attributes_.call.scan_order.exclusive ? "true" : "false");
+    call.AddResult(context.output_xla_type(0), SizesOf(context.Input(0)));
+    return std::move(call).Emit();
+  }
+};
+
 class WindowRangesKernel : public Kernel {
  public:
   explicit WindowRangesKernel(OpKernelConstruction* construction) : Kernel(construction) {
@@ -392,6 +409,7 @@ bool Register(const char* device, const char* platform, XLA_FFI_Handler* handler
   RegisterKernel<WindowRangesKernel>("PartialSum>WindowRanges", device);
   RegisterKernel<RollingRangesKernel>("PartialSum>RollingRanges", device);
   if (handler == tps_xla_cpu) RegisterKernel<PoolLastRowsKernel>("PartialSum>PoolLastRows", device);
+  if (handler == tps_xla_cpu) RegisterKernel<ScanKernel>("PartialSum>Scan", device);
   RegisterKernel<DisableCopyOnReadKernel>("DisableCopyOnRead", device);
   return true;
 }

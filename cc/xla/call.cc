@@ -42,6 +42,7 @@ Op ParseOp(const std::string& name) {
   if (name == "pool" || name == "select") return Op::kPool;
   if (name == "spread") return Op::kSpread;
   if (name == "softmax") return Op::kSoftmax;
+  if (name == "scan") return Op::kScan;
   Fail("unknown op '", name, "'");
 }
 
@@ -118,7 +119,16 @@ Call CustomCall::Read() {
     const auto empty = Value(attributes_.get<ffi::Span<const int64_t>>("empty"));
     call.empty.assign(empty.begin(), empty.end());
     if (attributes_.contains("fault")) call.fault = Text("fault");
+    if (attributes_.contains("skipna")) {
+      call.missing = {Value(attributes_.get<bool>("skipna")),
+                      Value(attributes_.get<int64_t>("min_count")),
+                      Value(attributes_.get<int64_t>("ddof"))};
+    }
     call.result_shape = Get("result").shape;
+  }
+  if (call.op == Op::kScan) {
+    call.scan_order = {Value(attributes_.get<bool>("reverse")),
+                       Value(attributes_.get<bool>("exclusive"))};
   }
   return call;
 }

@@ -14,6 +14,7 @@
 #include "cc/cpu/backend.h"
 #include "cc/cpu/targets.h"
 #include "cc/cpu/tuning.h"
+#include "tests/core/missing.h"
 #include "tests/core/oracle.h"
 #include "tests/core/rolling.h"
 #include "tests/core/selection.h"
@@ -323,6 +324,11 @@ void CheckOneProblem() {
   problem.gather = {gather.data(), test.index_type == DType::kInt64};
   if (test.mask) problem.mask = reinterpret_cast<const bool*>(test.mask->data());
   if (test.weighted) problem.weights = weights.data();
+  if (const auto members = test.Members(); members && !test.weighted) {
+    ThreadHost host;
+    if (Below(2)) CheckMissing(problem, test.reduction, test.x, *members, generator, host);
+    if (Below(2)) CheckScan(problem, test.reduction, test.x, *members, generator, host);
+  }
   for (const auto check : {CheckResults, CheckGradients}) {
     try {
       check(test, problem);

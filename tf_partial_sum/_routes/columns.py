@@ -6,11 +6,9 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tf_partial_sum._operands.call import Call, read_call
-from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.inputs import on_the_host
 from tf_partial_sum._operands.plan import plan_for
-from tf_partial_sum._routes.choice import route
-from tf_partial_sum._routes.coverage import covered
+from tf_partial_sum._routes.coverage import Pool, covered
 from tf_partial_sum._routes.portable.layout import Layout
 from tf_partial_sum._routes.sizes import Size
 
@@ -53,26 +51,28 @@ def _rank(tensor: tf.Tensor) -> Size:
     return tf.rank(tensor) if tensor.shape.rank is None else tensor.shape.rank
 
 
-def _gathered_rows(call: Call) -> tf.Tensor:
+def _gathered_rows(call: Call, pool: Pool) -> tf.Tensor:
     """A row that no group uses is 0, and its index may be anything."""
     kind, index, _, mask, gather = call.grouping[:5]
     assert gather is not None
     if index is not None:
-        inside = with_ones(covered(kind, index, tf.shape(gather)[-1]), gather, before_last=True)
+        inside = with_ones(
+            covered(kind, index, tf.shape(gather)[-1], pool), gather, before_last=True
+        )
         mask = tf.broadcast_to(inside, tf.shape(gather)) if mask is None else inside & mask
-    singly = Grouping("lengths", tf.ones_like(gather))
+    singly = call.grouping._replace(kind="lengths", index=tf.ones_like(gather), num_groups=None)
     each = read_call(call.x, singly, mask, gather=gather, warns=False)
-    return route().pool(each, plan_for(("first",), (None,), call.x.dtype, False))[0]
+    return pool(each, plan_for(("first",), (None,), call.x.dtype, False))[0]
 
 
 @tf.autograph.experimental.do_not_convert
-def gathered(call: Call) -> Call:
+def gathered(call: Call, pool: Pool) -> Call:
     """The same call with only the rows that it uses, so that a step on x need not copy a table."""
     gather = call.grouping.gather
     if gather is None:
         return call
     with tf.control_dependencies(checked_axis(call)[1]):
-        rows = _gathered_rows(call)
+        rows = _gathered_rows(call, pool)
     if call.geometry is not None:
         return call._replace(x=rows, grouping=call.grouping._replace(gather=None))
     # Only a gather tells the axis, where the ranks are unknown.
@@ -83,11 +83,11 @@ def gathered(call: Call) -> Call:
 
 
 @tf.autograph.experimental.do_not_convert
-def by_column(call: Call) -> tuple[Call, Callable[[tf.Tensor], tf.Tensor]]:
+def by_column(call: Call, pool: Pool) -> tuple[Call, Callable[[tf.Tensor], tf.Tensor]]:
     """A call whose mask leaves out each NaN, and what gives its results the shape of `call`'s."""
     grouping, gather, (axis, checks) = call.grouping, call.grouping.gather, checked_axis(call)
     with tf.control_dependencies(checks):
-        x = call.x if gather is None else _gathered_rows(call)
+        x = call.x if gather is None else _gathered_rows(call, pool)
         present, rank = ~is_nan(x), _rank(x)
         if gather is not None:  # where nothing can raise, the NaN of a bad index must stay
             height = tf.shape(call.x, tf.int64)[0]
@@ -112,7 +112,7 @@ def by_column(call: Call) -> tuple[Call, Callable[[tf.Tensor], tf.Tensor]]:
     return columns._replace(weights=weights, logits=logits), restore
 
 
-def as_reals(call: Call) -> Call:
+def as_reals(call: Call, pool: Pool) -> Call:
     """For a count of complex numbers, which the routes do not take."""
-    call = gathered(call)
+    call = gathered(call, pool)
     return call._replace(x=tf.where(is_nan(call.x), math.nan, 0.0))

@@ -7,19 +7,21 @@ import tensorflow as tf
 
 from tf_partial_sum._operands.call import Call
 from tf_partial_sum._operands.dtypes import KINDS, accumulator
-from tf_partial_sum._operands.missing import Missing
+from tf_partial_sum._operands.missing import DEFAULTS, Missing
 from tf_partial_sum._operands.plan import Plan, plan_for, result_dtype
 from tf_partial_sum._operands.reductions import (
     COMPLEX,
-    COUNT,
     FLOAT,
     NEVER,
     ORDER_STATISTICS,
     REDUCTIONS,
 )
+from tf_partial_sum._routes import native
 from tf_partial_sum._routes.choice import route
 from tf_partial_sum._routes.columns import as_reals, by_column, gathered
+from tf_partial_sum._routes.counts import ddof_of, fewest_rows, has_enough, with_ddof
 from tf_partial_sum._routes.logits import precise_attention
+from tf_partial_sum._routes.native.missing import can_skip
 from tf_partial_sum._routes.scalars import scalar
 
 Names = tuple[str, ...]
@@ -40,6 +42,8 @@ def pool_dense(
     """The mask and the weights must have their full shapes."""
     if missing.skipna and KINDS.get(call.x.dtype) not in (FLOAT, COMPLEX):
         missing = missing._replace(skipna=False)
+    if call.weights is not None and any(ddof_of(reduction, missing) for reduction in names):
+        raise ValueError(f"with weights, var and std need ddof=0, not {missing.ddof}")
     ways = [_way(call, reduction, missing) for reduction in names]
     if set(ways) == {_fold}:
         return _fold(call, names, empties, missing, name)
@@ -60,21 +64,27 @@ def _way(call: Call, reduction: str, missing: Missing) -> Way:
     row = REDUCTIONS[reduction]
     if row.of_bools and call.x.dtype == tf.bool:
         return _of_bools
-    if missing.min_count > 1 or missing.ddof:
-        return _with_counts
-    if row.family in ORDER_STATISTICS:
-        return _select
-    if missing.skipna:
-        return _by_column
-    if call.logits is not None and reduction == "attention":
-        return _attend_precisely
-    return _fold
+    is_precise = call.logits is not None and reduction == "attention"
+    is_selected = row.family in ORDER_STATISTICS
+    if missing != DEFAULTS:
+        dtype, weighted = call.x.dtype, call.weights is not None
+        # The op Pool has min_count and ddof, and skipna for what is common.
+        is_ours = route() is native and not (is_precise or is_selected or dtype.is_complex)
+        if (missing.min_count > 1 or missing.ddof) and not is_ours:
+            return _with_counts
+        if missing.skipna and not (
+            is_selected or (is_ours and can_skip(reduction, dtype, weighted))
+        ):
+            widens = is_ours and can_skip(reduction, accumulator(dtype), weighted)
+            return _widened if widens else _by_column
+    return _select if is_selected else _attend_precisely if is_precise else _fold
 
 
 def _fold(
     call: Call, names: Names, empties: Empties, missing: Missing, name: str | None
 ) -> list[tf.Tensor]:
     plan = results_of(call, names, empties)
+    plan = plan if missing is DEFAULTS else plan._replace(missing=missing)
     results: list[tf.Tensor] = route().pool(call, plan, name)
     if any(plan.empties) and call.x.dtype.is_complex:
         # The routes see pairs of reals, and have put the real part into both.
@@ -94,7 +104,7 @@ def _select(
 
 def _count(call: Call, missing: Missing) -> tf.Tensor:
     """Of complex numbers."""
-    call = as_reals(call) if missing.skipna else call._replace(x=tf.math.real(call.x))
+    call = as_reals(call, route().pool) if missing.skipna else call._replace(x=tf.math.real(call.x))
     return pool_dense(call, ("count",), (None,), Missing(missing.skipna))[0]
 
 
@@ -107,15 +117,24 @@ def _attend_precisely(
 def _by_column(
     call: Call, names: Names, empties: Empties, missing: Missing, name: str | None
 ) -> list[tf.Tensor]:
-    columns, restore = by_column(call)
+    columns, restore = by_column(call, route().pool)
     results = pool_dense(columns, names, empties, missing._replace(skipna=False), name)
     return [restore(result) for result in results]
+
+
+def _widened(
+    call: Call, names: Names, empties: Empties, missing: Missing, name: str | None
+) -> list[tf.Tensor]:
+    """For 16-bit floats."""
+    dtypes, call = results_of(call, names, empties).dtypes, gathered(call, route().pool)
+    wide = call._replace(x=tf.cast(call.x, tf.float32))
+    return list(map(tf.cast, pool_dense(wide, names, empties, missing, name), dtypes))
 
 
 def _of_bools(
     call: Call, names: Names, empties: Empties, missing: Missing, name: str | None
 ) -> list[tf.Tensor]:
-    call, results = gathered(call), []
+    call, results = gathered(call, route().pool), []
     for reduction, empty in zip(names, empties, strict=True):
         dtype = result_dtype(reduction, tf.bool)
         numbers = call._replace(x=tf.cast(call.x, dtype if dtype.is_floating else route().COUNTER))
@@ -128,15 +147,8 @@ def _with_counts(
     call: Call, names: Names, empties: Empties, missing: Missing, name: str | None
 ) -> list[tf.Tensor]:
     """`min_count` and `ddof` only change what becomes of a result."""
-    rows, rest = [REDUCTIONS[reduction] for reduction in names], Missing(missing.skipna)
-    if missing.ddof and call.weights is not None and any(row.ddof_power for row in rows):
-        raise ValueError(f"with weights, var and std need ddof=0, not {missing.ddof}")
-    ddofs = [missing.ddof if row.ddof_power else 0 for row in rows]
-    fewest = [
-        1 if row.family == COUNT else max(missing.min_count, ddof + 1)
-        for row, ddof in zip(rows, ddofs, strict=True)
-    ]
-    if max(fewest) == 1:
+    rest = Missing(missing.skipna)
+    if all(fewest_rows(reduction, missing) == 1 for reduction in names):
         return pool_dense(call, names, empties, rest, name)
     if call.x.dtype.is_complex:
         results, counts = pool_dense(call, names, empties, rest, name), _count(call, missing)
@@ -145,18 +157,8 @@ def _with_counts(
         counts = results[pairs.index(("count", None))]
     else:
         *results, counts = pool_dense(call, (*names, "count"), (*empties, None), rest, name)
-    filled = {least: counts >= scalar(least, tf.int64) for least in set(fewest) - {1}}
     for at, empty in enumerate(results_of(call, names, empties).empties):
-        if ddofs[at]:
-            results[at] = _unbiased(results[at], counts, ddofs[at], rows[at].ddof_power)
-        if fewest[at] > 1:
-            results[at] = route().fill(results[at], filled[fewest[at]], empty)
+        if fewest_rows(names[at], missing) > 1:
+            values = with_ddof(results[at], counts, names[at], missing)
+            results[at] = route().fill(values, has_enough(counts, names[at], missing), empty)
     return results
-
-
-def _unbiased(spread: tf.Tensor, counts: tf.Tensor, ddof: int, power: float) -> tf.Tensor:
-    dtype, one = accumulator(spread.dtype), scalar(1, tf.int64)
-    ratio = tf.cast(counts, dtype) / tf.cast(
-        tf.maximum(counts - scalar(ddof, tf.int64), one), dtype
-    )
-    return tf.cast(tf.cast(spread, dtype) * (ratio if power == 1 else tf.sqrt(ratio)), spread.dtype)

@@ -13,6 +13,7 @@ from tf_partial_sum._operands.missing import DEFAULTS, Missing
 from tf_partial_sum._operands.plan import empties_for
 from tf_partial_sum._operands.reductions import REDUCTIONS, names_of
 from tf_partial_sum._routes import dispatch
+from tf_partial_sum._routes.choice import route
 from tf_partial_sum._routes.coverage import covered
 from tf_partial_sum._routes.dense_tables import with_dense_gradient
 from tf_partial_sum._routes.stretch import stretch_call
@@ -121,7 +122,7 @@ class LayerCall:
         if self.grouping.index is None:
             return self._unmasked()
         index, shape = self.grouping.index, self._shape()
-        inside = covered(self.grouping.kind, index, shape[-1])
+        inside = covered(self.grouping.kind, index, shape[-1], route().pool)
         between = [tf.newaxis] * (self.axis - self.batch_rank)
         return self._unmasked() & inside[(..., *between, slice(None))]
 

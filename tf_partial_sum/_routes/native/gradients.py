@@ -9,9 +9,15 @@ from tf_partial_sum._internals import is_for_forward_mode, tracing_for_xla, unwa
 from tf_partial_sum._operands.dtypes import accumulator
 from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.inputs import on_the_host
+from tf_partial_sum._operands.missing import DEFAULTS
 from tf_partial_sum._operands.reductions import REDUCTIONS
 from tf_partial_sum._routes.dense_tables import has_dense_gradient
 from tf_partial_sum._routes.native import ops
+from tf_partial_sum._routes.native.missing import (
+    plain_upstreams,
+    pull_back_by_column,
+    without_nan_rows,
+)
 from tf_partial_sum._routes.native.tangents import differentiate_spread
 from tf_partial_sum._routes.sizes import shape_tensor, with_groups_of
 from tf_partial_sum._routes.sparse_tables import has_sparse_gradient, rows_to_list
@@ -120,9 +126,20 @@ def _pool_gradient(op: tf.Operation, *gradients: Any) -> list[Any]:
     if not used or not (x.dtype.is_floating or x.dtype.is_complex):
         return _by_input(op)
     names, upstreams = zip(*used, strict=True)
-    return _by_input(
-        op, **_pull_back(names, upstreams, x, call.grouping, call.weights, _wanted(op))
-    )
+    grouping, missing = call.grouping, ops.missing_of(op)
+    if missing == DEFAULTS:
+        return _by_input(op, **_pull_back(names, upstreams, x, grouping, call.weights, _wanted(op)))
+    grouping = with_groups_of(upstreams[0], grouping)
+    names, plain = plain_upstreams(names, upstreams, x, grouping, missing)
+    if missing.skipna and set(names) != {"sum"}:
+        found = {"x": pull_back_by_column(names, plain, x, grouping)}
+    else:
+        found = _pull_back(names, plain, x, grouping, call.weights, _wanted(op))
+        if missing.skipna and "x" in found:
+            found["x"] = without_nan_rows(found["x"], x)
+    if is_for_forward_mode(upstreams[0]):  # which the steps above have hidden from _pull_back
+        found = {name: tf.convert_to_tensor(gradient) for name, gradient in found.items()}
+    return _by_input(op, **found)
 
 
 @tf.RegisterGradient("PartialSum>Spread")

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tf_partial_sum._internals import tracing_for_xla
 from tf_partial_sum._operands.grouping import Grouping
+from tf_partial_sum._operands.missing import Missing
 from tf_partial_sum._operands.plan import Plan, plan_for
 from tf_partial_sum._operands.reductions import REDUCTIONS
 from tf_partial_sum._routes.native import library
@@ -49,6 +50,7 @@ def pool(
         plan.empty_bits,
         plan.dtypes,
         plan.fault,
+        *plan.missing,
         name,
     )
     return results
@@ -155,6 +157,11 @@ def input_numbers(op: tf.Operation) -> dict[str, int]:
         name for name, count in _INPUTS[op.type].items() if count is None or op.get_attr(count)
     ]
     return {name: at for at, name in enumerate(present, len(op.inputs) - len(present))}
+
+
+def missing_of(op: Any) -> Missing:
+    """Of a recorded Pool."""
+    return Missing(*map(op.get_attr, Missing._fields))
 
 
 def read_op(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> Recorded:

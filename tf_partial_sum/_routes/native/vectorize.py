@@ -55,6 +55,7 @@ def stack_pool(loop: Any, *shared: str) -> ops.Recorded:
 def _pool(loop: Any) -> list[Any]:
     call = stack_pool(loop)
     plan = Plan(tuple(call.reductions), loop.get_attr("Tresults"), (), loop.get_attr("empty"))
+    plan = plan._replace(missing=ops.missing_of(loop))
     return [loop_output(result) for result in ops.pool(call.x, call.grouping, call.weights, plan)]
 
 
