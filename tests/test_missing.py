@@ -159,7 +159,7 @@ def test_derivatives_through_a_gather_on_every_route(name, run):
                 result = tps.pool(table, name, gather=[2, 0, 1], skipna=True, ddof=1)
                 loss = result**2
             gradient = tf.convert_to_tensor(tape.gradient(loss, table))
-        return accumulator.jvp([result, gradient])
+        return list(map(tf.convert_to_tensor, accumulator.jvp([result, gradient])))
 
     tangent, curvature = run(derivatives, [1, NAN, 3])
     expected = {"mean": (50.5, [50.5, 0, 50.5]), "std": (99 / 2**0.5, [-99, 0, 99])}[name]

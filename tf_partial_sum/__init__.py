@@ -7,6 +7,7 @@ from tf_partial_sum._functions.pack import pack
 from tf_partial_sum._functions.pool import dynamic_partial_sum, log_softmax, pool, softmax
 from tf_partial_sum._functions.rolling import rolling
 from tf_partial_sum._functions.rows import broadcast, dot
+from tf_partial_sum._functions.scan import scan
 from tf_partial_sum._functions.segments import (
     segment_max,
     segment_mean,
@@ -37,6 +38,7 @@ __all__ = [
     "pool",
     "portable",
     "rolling",
+    "scan",
     "segment_max",
     "segment_mean",
     "segment_min",

@@ -148,7 +148,7 @@ CASES: dict[str, tuple[Callable[[], Match], float | None, float | None]] = {
 }
 
 
-def _contenders(match: Match) -> list[Contender]:
+def contenders(match: Match) -> list[Contender]:
     """Everything is an argument, so that nothing is folded into a constant."""
     floats = [tf.constant(array) for array in match.floats]
     indices = {name: tf.constant(array) for name, array in match.indices.items()}
@@ -186,7 +186,7 @@ def run(labels: Sequence[str], options: Options) -> None:
     )
     for label in labels:
         make, over_tf, over_xla = CASES[label]
-        times = by_family(race(_contenders(make()), True, 1e-4, options.pace))
+        times = by_family(race(contenders(make()), True, 1e-4, options.pace))
         print_row(
             label,
             options.targets.at_least(times["TF"], times, over_tf),

@@ -24,21 +24,24 @@ uint64_t BitsOf(int number, DType dtype) {
 void Scan(const Problem& problem, Reduction reduction, ScanOrder order, void* out, Host& host) {
   const int64_t positions = problem.positions(), width = problem.width;
   if (positions * width == 0) return ValidateGrouping(problem);
+  const int empty = reduction == Reduction::kProd;
+  PreferHugePages(out, positions * problem.row_bytes());
+  const auto clear = [&] {
+    ParallelFor(host, positions, width, [&](int64_t begin, int64_t end) {
+      FillRow(BitsOf(empty, problem.dtype), SizeOf(problem.dtype), (end - begin) * width,
+              Advance(out, begin * problem.row_bytes()));
+    });
+  };
+  if (problem.groups == 0) {
+    ValidateGrouping(problem);
+    return clear();
+  }
   const Host::Scope scope(host);
   // As for a pick, all that is needed is where the entries are.
   Problem grouping = problem;
   grouping.signature.weights.reset();
   const Sequence sequence = Lower({grouping, {Reduction::kLast}, /*backward=*/false}, host);
-
-  const int empty = reduction == Reduction::kProd;
-  PreferHugePages(out, positions * problem.row_bytes());
-  if (sequence.groups.lengths.total < positions) {
-    ParallelFor(host, positions, width, [&](int64_t begin, int64_t end) {
-      FillRow(BitsOf(empty, problem.dtype), SizeOf(problem.dtype), (end - begin) * width,
-              Advance(out, begin * problem.row_bytes()));
-    });
-  }
-  if (sequence.groups.count == 0) return;
+  if (sequence.groups.lengths.total < positions) clear();
   const Running running = {problem.x,     problem.weights, out,  width, sequence.positions,
                            order.reverse, order.exclusive, empty};
   const RunningKernel kernel = FindRunningKernel(reduction, problem.dtype, problem.weighted());

@@ -26,6 +26,13 @@ class Grouping(NamedTuple):
         return [pair for pair in pairs if pair[1] is not None]
 
 
+class ScanOrder(NamedTuple):
+    """Which rows of its group a row takes in a scan."""
+
+    reverse: bool = False
+    exclusive: bool = False
+
+
 def read_grouping(ranges: Any, splits: Any, lengths: Any, ids: Any, num_groups: Any) -> Grouping:
     """`read_call` adds the mask, the gather and the axis."""
     offered = {"ranges": ranges, "splits": splits, "lengths": lengths, "ids": ids}

@@ -28,7 +28,7 @@ def pool(
     missing: Missing = DEFAULTS,
 ) -> list[Any]:
     """Takes an empty value, or None, for each reduction."""
-    call = _prepared(call)
+    call = prepared(call)
     if call.nesting is None:
         results = pool_dense(call, names, empties, missing, name)
         return [_nan_for_a_bad_mask(call, result) for result in results]
@@ -46,7 +46,7 @@ def top_k(call: Call, k: int, empty: Any, name: str | None = None) -> tuple[Any,
     if KINDS.get(call.x.dtype) not in REAL:
         raise TypeError(f"top_k needs float or integer data, but x is {call.x.dtype.name}")
     empty = empty_value("top_k", call.x.dtype, 0 if empty is None else empty)
-    values, places = route().top_k(_prepared(call), k, empty, name)
+    values, places = route().top_k(prepared(call), k, empty, name)
     values = _nan_for_a_bad_mask(call, values)
     if call.nesting is None:
         return values, places
@@ -54,7 +54,7 @@ def top_k(call: Call, k: int, empty: Any, name: str | None = None) -> tuple[Any,
     return call.nesting.per_group(values), call.nesting.per_group(places)
 
 
-def _prepared(call: Call) -> Call:
+def prepared(call: Call) -> Call:
     if call.hidden:
         axis = None if call.geometry is None else call.geometry.axis
         refuse_used(call.hidden, call.x, call.grouping._replace(axis=axis), call.weights)
@@ -68,28 +68,28 @@ def _nan_for_a_bad_mask(call: Call, result: tf.Tensor) -> tf.Tensor:
     return result * tf.cast(tf.where(call.is_mask_sound, 1.0, math.nan), result.dtype)
 
 
-def _per_row(call: Call, result: tf.Tensor) -> Any:
+def per_row(call: Call, result: tf.Tensor) -> Any:
     result = _nan_for_a_bad_mask(call, result)
     return result if call.nesting is None else call.nesting.per_row(result)
 
 
 def softmax(call: Call, name: str | None = None) -> Any:
     require_floats("softmax", call.x.dtype)
-    return _per_row(call, route().softmax(_prepared(call), name))
+    return per_row(call, route().softmax(prepared(call), name))
 
 
 @tf.autograph.experimental.do_not_convert
 def log_softmax(call: Call, name: str | None = None) -> Any:
     require_floats("log_softmax", call.x.dtype)
-    return _per_row(call, route().log_softmax(_prepared(call), name))
+    return per_row(call, route().log_softmax(prepared(call), name))
 
 
 @tf.autograph.experimental.do_not_convert
 def dot(call: Call, name: str | None = None) -> Any:
-    products = route().dot(_prepared(call), name)
+    products = route().dot(prepared(call), name)
     if call.geometry is not None:
         products.set_shape(call.geometry.data[:-1])
-    return _per_row(call, products)
+    return per_row(call, products)
 
 
 @tf.autograph.experimental.do_not_convert
@@ -104,7 +104,7 @@ def broadcast(call: Call, rows: Size, name: str | None = None) -> tf.Tensor:
     result = route().broadcast(call, rows, name)
     if geometry is not None:
         result.set_shape(geometry.data)
-    return _per_row(call, result)
+    return per_row(call, result)
 
 
 def zero_if(holds: tf.Tensor, dtype: tf.DType, fault: str) -> tf.Tensor:

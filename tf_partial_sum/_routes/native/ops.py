@@ -147,6 +147,7 @@ _INPUTS: dict[str, dict[str, str | None]] = {
         **_EXTRAS,
     },
     "PartialSum>Softmax": {"x": None, **_GROUPING},
+    "PartialSum>Scan": {"x": None, "groups": "Tgroups", "mask": "Nmask", "weights": "Tweights"},
     "PartialSum>Select": {"x": None, **_GROUPING, "gather": "Tgather", "empty": None},
 }
 

@@ -9,7 +9,7 @@ from tf_partial_sum._operands.plan import Plan
 from tf_partial_sum._routes.native import ops
 
 
-def _stack(loop: Any, shared: tuple[str, ...]) -> ops.Recorded:
+def stack_operands(loop: Any, shared: tuple[str, ...]) -> ops.Recorded:
     """Gives the loop's dimension to all operands but the shared ones."""
     numbers = ops.input_numbers(loop.op)
     unstacked = {numbers[name]: name for name in shared if name in numbers}
@@ -45,7 +45,7 @@ def stack_pool(loop: Any, *shared: str) -> ops.Recorded:
     """For an op from rows to groups."""
     gathers = bool(loop.get_attr("Tgather"))
     shares_table = gathers and not loop.input(0).is_stacked
-    call = _stack(loop, (*shared, "num_groups", *["x"] * shares_table))
+    call = stack_operands(loop, (*shared, "num_groups", *["x"] * shares_table))
     if gathers and not shares_table:
         call, _ = _join_tables(call, tf.shape(call.x, tf.int64))
     return call
@@ -61,7 +61,7 @@ def _pool(loop: Any) -> list[Any]:
 
 @vectorizes("PartialSum>Spread")
 def _spread(loop: Any) -> list[Any]:
-    call, wanted = _stack(loop, ("x_shape",)), tf.compat.as_str(loop.get_attr("gradients"))
+    call, wanted = stack_operands(loop, ("x_shape",)), tf.compat.as_str(loop.get_attr("gradients"))
     joined = shape = tf.concat([tf.cast(loop.pfor.loop_len_vector, tf.int64), call.x_shape], 0)
     if call.grouping.gather is not None:
         call, joined = _join_tables(call, shape)
@@ -80,7 +80,7 @@ def _spread(loop: Any) -> list[Any]:
 
 @vectorizes("PartialSum>Softmax")
 def _softmax(loop: Any) -> Any:
-    call = _stack(loop, ("num_groups",))
+    call = stack_operands(loop, ("num_groups",))
     return loop_output(ops.softmax(call.x, call.grouping))
 
 
