@@ -1,6 +1,7 @@
 """Medians, percentiles, nunique and top_k, against NumPy, pandas and polars."""
 
 import keras
+import ml_dtypes
 import numpy as np
 import oracle
 import pandas as pd
@@ -195,25 +196,68 @@ def test_groups_of_any_length_against_polars(cpu_target, random):
     ].to_list()
 
 
-@pytest.mark.parametrize("ranges", [[[0, 2], [2, 4], [4, 6], [6, 8], [8, 10], [10, 12]], None])
-def test_infinities_zeros_and_huge_gaps(ranges, run):
-    big = np.finfo(np.float32).max
-    x = np.float32([INF, INF, -INF, 1, 1, INF, -big, big, 0.0, -0.0, NAN, -NAN])
-    grouping = {"lengths": [2] * 6} if ranges is None else {"ranges": ranges}
+def check_special_values(dtype, run, **grouping):
+    big = ml_dtypes.finfo(dtype).max
+    x = np.array([INF, INF, -INF, 1, 1, INF, -big, big, 0.0, -0.0, NAN, -NAN], dtype)
     names = ["median", "p0", "p100", "nunique"]
     *results, (_, places) = run(
         lambda x: [*tps.pool(x, names, **grouping), tps.top_k(x, 2, **grouping)], x
     )
     np.testing.assert_array_equal(
-        results,
+        [result[-6:].astype(float) for result in results],
         [
             [INF, -INF, INF, 0, 0, NAN],
-            [INF, -INF, 1, -big, 0, NAN],
-            [INF, 1, INF, big, 0, NAN],
+            [INF, -INF, 1, -float(big), 0, NAN],
+            [INF, 1, INF, float(big), 0, NAN],
             [1, 2, 2, 2, 1, 1],
         ],
     )
-    assert places.ravel().tolist() == [0, 1, 3, 2, 5, 4, 7, 6, 8, 9, 10, 11]
+    assert places[-6:].ravel().tolist() == [0, 1, 3, 2, 5, 4, 7, 6, 8, 9, 10, 11]
+
+
+def test_infinities_zeros_and_huge_gaps(run):
+    check_special_values(np.float32, run, lengths=[2] * 6)
+
+
+@pytest.mark.parametrize("dtype", problems.FLOATS)
+@pytest.mark.parametrize("first", [[0, 1], [0, 12]], ids=["sliding", "any"])
+@pytest.mark.parametrize("run", ["eager", "portable"], indirect=True)
+def test_special_values_in_ranges_that_overlap(run, first, dtype, tune):
+    tune(sorted_rows_per_range=-1)
+    check_special_values(dtype, run, ranges=[first, *np.arange(0, 12, 2)[:, None] + [0, 2]])
+
+
+@pytest.mark.parametrize("slides", [True, False])
+@pytest.mark.parametrize("run", ["eager", "portable"], indirect=True)
+def test_ranges_whose_total_length_is_ten_billion(run, slides, random):
+    length = 100_001
+    starts = np.arange(length) if slides else random.permutation(length)
+
+    def compute(x, ranges):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            median, distinct = tps.pool(x, ["median", "nunique"], ranges=ranges)
+        return median, distinct, tps.top_k(x, 1, ranges=ranges)[1], tape.gradient(median, x)
+
+    rows = np.arange(2 * length)
+    found = run(compute, np.float32(rows), np.stack([starts, starts + length], 1))
+    is_middle = np.isin(rows, starts + length // 2)
+    expected = starts + length // 2, length, starts[:, None] + length - 1, is_middle
+    for result, right in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(result, right)
+
+
+def test_a_bad_index_gives_nan_where_nothing_can_raise():
+    @tf.function(jit_compile=True)
+    @tps.portable()
+    def compute(x, splits, gather):
+        by_gather = tps.pool(x, "median", lengths=[2, 1], gather=gather)
+        return tps.pool(x, "median", splits=splits), tps.top_k(x, 1, splits=splits)[0], by_gather
+
+    found = compute(*map(tf.constant, ([1.0, 2, 4], [0, 2, 1, 3], [0, 3, 2])))
+    expected = [1.5, NAN, NAN], [[2], [NAN], [NAN]], [NAN, 4]
+    for result, right in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(result, right)
 
 
 def test_an_infinite_upstream_reaches_only_the_rows_read(run):
@@ -224,8 +268,7 @@ def test_an_infinite_upstream_reaches_only_the_rows_read(run):
         return tape.gradient(medians, x, tf.constant([INF, 2.0, NAN]))
 
     found = run(gradient, np.float32([3, 1, 2, 5, 5, 9]))
-    assert not np.isfinite(found[2])
-    assert np.delete(found, 2).tolist() == [0, 0, 1, 1, 0]
+    assert found.tolist() == [0, 0, INF, 1, 1, 0]
 
 
 def test_lists_bools_and_ragged_input(run):

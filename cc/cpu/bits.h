@@ -11,12 +11,14 @@ inline int64_t WordsFor(int64_t positions) { return positions / kWordBits + 1; }
 
 inline uint64_t BitsBelow(int64_t position) { return (uint64_t{1} << (position & 63)) - 1; }
 
-// Baseline x86-64 has no instruction for this, and the builtin would be a call.
-inline int64_t CountBits(uint64_t bits) {
+inline uint64_t CountBitsUpToEachByte(uint64_t bits) {
   bits -= (bits >> 1) & 0x5555555555555555;
   bits = (bits & 0x3333333333333333) + ((bits >> 2) & 0x3333333333333333);
-  return ((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56;
+  return ((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101;
 }
+
+// Baseline x86-64 has no instruction for this, and the builtin would be a call.
+inline int64_t CountBits(uint64_t bits) { return CountBitsUpToEachByte(bits) >> 56; }
 
 // Numbers the members of a set in order.
 class Ranks {

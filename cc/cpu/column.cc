@@ -87,17 +87,19 @@ const uint32_t* Column::SortInLine(Span entries) {
 }
 
 const uint32_t* Column::SortAround(Span entries, const Span* ranks, int count, int64_t* left_out) {
-  constexpr int kBuckets = 1 << kMostKeyDigitBits, kShift = 32 - kMostKeyDigitBits;
+  const int bits = Least(64 - __builtin_clzll(entries.size()), kMostKeyDigitBits);
+  const int buckets = 1 << bits, shift = 32 - bits;
   const uint32_t* coarse = coarse_;
-  uint32_t before[kBuckets + 1] = {};
+  uint32_t before[(1 << kMostKeyDigitBits) + 1];
+  std::fill_n(before, buckets + 1, 0);
   for (int64_t entry = entries.start; entry < entries.end; ++entry) {
-    ++before[coarse[entry] >> kShift];
+    ++before[coarse[entry] >> shift];
   }
-  Accumulate(before, kBuckets + 1);
+  Accumulate(before, buckets + 1);
   const auto bucket_of = [&](int64_t rank) {
-    return std::upper_bound(before, before + kBuckets, rank) - before - 1;
+    return std::upper_bound(before, before + buckets, rank) - before - 1;
   };
-  bool is_kept[kBuckets] = {};
+  bool is_kept[1 << kMostKeyDigitBits] = {};
   for (const Span* span = ranks; span < ranks + count; ++span) {
     std::fill(is_kept + bucket_of(span->start), is_kept + bucket_of(span->end - 1) + 1, true);
   }
@@ -105,15 +107,26 @@ const uint32_t* Column::SortAround(Span entries, const Span* ranks, int count, i
   int64_t kept = 0;
   for (int64_t entry = entries.start; entry < entries.end; ++entry) {
     pairs[kept] = Pair(coarse[entry], entry);
-    kept += is_kept[coarse[entry] >> kShift];
+    kept += is_kept[coarse[entry] >> shift];
   }
-  const uint32_t* order = SortPairs(kept);
+  const uint32_t* order = FitsNetwork({0, kept}) ? SortFewPairs(kept) : SortPairs(kept);
   for (const Span* span = ranks; span < ranks + count; ++span) {
     const uint32_t bucket = bucket_of(span->start);
-    const auto is_before = [=](uint32_t entry) { return coarse[entry] >> kShift < bucket; };
+    const auto is_before = [=](uint32_t entry) { return coarse[entry] >> shift < bucket; };
     *left_out++ = before[bucket] - (std::partition_point(order, order + kept, is_before) - order);
   }
   return order;
+}
+
+// There is room for more than the network takes.
+const uint32_t* Column::SortFewPairs(int64_t count) {
+  uint32_t* coarse = Spare(1);
+  for (int64_t at = 0; at < count; ++at) coarse[at] = pairs_[0][at] >> 32;
+  SortedEntries sorted = {words_};
+  const bool collides = kernels_.sort(coarse, count, words_, sorted);
+  for (int64_t rank = 0; rank < count; ++rank) order_[rank] = pairs_[0][sorted[rank]];
+  if (collides) Repair(count, sorted.mask);
+  return order_;
 }
 
 // A radix sort from the lowest digit, over the bits that the coarse keys use.

@@ -60,6 +60,7 @@ class Column {
  private:
   template <class Key>
   void CountNaNs(const Key* keys, int64_t count, Key nan);
+  const uint32_t* SortFewPairs(int64_t count);
   const uint32_t* SortPairs(int64_t count);
   const uint32_t* Repaired(const SortedEntries& sorted, int64_t count);
   void Repair(int64_t count, uint32_t ignored_bits);

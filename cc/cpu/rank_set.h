@@ -7,7 +7,7 @@
 #include <array>
 #include <cstdint>
 
-#include "cc/core/inline.h"
+#include "cc/cpu/bits.h"
 
 namespace tps::cpu {
 
@@ -25,9 +25,7 @@ inline constexpr auto kSetBits = [] {
 // The place of the set bit that has `rank` others below it.
 TPS_INLINE int SelectBit(uint64_t bits, uint64_t rank) {
   constexpr uint64_t kOnes = 0x0101010101010101, kHighs = kOnes << 7;
-  uint64_t counts = bits - (bits >> 1 & 0x55 * kOnes);
-  counts = (counts & 0x33 * kOnes) + (counts >> 2 & 0x33 * kOnes);
-  const uint64_t totals = ((counts + (counts >> 4)) & 0x0f * kOnes) * kOnes;  // up to each byte
+  const uint64_t totals = CountBitsUpToEachByte(bits);
   const int shift = __builtin_ctzll(~((rank * kOnes | kHighs) - totals) & kHighs) - 7;
   return shift + kSetBits[bits >> shift & 0xff][rank - (totals << 8 >> shift & 0xff)];
 }

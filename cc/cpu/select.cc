@@ -22,6 +22,9 @@ bool ShouldSortEach(Order order, __int128 total, int64_t groups, int64_t entries
   return total <= (order == Order::kSliding ? even : kSlidesOfWavelet * even);
 }
 
+// Loading so many entries costs about as much as sorting one.
+constexpr int64_t kHullPerSorted = 4;
+
 // Tile t has the groups from firsts[t] to firsts[t + 1].
 struct Tiles {
   int64_t* firsts;
@@ -42,16 +45,20 @@ Tiles CutTiles(const Problem& problem, const Sequence& sequence, Host& host) {
   const int64_t windows = sequence.order == Order::kSliding ? kWindowsPerSortedTile : 1;
   const int64_t fewest = tuning.sorted_tile_entries / (windows > 1 ? kSmallerSlidingTile : 1);
   Span hull = {INT64_MAX, 0};
-  int64_t most = fewest, room = 0;
+  int64_t most = fewest, room = 0, total = 0;
   for (int64_t group = 0; group < groups.count; ++group) {
     const Span own = groups[group];
     if (own.size() == 0) continue;
     const int64_t needed = Least(windows * own.size(), kMostRanks);
     most = Greatest(most, needed);
     hull = {Least(hull.start, own.start), Greatest(hull.end, own.end)};
-    if (hull.size() > most) {
+    total = Least(total + own.size(), kMostRanks);
+    // Ranges in any order could load the same gaps again and again.
+    const bool is_sparse = sequence.order == Order::kAny && hull.size() > kHullPerSorted * total;
+    if (hull.size() > most || is_sparse) {
       tiles.firsts[++tiles.count] = group;
       hull = own;
+      total = own.size();
       most = Greatest(fewest, needed);
     }
     room = Greatest(room, hull.size());
@@ -70,6 +77,21 @@ struct Tile {
           total ? Span{Least(hull.start, entries.start), Greatest(hull.end, entries.end)} : entries;
       total += entries.size();
     }
+  }
+
+  // Within the hull, where an empty group may not lie.
+  Span EntriesOf(int64_t group) const {
+    const Span own = {bounds.starts[group] - hull.start, bounds.ends[group] - hull.start};
+    return own.size() > 0 ? own : Span{0, 0};
+  }
+
+  // Calls visit(so many groups) while that returns true. Returns whether it did to the end.
+  template <class Visitor>
+  TPS_INLINE bool ForEachPart(int64_t size, Visitor visit) const {
+    for (int64_t first = groups.start; first < groups.end; first += size) {
+      if (!visit(Span{first, Least(first + size, groups.end)})) return false;
+    }
+    return true;
   }
 
   Bounds bounds;
@@ -94,7 +116,10 @@ class alignas(64) Worker {
          Host& host)
       : order_(sequence.order),
         result_count_(selection.results.size()),
-        keys_(sequence.source, selection.is_top(), room, host),
+        is_top_(selection.is_top()),
+        queries_per_group_(is_top_ ? Least(selection.k, sequence.groups.lengths.longest)
+                                   : 2 * result_count_),
+        keys_(sequence.source, is_top_, room, host),
         output_(problem, sequence, selection, room, host),
         ranks_(host.New<Span>(result_count_)),
         left_out_(host.New<int64_t>(result_count_)) {
@@ -104,6 +129,7 @@ class alignas(64) Worker {
     if (sequence.is_disjoint()) return;
     cursors_ = host.New<RankSet::Cursor>(result_count_);
     set_words_ = host.New<RankSet::Word>(RankSet::WordsFor(room));
+    queries_ = host.New<Wavelet::Query>(GroupsPerDescent() * queries_per_group_);
     wavelet_words_ = host.New<Wavelet::Word>(Wavelet::WordsFor(room));
   }
 
@@ -133,35 +159,18 @@ class alignas(64) Worker {
   }
 
  private:
-  // SelectOutput::Write, as long as may_go_on() holds. Returns whether that was to the end.
-  template <class Open, class Condition>
-  TPS_INLINE bool Find(const Tile& tile, Open open, Condition may_go_on) {
-    for (int64_t first = tile.groups.start; first < tile.groups.end; first += kGroupsPerPick) {
-      output_.Write(keys_, tile.bounds, {first, Least(first + kGroupsPerPick, tile.groups.end)},
-                    open);
-      if (!may_go_on()) return false;
-    }
-    return true;
-  }
-
-  template <class Open>
-  TPS_INLINE void Find(const Tile& tile, Open open) {
-    Find(tile, open, [] { return true; });
-  }
-
-  // count(entries) gives the distinct values of a group that has entries.
+  // count(group, entries) gives the distinct values of a group that has entries.
   template <class Counter>
-  TPS_INLINE void Count(const Tile& tile, Counter count) {
-    for (int64_t group = tile.groups.start; group < tile.groups.end; ++group) {
-      const Span entries = {tile.bounds.starts[group] - tile.hull.start,
-                            tile.bounds.ends[group] - tile.hull.start};
-      output_.WriteDistinct(keys_, group, entries, entries.size() > 0 ? count(entries) : 0);
+  TPS_INLINE void Count(const Tile& tile, Span groups, Counter count) {
+    for (int64_t group = groups.start; group < groups.end; ++group) {
+      const Span entries = tile.EntriesOf(group);
+      output_.WriteDistinct(keys_, group, entries, entries.size() > 0 ? count(group, entries) : 0);
     }
   }
 
   __attribute__((noinline)) void SortEach(const Tile& tile) {
     if (finds_) {
-      Find(tile, [&](Span entries) __attribute__((always_inline)) {
+      const auto open = [&](int64_t, Span entries) __attribute__((always_inline)) {
         const int64_t* left_out = keys_.FitsNetwork(entries) ? nullptr : left_out_;
         const SortedEntries sorted =
             left_out ? SortedEntries{SortAroundRanks(entries)} : keys_.Sort(entries);
@@ -169,10 +178,14 @@ class alignas(64) Worker {
           if (left_out) rank -= left_out[result];
           return std::pair(sorted[rank], sorted[rank + step]);
         };
+      };
+      tile.ForEachPart(kGroupsPerPick, [&](Span groups) {
+        output_.Write(keys_, tile.bounds, groups, open);
+        return true;
       });
     }
     if (counts_) {
-      Count(tile, [&](Span entries) {
+      Count(tile, tile.groups, [&](int64_t, Span entries) {
         const SortedEntries sorted = keys_.Sort(entries);
         int64_t distinct = 1;
         uint64_t last = keys_.KeyOf(sorted[0]);
@@ -187,7 +200,7 @@ class alignas(64) Worker {
 
   const uint32_t* SortAroundRanks(Span entries) {
     for (int at = 0; at < result_count_; ++at) {
-      ranks_[at] = output_.RanksOf(at, entries.size(), keys_.CountNaNs(entries));
+      ranks_[at] = output_.RanksOf(keys_, at, entries);
     }
     return keys_.SortAround(entries, ranks_, result_count_, left_out_);
   }
@@ -199,7 +212,7 @@ class alignas(64) Worker {
         tuning.steps_per_sliding_rank * result_count_ * (tile.hull.size() + tile.groups.size());
     RankSet set(tile.hull.size(), set_words_, cursors_, result_count_);
     Span window = {0, 0};
-    const auto open = [&](Span entries) __attribute__((always_inline)) {
+    const auto open = [&](int64_t, Span entries) __attribute__((always_inline)) {
       Slide(
           window, entries, [&](int64_t entry) { set.Change<-1>(ranks[entry]); },
           [&](int64_t entry) { set.Change<1>(ranks[entry]); });
@@ -208,16 +221,36 @@ class alignas(64) Worker {
         return std::pair(order[lower], order[set.SelectAfter(result, rank, lower, step)]);
       };
     };
-    return Find(tile, open, [&] { return set.steps() <= most_steps; });
+    return tile.ForEachPart(kGroupsPerPick, [&](Span groups) __attribute__((always_inline)) {
+      output_.Write(keys_, tile.bounds, groups, open);
+      return set.steps() <= most_steps;
+    });
   }
 
+  // Each group asks for its top ranks, or for both neighbours of each quantile.
   void FindByWavelet(const Tile& tile, const uint32_t* order, uint32_t* ranks) {
     const Wavelet wavelet(ranks, tile.hull.size(), keys_.Spare(1), wavelet_words_);
-    Find(tile, [&](Span entries) {
-      return [&, entries](int, int64_t rank, int step) {
-        const uint32_t lower = order[wavelet.Select(entries, rank)];
-        return std::pair(lower, step ? order[wavelet.Select(entries, rank + 1)] : lower);
-      };
+    const int64_t each = queries_per_group_, lists = is_top_ ? 1 : result_count_;
+    tile.ForEachPart(GroupsPerDescent(), [&](Span groups) {
+      Wavelet::Query* next = queries_;
+      for (int64_t group = groups.start; group < groups.end; ++group) {
+        const Span entries = tile.EntriesOf(group);
+        for (int result = 0; result < lists; ++result) {
+          const Span own = output_.RanksOf(keys_, result, entries);
+          for (int64_t at = 0; at < each / lists; ++at) {
+            *next++ = QueryOf(entries, Least(own.start + at, own.end - 1));
+          }
+        }
+      }
+      wavelet.Select(queries_, next - queries_);
+      output_.Write(keys_, tile.bounds, groups, [&](int64_t group, Span) {
+        return [&, own = queries_ + (group - groups.start) * each](int result, int64_t rank,
+                                                                   int step) {
+          const Wavelet::Query* lower = own + (is_top_ ? rank : 2 * result);
+          return std::pair(order[lower->answer], order[lower[step].answer]);
+        };
+      });
+      return true;
     });
   }
 
@@ -225,7 +258,7 @@ class alignas(64) Worker {
     uint32_t* is_last = keys_.Spare(1) + 1;  // of its value in the window
     Span window = {0, 0};
     int64_t distinct = 0;
-    Count(tile, [&](Span entries) {
+    Count(tile, tile.groups, [&](int64_t, Span entries) {
       Slide(
           window, entries, [&](int64_t entry) { distinct -= is_last[entry]; },
           [&](int64_t entry) {
@@ -239,11 +272,31 @@ class alignas(64) Worker {
 
   void CountByWavelet(const Tile& tile, uint32_t* after_last) {
     const Wavelet wavelet(after_last, tile.hull.size(), keys_.Spare(1), wavelet_words_);
-    Count(tile, [&](Span entries) { return wavelet.CountUpTo(entries, entries.start); });
+    tile.ForEachPart(GroupsPerDescent(), [&](Span groups) {
+      for (int64_t at = 0; at < groups.size(); ++at) {
+        const Span entries = tile.EntriesOf(groups.start + at);
+        queries_[at] = QueryOf(entries, entries.start);
+      }
+      wavelet.CountUpTo(queries_, groups.size());
+      Count(tile, groups,
+            [&](int64_t group, Span) { return queries_[group - groups.start].answer; });
+      return true;
+    });
+  }
+
+  static Wavelet::Query QueryOf(Span entries, int64_t asked) {
+    return {static_cast<uint32_t>(entries.start), static_cast<uint32_t>(entries.end),
+            static_cast<uint32_t>(asked)};
+  }
+
+  int64_t GroupsPerDescent() const {
+    return CeilDivide(2 * kGroupsPerPick, Greatest<int64_t>(queries_per_group_, 2));
   }
 
   Order order_;
   int result_count_;
+  bool is_top_;
+  int64_t queries_per_group_;
   bool finds_ = false, counts_ = false;  // entries at ranks, and distinct values
   Column keys_;
   SelectOutput output_;
@@ -252,6 +305,7 @@ class alignas(64) Worker {
   RankSet::Cursor* cursors_ = nullptr;
   RankSet::Word* set_words_ = nullptr;
   Wavelet::Word* wavelet_words_ = nullptr;
+  Wavelet::Query* queries_ = nullptr;
 };
 
 // Each has its own scratch, so there are only as many as the job's size warrants.

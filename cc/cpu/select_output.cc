@@ -51,16 +51,20 @@ SelectOutput::SelectOutput(const Problem& problem, const Sequence& sequence,
   std::fill_n(known_, selection.results.size() * kKnownCounts, Known{});
 }
 
-Span SelectOutput::RanksOf(int result, int64_t count, int64_t nans) const {
-  if (selection_.is_top()) return {0, Least(selection_.k, count)};
-  const Known known = Learn(result, count - nans);
+Span SelectOutput::RanksOf(const Column& keys, int result, Span entries) const {
+  if (selection_.is_top()) return {0, std::clamp<int64_t>(entries.size(), 1, selection_.k)};
+  const Known known = Learn(result, Greatest<int64_t>(entries.size() - keys.CountNaNs(entries), 1));
   return {known.rank, known.rank + known.step + 1};
 }
 
 SelectOutput::Known SelectOutput::Learn(int result, int64_t count) const {
-  const Neighbours ranks = selection_.results[result].quantile.Among(count, count);
+  const Quantile own = selection_.results[result].quantile;
+  const Quantile last = selection_.results[Greatest(result - 1, 0)].quantile;
+  const bool repeats =
+      result > 0 && own.numerator == last.numerator && own.denominator == last.denominator;
+  const Neighbours ranks = own.Among(count, count);
   return {static_cast<int32_t>(count), static_cast<int32_t>(ranks.lower), ranks.upper > ranks.lower,
-          ranks.fraction};
+          repeats, ranks.fraction};
 }
 
 void SelectOutput::WriteQuantiles(const Column& keys, Span groups) const {

@@ -19,12 +19,12 @@ class SelectOutput {
   SelectOutput(const Problem& problem, const Sequence& sequence, const Selection& selection,
                int64_t room, Host& host);
 
-  // The ranks that a result reads in a group with entries, or else some that the group has.
-  Span RanksOf(int result, int64_t count, int64_t nans) const;
+  // The ranks that a result reads in a group, if it reads any. It is never empty.
+  Span RanksOf(const Column& keys, int result, Span entries) const;
 
   // Writes all but the distinct counts, for up to kGroupsPerPick groups. For each that has ranks to
-  // read, open(entries) gives a function find(result, rank, step). That gives the entries at `rank`
-  // and at `rank + step`, for a step of 0 or 1.
+  // read, open(group, entries) gives a function find(result, rank, step). That gives the entries at
+  // `rank` and at `rank + step`, for a step of 0 or 1.
   template <class Open>
   TPS_INLINE void Write(const Column& keys, Bounds bounds, Span groups, Open open) {
     const int results = selection_.results.size();
@@ -45,7 +45,7 @@ class SelectOutput {
         }
         continue;
       }
-      const auto find = open(entries);
+      const auto find = open(group, entries);
       if (is_top) {
         uint32_t* const top = top_;
         for (int64_t rank = 0; rank < Least(k, count); ++rank) top[rank] = find(0, rank, 0).first;
@@ -55,6 +55,11 @@ class SelectOutput {
       for (int result = 0; result < results; ++result) {
         Known& own = known[result * kKnownCounts + (numbers & (kKnownCounts - 1))];
         if (own.count != numbers) own = Learn(result, numbers);
+        if (own.repeats) {
+          *picks = picks[-1];
+          ++picks;
+          continue;
+        }
         const auto [lower, upper] = find(result, own.rank, own.step);
         *picks++ = {lower, upper, own.fraction};
       }
@@ -76,6 +81,7 @@ class SelectOutput {
   // The neighbours of a quantile, which take two divisions to find.
   struct Known {
     int32_t count, rank, step;
+    bool repeats;  // the quantile of the result before it, as those of a gradient do
     double fraction;
   };
 

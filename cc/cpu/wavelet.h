@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
-#include "cc/core/span.h"
 #include "cc/cpu/bits.h"
 
 namespace tps::cpu {
@@ -42,53 +42,65 @@ class Wavelet {
     }
   }
 
-  // The number at this rank among those of the range.
-  uint32_t Select(Span range, int64_t rank) const {
-    uint32_t number = 0;
-    for (int level = levels_; level-- > 0;) {
-      Descend(level, range, [&](int64_t zeros) {
-        const int64_t is_one = rank >= zeros;
-        rank -= zeros & -is_one;
-        number = 2 * number + is_one;
-        return is_one;
-      });
-    }
-    return number;
+  // A range of the numbers, and what is asked about it.
+  struct Query {
+    uint32_t start, end, asked, answer = 0;
+  };
+
+  // Finds the number at the rank that is asked.
+  void Select(Query* queries, int64_t count) const {
+    Descend(queries, count, [](int, uint32_t zeros, Query& query) {
+      const uint32_t is_one = query.asked >= zeros;
+      query.asked -= zeros & -is_one;
+      query.answer = 2 * query.answer + is_one;
+      return is_one;
+    });
   }
 
-  // `limit` is below the count.
-  int64_t CountUpTo(Span range, uint32_t limit) const {
-    int64_t less = 0;
-    for (int level = levels_; level-- > 0;) {
-      Descend(level, range, [&](int64_t zeros) {
-        const int64_t is_one = limit >> level & 1;
-        less += zeros & -is_one;
-        return is_one;
-      });
-    }
-    return less + range.size();
+  // Counts the numbers up to the one that is asked, which is below their count.
+  void CountUpTo(Query* queries, int64_t count) const {
+    Descend(queries, count, [](int level, uint32_t zeros, Query& query) {
+      const uint32_t is_one = query.asked >> level & 1;
+      query.answer += zeros & -is_one;
+      return is_one;
+    });
+    for (int64_t at = 0; at < count; ++at)
+      queries[at].answer += queries[at].end - queries[at].start;
   }
 
  private:
   static int LevelsFor(int64_t count) { return 64 - __builtin_clzll(count | 1); }
 
-  // Takes the side that choose(zeros in the range) names. Masks stand in for branches on it.
+  // Each range takes the side that choose(level, its zeros, query) names. All take a level
+  // together, so that none waits for its own load. Masks stand in for branches.
   template <class Choice>
-  void Descend(int level, Span& range, Choice choose) const {
-    const auto ones_before = [&](int64_t at) {
-      const Word word = words_[level * stride_ + (at >> 5)];
-      return word.ones_before + CountBits(word.bits & BitsBelow(at & 31));
-    };
-    const Span ones = {ones_before(range.start), ones_before(range.end)};
-    const int64_t to_ones = -choose(range.size() - ones.size());
-    range = {((zeros_[level] + ones.start) & to_ones) | ((range.start - ones.start) & ~to_ones),
-             ((zeros_[level] + ones.end) & to_ones) | ((range.end - ones.end) & ~to_ones)};
+  void Descend(Query* queries, int64_t count, Choice choose) const {
+    for (int level = levels_; level-- > 0;) {
+      const Word* words = words_ + level * stride_;
+      const uint32_t zeros = zeros_[level];
+      for (Query* at = queries; at < queries + count; ++at) {
+        Query query = *at;
+        const Word first = words[query.start / 32], last = words[query.end / 32];
+        const auto [in_first, in_last] = CountBitsOfBoth(first.bits & BitsBelow(query.start % 32),
+                                                         last.bits & BitsBelow(query.end % 32));
+        const uint32_t start = first.ones_before + in_first, end = last.ones_before + in_last;
+        const uint32_t to_ones = -choose(level, (query.end - end) - (query.start - start), query);
+        query.start = ((zeros + start) & to_ones) | ((query.start - start) & ~to_ones);
+        query.end = ((zeros + end) & to_ones) | ((query.end - end) & ~to_ones);
+        *at = query;
+      }
+    }
+  }
+
+  static std::pair<uint32_t, uint32_t> CountBitsOfBoth(uint64_t low, uint64_t high) {
+    const uint64_t totals = CountBitsUpToEachByte(high << 32 | low);
+    return {totals >> 24 & 0xff, (totals >> 56) - (totals >> 24 & 0xff)};
   }
 
   int levels_;
   int64_t stride_;
   const Word* words_;
-  int64_t zeros_[32];
+  uint32_t zeros_[32];
 };
 
 }  // namespace tps::cpu

@@ -150,7 +150,8 @@ def _quantiles(
     )
     gaps = upper - lower
     near = _either(shares < 0.5, lower + gaps * shares, upper - gaps * rests)
-    values = _either(tf.abs(gaps) < float("inf"), near, lower * rests + upper * shares)
+    has_gap = (parts > 0) & (tf.abs(gaps) < float("inf"))
+    values = _either(has_gap, near, lower * rests + upper * shares)
     return tf.split(values, len(quantiles), 1), count > 0
 
 
