@@ -99,30 +99,41 @@ def _aggregation(name: str) -> Match:
     return Match(_normals((NODES, 64)), _edges(), ours, {"unsorted_segment": stock})
 
 
+def _workload(name: str) -> workloads.Workload:
+    """A number for each head of each edge is what a graph network normalizes."""
+    return workloads.scattered(EDGES, NODES, 4) if name == "edges" else workloads.WORKLOADS[name]()
+
+
 def _grouping(work: workloads.Workload) -> dict[str, Array]:
     """The peers get ids, made outside the clock."""
-    return {"lengths": work.keywords["lengths"], "ids": work.ids}
+    return {"ids": work.ids} | ({} if work.lengths is None else work.keywords)
 
 
 def _broadcast(workload: str) -> Match:
-    work = workloads.WORKLOADS[workload]()
-    return Match(
-        _normals((work.groups, work.x.shape[1])),
-        _grouping(work),
-        lambda x, lengths, ids: tps.broadcast(x, lengths=lengths, num_rows=len(work.x)),
-        {"gather": lambda x, lengths, ids: tf.gather(x, ids)},
-    )
+    work = _workload(workload)
+
+    def ours(x: Any, ids: Any, lengths: Any = None) -> tf.Tensor:
+        if lengths is None:
+            return tps.broadcast(x, ids=ids)
+        return tps.broadcast(x, lengths=lengths, num_rows=len(work.x))
+
+    def stock(x: Any, ids: Any, lengths: Any = None) -> tf.Tensor:
+        return tf.gather(x, ids)
+
+    return Match(_normals((work.groups, work.x.shape[1])), _grouping(work), ours, {"gather": stock})
 
 
 def _log_softmax(workload: str) -> Match:
-    work = workloads.WORKLOADS[workload]()
+    work = _workload(workload)
 
-    def stock(x: Any, lengths: Any, ids: Any) -> tf.Tensor:
+    def stock(x: Any, ids: Any, lengths: Any = None) -> tf.Tensor:
         gaps = _less_greatest(x, ids, work.groups)
         totals = tf.math.unsorted_segment_sum(tf.exp(gaps), ids, work.groups)
         return gaps - tf.gather(tf.math.log(totals), ids)
 
-    def ours(x: Any, lengths: Any, ids: Any) -> tf.Tensor:
+    def ours(x: Any, ids: Any, lengths: Any = None) -> tf.Tensor:
+        if lengths is None:
+            return tps.log_softmax(x, ids=ids, num_groups=work.groups)
         return tps.log_softmax(x, lengths=lengths)
 
     return Match([work.x], _grouping(work), ours, {"unsorted_segment": stock})
@@ -143,7 +154,7 @@ CASES: dict[str, tuple[Callable[[], Match], float | None, float | None]] = {
     **{
         f"{name}, {workload}": (functools.partial(make, workload), 1, 1)
         for name, make in [("broadcast", _broadcast), ("log_softmax", _log_softmax)]
-        for workload in ("graphs", "narrow")
+        for workload in ("graphs", "narrow", "edges")
     },
 }
 

@@ -88,12 +88,16 @@ def log_softmax(call: Call, name: str | None = None) -> tf.Tensor:
         zero, inf = scalar(0, x.dtype), scalar(math.inf, x.dtype)
         tops = ops.reduce("max", tf.stop_gradient(x), call.grouping)
         grouping, is_void = with_groups_of(tops, call.grouping), tf.equal(tops, -inf)
-        gaps = x - ops.to_rows(tf.where(is_void, zero, tops), x, grouping)
-        gaps = tf.where(tf.equal(x, inf), zero, gaps)
-        # A total is at least 0. The offset leaves 0 itself to the rows that have no share.
-        offset = scalar(np.finfo(x.dtype.as_numpy_dtype).tiny, x.dtype)
-        totals = tf.where(is_void, zero, ops.reduce("logsumexp", gaps, grouping) + offset)
-        totals = ops.to_rows(totals, x, grouping)
-        return tf.cast(
-            tf.where(tf.equal(totals, zero), -inf, gaps - (totals - offset)), call.x.dtype
-        )
+        # A shift of 0 is left to the rows that have no share.
+        tiny = scalar(np.finfo(x.dtype.as_numpy_dtype).tiny, x.dtype)
+        nudges = tf.where(tf.equal(tops, zero), tiny, zero)
+        shifts = ops.to_rows(tf.where(is_void, zero, tops + nudges), x, grouping)
+        gaps = tf.where(tf.equal(x, inf), zero, x - shifts)
+        gaps = tf.where(tf.equal(shifts, zero), -inf, gaps)
+        if grouping.kind == "ids":  # unlike a logsumexp, a sum needs no sort
+            totals = ops.reduce("sum", tf.exp(gaps), grouping)
+            totals = tf.math.log(tf.where(is_void, scalar(1, x.dtype), totals)) - nudges
+        else:
+            totals = tf.where(is_void, zero, ops.reduce("logsumexp", gaps, grouping))
+        # The gradient of a difference would negate every row.
+        return tf.cast(gaps + ops.to_rows(-totals, x, grouping), call.x.dtype)
