@@ -63,7 +63,10 @@ cc_library(
 cc_library(
     name = "cpu",
     srcs = glob(["cc/cpu/*.cc"]),
-    hdrs = glob(["cc/cpu/*.h"]) + ["cc/cpu/kernels/prefetch.h"],
+    hdrs = glob(["cc/cpu/*.h"]) + [
+        "cc/cpu/kernels/attention.h",
+        "cc/cpu/kernels/prefetch.h",
+    ],
     copts = FLAGS,
     local_defines = select({
         ":x86_baseline": ["TPS_ONLY_TARGET=baseline"],

@@ -160,3 +160,41 @@ def test_the_gradient_of_the_weights_of_long_rows_far_from_0(random):
         mean = tps.pool(x, "mean", lengths=[32], weights=weights)
     expected = (x - x.mean(0, np.float64)).sum(1) / 32
     np.testing.assert_allclose(tape.gradient(mean, weights), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("keywords", [{"ids": [1, 0, -1, 1, 1]}, {"ranges": [[0, 2], [3, 5]]}])
+@pytest.mark.parametrize("name", ["sqrt_n", "std"])
+def test_heads_that_take_turns_over_a_few_rows_of_a_table(name, keywords, random):
+    table = np.float32(random.normal(size=(200, 2, 3)))
+    weights, gather = np.float32(random.random((5, 2))), np.array([199, 7, -1, 7, 50])
+    keywords = {key: np.array(index) for key, index in keywords.items()} | {"gather": gather}
+    operands = tf.constant(table), tf.constant(weights)
+    result, of_table, of_weights = with_gradients(*operands, name, **keywords)
+    assert of_table.indices.numpy().tolist() == [7, 50, 199]
+    keywords["weights"] = weights
+    expected = oracle.pool(table, name, 0, **keywords)
+    expected = [expected, *oracle.gradients(table, name, 0, np.ones(expected.shape), **keywords)]
+    found = result, tf.convert_to_tensor(of_table), of_weights
+    for actual, wanted in zip(found, expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, 1e-4, 1e-5)
+
+
+@pytest.mark.usefixtures("cpu_target")
+@pytest.mark.parametrize(("heads", "width"), [(1, 100), (3, 20), (6, 12), (9, 3), (17, 32)])
+def test_attention_over_a_table_in_groups_of_any_length(heads, width, random):
+    lengths = np.array([0, 1, 3, 70, 700, 4])
+    table = np.float32(random.normal(size=(50, heads, width)))
+    logits = np.float32(random.normal(size=(lengths.sum(), heads)))
+    upstream = np.float32(random.normal(size=(len(lengths), heads, width)))
+    logits[1:4, -1], upstream[0], upstream[2, -1] = -INF, NAN, NAN  # these are empty
+    keywords = {"lengths": lengths, "gather": random.integers(0, 50, lengths.sum())}
+    sources = [tf.constant(table), tf.constant(logits)]
+    with tf.GradientTape() as tape:
+        tape.watch(sources)
+        result = tps.pool(sources[0], "attention", weights=sources[1], **keywords)
+    found = [result, *map(tf.convert_to_tensor, tape.gradient(result, sources, upstream))]
+    keywords["weights"] = logits
+    expected = [oracle.pool(table, "attention", 0, **keywords)]
+    expected += oracle.gradients(table, "attention", 0, np.nan_to_num(upstream), **keywords)
+    for actual, wanted in zip(found, expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, 1e-4, 1e-5)

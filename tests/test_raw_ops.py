@@ -43,6 +43,10 @@ def sound_arguments(random, op):
     if op == "pool_last_rows":
         arguments = {"x": random.normal(size=(2, 40, 1)), "reduction": pick(random, ["max", "std"])}
         return arguments | {"size": 5, "lag": 1, "min_count": 2, "ddof": 1, "empty": 0}
+    if op == "sort_edges":
+        ids, gather = random.integers(-1, 5, (2, 9), pick(random, [np.int32, np.int64]))
+        masks = pick(random, [[], [random.random(9) < 0.7]])
+        return {"ids": ids, "gather": gather, "mask": masks, "by_rows": random.random() < 0.5}
     grouping, weighted = pick(random, problems.GROUPINGS), random.random() < 0.3
     names = random.choice(
         problems.WEIGHTED if weighted else problems.FOR_FLOATS, random.integers(1, 3)
@@ -81,6 +85,10 @@ def sound_arguments(random, op):
         return arguments | quantiles | {"empty": np.arange(3), "k": 2, "skipna": False}
     if op != "softmax":
         arguments |= {"weights": listed("weights"), "gather": listed("gather"), "reductions": names}
+    if grouping == "ids" and op != "softmax" and "gather" in given:
+        edges = given["ids"], given["gather"], arguments["mask"]
+        for by_rows in (False, True):
+            arguments["gather"].append(library.ops.partial_sum_sort_edges(*edges, by_rows).numpy())
     if op == "pool":
         types = [tf.int64 if name.startswith(("arg", "count")) else dtype for name in names]
         arguments |= {"empty": [1] * len(names), "Tresults": types}
@@ -95,7 +103,8 @@ def sound_arguments(random, op):
 def mutate(random, value):
     if isinstance(value, list):
         if value and random.random() < 0.7:
-            return [mutate(random, value[0]), *value[1:]]
+            at = random.integers(len(value))
+            return [*value[:at], mutate(random, value[at]), *value[at + 1 :]]
         return pick(random, [[], value * 2, [np.arange(3)]])
     if isinstance(value, str):
         return pick(random, [*NAMES, "ranges", "splits", "lengths", "ids", "whole", ""])
@@ -129,7 +138,7 @@ def mutate(random, value):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "op",
-    ["pool", "spread", "softmax", "select", "window_ranges", "rolling_ranges"],
+    ["pool", "spread", "softmax", "select", "sort_edges", "window_ranges", "rolling_ranges"],
 )
 def test_no_input_ends_the_process(op, random):
     call, refused = getattr(library.ops, f"partial_sum_{op}"), 0

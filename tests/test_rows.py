@@ -15,6 +15,7 @@ from test_vectorize import assert_vectorizes
 import tf_partial_sum as tps
 
 DISJOINT = ["splits", "lengths", "ids", "sorted_ids", "whole"]
+POOL_AND_SPREAD = "PartialSum>Pool", "PartialSum>Spread"
 INF, NAN = np.inf, np.nan
 
 
@@ -266,6 +267,11 @@ def test_log_softmax_of_extreme_logits(run):
     )
 
 
+def test_log_softmax_of_a_row_alone_is_exactly_0(run):
+    found = run(lambda x: tps.log_softmax(x, ids=[2, 0, 1], num_groups=4), [0.0, -3.0, 1e30])
+    assert found.tolist() == [0, 0, 0]
+
+
 def test_ragged_input():
     x = tf.ragged.constant([[[1.0, 2], [3, 4]], [], [[5, 6]]], ragged_rank=1)
     queries = [[1, 10], [0, 0], [2, 0]]
@@ -360,7 +366,7 @@ def test_graph_attention_has_nothing_of_edges_times_features(jit_compile):
     # The only unknown size is that of a sparse gradient, which lists each node at most once.
     shapes = [output.shape for op in graph.get_operations() for output in op.outputs]
     assert max(np.prod([size or 10 for size in shape]) for shape in shapes) == 1000 * 4
-    assert sum(op.type.startswith("PartialSum>") for op in graph.get_operations()) == 5
+    assert sum(op.type in POOL_AND_SPREAD for op in graph.get_operations()) == 5
 
 
 @pytest.mark.parametrize(
@@ -371,7 +377,7 @@ def test_only_the_gradients_that_a_tape_wants_are_computed(watched, backward):
     steps = [
         op.get_attr("gradients").decode() if op.type == "PartialSum>Spread" else "pool"
         for op in attention_step([watched]).get_operations()
-        if op.type.startswith("PartialSum>")
+        if op.type in POOL_AND_SPREAD
     ]
     assert steps == ["weights", "pool", *backward]
 

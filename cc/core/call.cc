@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cc/core/edges.h"
 #include "cc/core/error.h"
 
 namespace tps {
@@ -70,6 +71,15 @@ void CheckScan(const Call& call) {
   }
 }
 
+const int32_t* SortedEdgesOf(const Call& call, size_t at, const Problem& problem) {
+  if (at >= call.sorted_edges.size()) return nullptr;
+  const Array& sorted = call.sorted_edges[at];
+  if (sorted.shape == Shape{kRowsOfSortedEdges, 0}) return nullptr;
+  call.gather->ExpectRank("a gather with sorted edges", 1);
+  sorted.ExpectShape("sorted edges", {kRowsOfSortedEdges, problem.rows});
+  return static_cast<const int32_t*>(sorted.data);
+}
+
 }  // namespace
 
 void Call::CheckTypes() const {
@@ -82,6 +92,10 @@ void Call::CheckTypes() const {
   if (wanted == Wanted::kWeights && (sparse || !weights)) {
     Fail("gradients='weights' needs weights, and cannot be sparse");
   }
+  if (sorted_edges.size() > (gather && grouping == Grouping::kIds ? 2 : 0)) {
+    Fail("gather takes one tensor, and with ids at most two of sorted edges after it");
+  }
+  for (const Array& sorted : sorted_edges) sorted.ExpectElement("sorted edges", kInt32);
   CheckIndices("groups", groups);
   CheckIndices("gather", gather);
   if (x) x->ExpectElement("x", like_x.element);
@@ -142,6 +156,8 @@ Problem Call::Read() const {
   if (mask) problem.mask = static_cast<const bool*>(mask->data);
   if (weights) problem.weights = weights->data;
   if (gather) problem.gather = IndicesOf(*gather);
+  problem.by_group = SortedEdgesOf(*this, 0, problem);
+  problem.by_row = SortedEdgesOf(*this, 1, problem);
   if (num_groups) {
     num_groups->ExpectRank("num_groups", 0);
     problem.SetGroups(*static_cast<const int64_t*>(num_groups->data));

@@ -44,6 +44,7 @@ struct Call {
   std::optional<Array> x, groups, mask, weights, gather;
   std::optional<Array> num_groups;  // in host memory
   std::vector<Array> upstreams;
+  std::vector<Array> sorted_edges;  // see edges.h: none, by group, or by group and then by row
   // Where a framework has made the results already, this may stand in for num_groups.
   std::optional<Shape> result_shape;
 };

@@ -53,6 +53,8 @@ struct Problem {
   const bool* mask = nullptr;
   const void* weights = nullptr;  // of type RealOf(dtype)
   Indices gather;
+  // For ids with a gather and one slice, perhaps the sorted edges of edges.h.
+  const int32_t *by_group = nullptr, *by_row = nullptr;
 };
 
 struct Result {

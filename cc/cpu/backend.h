@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "cc/core/edges.h"
 #include "cc/core/problem.h"
 #include "cc/core/windows.h"
 #include "cc/cpu/host.h"
@@ -28,6 +29,9 @@ void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
 // Writes an array like x. Rows in no group, and those with nothing before them, get 0, or 1 for a
 // product. With weights, the sum so far is multiplied by a row's weight before the row is added.
 void Scan(const Problem& problem, Reduction reduction, ScanOrder order, void* out, Host& host);
+
+// Writes call.Result(). A bad index does not throw here.
+void SortEdges(const EdgesCall& call, int32_t* sorted, Host& host);
 
 // Writes [rows, 2] bounds.
 void WindowRanges(const Windows& windows, int64_t* ranges, Host& host);

@@ -2,34 +2,79 @@
 
 #include <cstring>
 
-#include "cc/cpu/parallel.h"
 #include "cc/cpu/probes.h"
+#include "cc/cpu/sequence.h"
+#include "cc/cpu/transpose.h"
 
 namespace tps::cpu {
 namespace {
 
+// The rows of x that bands copy. Of a table with more rows than the gather, those are only the ones
+// that some group holds, and the gather then counts in them.
+struct UsedRows {
+  UsedRows(const Problem& whole, Host& host) : problem(whole) {
+    const int64_t positions = whole.positions();
+    if (whole.rows_of_x() <= positions) return;
+    Problem plain = whole;
+    plain.signature.weights.reset();
+    plain.by_group = nullptr;  // its positions would not be checked
+    const Sequence sequence = Lower({plain, {Reduction::kCount}, /*backward=*/false}, host);
+    const Readers readers = Transpose(sequence.source.lookup, sequence.positions, sequence.entries,
+                                      whole.rows_of_x(), positions, host);
+    const Groups lists = readers.lists.groups.WrittenOut(host);
+    const IndexArray gather(host, positions, positions);
+    ParallelFor(host, lists.count, kGroupCost, [&](int64_t row, int64_t end) {
+      for (; row < end; ++row) {
+        for (int64_t at = lists.starts[row]; at < lists.ends[row]; ++at) {
+          gather.Set(readers.lists.values[at], row);
+        }
+      }
+    });
+    rows = {readers.rows, true};
+    problem.signature.x[0] = lists.count;
+    problem.gather = gather;
+    problem.by_group = problem.by_row = nullptr;
+  }
+
+  Problem problem;  // its x is still the whole table
+  Indices rows;     // unless they are all
+};
+
+// Rows of `width` elements, of which `lookup` may pick some.
+template <class Void>
+struct Rows {
+  auto* At(int64_t row, int64_t bytes) const {
+    return Advance(data, lookup.Map(row) * width * bytes);
+  }
+
+  Void* data;
+  int64_t width;
+  Indices lookup = {};
+};
+
 // Its copies last as long as it does.
 class Band {
  public:
-  Band(const Problem& whole, int64_t first, int64_t columns, Host& host)
-      : problem(whole), whole_(whole), host_(host), scope_(host), first_(first) {
+  Band(const UsedRows& used, int64_t first, int64_t columns, Host& host)
+      : problem(used.problem), whole_(used.problem), host_(host), scope_(host), first_(first) {
     Take(Strategy::kBands);
+    const Problem& whole = whole_;
     problem.width = Least(columns, whole.width - first);
-    problem.x = Read(whole.x, whole.rows_of_x());
+    problem.x = Read(whole.x, whole.rows_of_x(), used.rows);
     if (whole.heads == 1) return;
     problem.heads = 1;
     // An empty gather may be null. Kernels would then expect a weight for each row of the table.
     if (whole.positions() == 0) return;
     void* weights = NewWeights();
-    Copy(Advance(whole.weights, head() * real_bytes()), whole.heads, weights, 1, whole.positions(),
-         real_bytes());
+    Copy({Advance(whole.weights, head() * real_bytes()), whole.heads}, {weights, 1},
+         whole.positions(), real_bytes());
     problem.weights = weights;
   }
 
   void* NewWeights() const { return host_.New<char>(problem.positions() * real_bytes()); }
 
   void WriteHead(const void* own, void* whole) const {
-    Copy(own, 1, Advance(whole, head() * real_bytes()), whole_.heads, problem.positions(),
+    Copy({own, 1}, {Advance(whole, head() * real_bytes()), whole_.heads}, problem.positions(),
          real_bytes());
   }
 
@@ -38,16 +83,16 @@ class Band {
   }
 
   // Null stays null.
-  const void* Read(const void* whole, int64_t rows) const {
+  const void* Read(const void* whole, int64_t rows, Indices lookup = {}) const {
     if (!whole) return nullptr;
     const int64_t bytes = SizeOf(problem.dtype);
     void* own = New(rows, bytes);
-    Copy(Advance(whole, first_ * bytes), whole_.width, own, problem.width, rows, bytes);
+    Copy({Advance(whole, first_ * bytes), whole_.width, lookup}, {own, problem.width}, rows, bytes);
     return own;
   }
 
-  void Write(const void* own, void* whole, int64_t rows, int64_t bytes) const {
-    Copy(own, problem.width, Advance(whole, first_ * bytes), whole_.width, rows, bytes);
+  void Write(const void* own, void* whole, int64_t rows, int64_t bytes, Indices lookup = {}) const {
+    Copy({own, problem.width}, {Advance(whole, first_ * bytes), whole_.width, lookup}, rows, bytes);
   }
 
   Problem problem;
@@ -56,12 +101,10 @@ class Band {
   int64_t head() const { return first_ / whole_.head_width(); }
   int64_t real_bytes() const { return SizeOf(RealOf(problem.dtype)); }
 
-  void Copy(const void* from, int64_t from_width, void* to, int64_t to_width, int64_t rows,
-            int64_t bytes) const {
-    ParallelFor(host_, rows, Greatest(from_width, to_width), [&](int64_t row, int64_t end) {
+  void Copy(Rows<const void> from, Rows<void> to, int64_t rows, int64_t bytes) const {
+    ParallelFor(host_, rows, Greatest(from.width, to.width), [&](int64_t row, int64_t end) {
       for (; row < end; ++row) {
-        std::memcpy(Advance(to, row * to_width * bytes), Advance(from, row * from_width * bytes),
-                    Least(from_width, to_width) * bytes);
+        std::memcpy(to.At(row, bytes), from.At(row, bytes), Least(from.width, to.width) * bytes);
       }
     });
   }
@@ -84,8 +127,9 @@ void AddTo(void* totals, const void* terms, int64_t count, Host& host) {
 void PoolInBands(const Problem& problem, const std::vector<Result>& results, int64_t columns,
                  Host& host, const PoolBand& pool) {
   const int64_t groups = problem.all_groups();
+  const UsedRows used(problem, host);
   for (int64_t first = 0; first < problem.width; first += columns) {
-    const Band band(problem, first, columns, host);
+    const Band band(used, first, columns, host);
     std::vector<Result> own = results;
     for (Result& result : own) result.data = band.New(groups, problem.BytesOf(result.reduction));
     pool(band.problem, own);
@@ -100,11 +144,14 @@ void SpreadInBands(const Problem& problem, const std::vector<Upstream>& upstream
                    const SpreadBand& spread) {
   const int64_t positions = problem.positions(), bytes = SizeOf(problem.dtype);
   const bool is_sparse = static_cast<bool>(gradients.allocate_rows);
-  int64_t rows = is_sparse ? Least(problem.rows_of_x(), positions) : problem.rows_of_x();
-  if (!gradients.wants_x()) rows = 0;
+  const UsedRows used(problem, host);
+  int64_t rows = gradients.wants_x() ? used.problem.rows_of_x() : 0;
+  const Indices places = is_sparse ? Indices{} : used.rows;
+  if (places && gradients.wants_x())
+    Zero(host, gradients.x, problem.rows_of_x() * problem.row_bytes());
   SparseRows whole = {nullptr, gradients.x};
   for (int64_t first = 0; first < problem.width; first += columns) {
-    const Band band(problem, first, columns, host);
+    const Band band(used, first, columns, host);
     std::vector<Upstream> given = upstreams;
     for (Upstream& upstream : given) upstream.data = band.Read(upstream.data, problem.all_groups());
     // Every column adds to the gradient of its row's weight.
@@ -121,11 +168,12 @@ void SpreadInBands(const Problem& problem, const std::vector<Upstream>& upstream
       };
     }
     spread(band.problem, given, own);
-    if (rows > 0) band.Write(own.x, whole.values, rows, bytes);
+    if (rows > 0) band.Write(own.x, whole.values, rows, bytes, places);
     const auto add = problem.dtype == DType::kFloat64 ? AddTo<double> : AddTo<float>;
     if (is_head) band.WriteHead(weights, gradients.weights);
     if (adds) add(gradients.weights, weights, positions, host);
   }
+  for (int64_t at = 0; is_sparse && at < rows; ++at) whole.rows[at] = used.rows.Map(whole.rows[at]);
 }
 
 }  // namespace tps::cpu

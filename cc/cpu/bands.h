@@ -1,5 +1,5 @@
 // A problem as several with a copy of some columns each, for its scratch would be too large or it
-// has several heads. A band must then be one head.
+// has several heads. A band must then be one head. Of a large table it copies only the rows in use.
 
 #ifndef TPS_CPU_BANDS_H_
 #define TPS_CPU_BANDS_H_

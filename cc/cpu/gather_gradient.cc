@@ -3,9 +3,26 @@
 #include "cc/core/validation.h"
 #include "cc/cpu/bits.h"
 #include "cc/cpu/groupings.h"
-#include "cc/cpu/transpose.h"
+#include "cc/cpu/probes.h"
+#include "cc/cpu/sorted_edges.h"
 
 namespace tps::cpu {
+namespace {
+
+// The same, with an empty list for each row that is not read.
+Readers WithAllRows(Readers readers, int64_t table, Host& host) {
+  const Groups lists = readers.lists.groups.WrittenOut(host);
+  int64_t* splits = host.New<int64_t>(table + 1);
+  for (int64_t row = 0, list = 0; row <= table; ++row) {
+    splits[row] = lists.starts[list];
+    list += list < lists.count && readers.rows[list] == row;
+  }
+  readers.lists.groups = FromSplits(splits, table, {lists.lengths.total, lists.lengths.longest, 0});
+  readers.rows = nullptr;
+  return readers;
+}
+
+}  // namespace
 
 Edges EdgesByIds(const Problem& problem, Host& host) {
   const int64_t positions = problem.positions();
@@ -35,6 +52,45 @@ Edges EdgesByIds(const Problem& problem, Host& host) {
   return {sequence.entries, GatheredRows(problem, sequence, host), sequence.positions, owners};
 }
 
+Readers ReadersOf(const Problem& problem, const Edges& edges, bool keeps_positions, Host& host) {
+  const int64_t bound = Greatest(edges.count, 2 * problem.all_groups());
+  Readers readers = Transpose(edges.rows, keeps_positions ? Indices{} : edges.messages, edges.count,
+                              problem.rows_of_x(), bound, host);
+  if (keeps_positions) {
+    Indices& values = readers.lists.values;
+    readers.positions = PickIndices(edges.positions, values, edges.count, host);
+    values = PickIndices(edges.messages, values, edges.count, host);
+  }
+  return readers;
+}
+
+Readers ReadersByIds(const Problem& problem, Host& host) {
+  const std::optional<SortedEdges> edges = ReadSortedEdges(problem, /*by_rows=*/true, host);
+  std::optional<Readers> readers;
+  if (edges) {
+    readers = TransposeSorted(edges->keys, edges->values, edges->count, problem.rows_of_x(), host);
+  }
+  if (!readers) return ReadersOf(problem, EdgesByIds(problem, host), problem.weighted(), host);
+  Take(Strategy::kPresorted);
+  readers->positions = {edges->positions};
+  return *readers;
+}
+
+Readers ReadersInGroups(const Problem& problem, const Sequence& sequence, const Groups& groups,
+                        Host& host) {
+  const IndexArray group_of(host, sequence.entries, groups.count);
+  Bundling(host, groups, 1, Passes::kOne).Run(host, groups, [=](const Bundle& bundle) {
+    const Bounds bounds = bundle.bounds;
+    for (int64_t at = 0; at < bounds.count; ++at) {
+      for (int64_t entry = bounds.starts[at]; entry < bounds.ends[at]; ++entry) {
+        group_of.Set(entry, bundle.first + at);
+      }
+    }
+  });
+  const Edges edges = {sequence.entries, sequence.source.lookup, sequence.positions, group_of};
+  return ReadersOf(problem, edges, problem.weighted(), host);
+}
+
 Term Term::OfRows(const Job& job, const void* rows, int64_t count, DType dtype,
                   const void* levels) {
   const Problem& problem = job.problem;
@@ -49,20 +105,15 @@ Term Term::OfRows(const Job& job, const void* rows, int64_t count, DType dtype,
   return {source, KernelsFor(job, Reduction::kSum, dtype).forward, sum.deliver, sum.finish_copies};
 }
 
-void SumByRow(const Job& job, const Edges& edges, const std::vector<Term>& terms,
+void SumByRow(const Job& job, Readers readers, const std::vector<Term>& terms,
               const Gradients& gradients, Host& host) {
   const Problem& problem = job.problem;
   const int64_t row_bytes = problem.row_bytes(), table = problem.rows_of_x();
-  const int64_t bound = Greatest(edges.count, 2 * problem.all_groups());
-  const bool has_weights = terms[0].messages.weights;
-  // To find its weights, an edge takes its own number along.
-  Readers readers = Transpose(edges.rows, has_weights ? Indices{} : edges.messages, edges.count,
-                              table, bound, host);
-  Lists& lists = readers.lists;
-  Indices positions = {};
-  if (has_weights) {
-    positions = PickIndices(edges.positions, lists.values, edges.count, host);
-    lists.values = PickIndices(edges.messages, lists.values, edges.count, host);
+  const Lists& lists = readers.lists;
+  // A sum is folded straight into the table if that has no rows to skip.
+  if (!gradients.allocate_rows && terms.size() == 1 && terms[0].delivery_copies &&
+      lists.groups.count < table && table <= kMostRowsPerReadRow * lists.groups.count) {
+    readers = WithAllRows(readers, table, host);
   }
   const int64_t count = lists.groups.count;
 
@@ -81,8 +132,8 @@ void SumByRow(const Job& job, const Edges& edges, const std::vector<Term>& terms
   for (const Term& term : terms) {
     Source source = term.messages;
     source.lookup = lists.values;
-    source.entries = edges.count;
-    if (has_weights) SetWeights(job, positions, source, host);
+    source.entries = lists.size();
+    if (source.weights) SetWeights(job, readers.positions, source, host);
     const bool is_in_place = term.delivery_copies && term.monoid.fields == 1 && !sink.lookup &&
                              !sink.adds && !sink.streams;
     const auto deliver = [&](const Bundle& bundle) {

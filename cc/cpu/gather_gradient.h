@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cc/cpu/senders.h"
+#include "cc/cpu/transpose.h"
 
 namespace tps::cpu {
 
@@ -19,6 +20,16 @@ struct Edges {
 
 // For ids, with no sort. Throws InvalidArgument for a bad index.
 Edges EdgesByIds(const Problem& problem, Host& host);
+
+// The values are messages. To find their weights, the edges may take their positions along.
+Readers ReadersOf(const Problem& problem, const Edges& edges, bool keeps_positions, Host& host);
+
+// Both of those, unless the edges came sorted.
+Readers ReadersByIds(const Problem& problem, Host& host);
+
+// For other groupings. A message is the number of one of these disjoint groups or intervals.
+Readers ReadersInGroups(const Problem& problem, const Sequence& sequence, const Groups& groups,
+                        Host& host);
 
 // For one reduction: the messages, the monoid that combines them, and the gradient of the total.
 struct Term {
@@ -36,7 +47,7 @@ struct Term {
   bool delivery_copies = false;
 };
 
-void SumByRow(const Job& job, const Edges& edges, const std::vector<Term>& terms,
+void SumByRow(const Job& job, Readers readers, const std::vector<Term>& terms,
               const Gradients& gradients, Host& host);
 
 }  // namespace tps::cpu

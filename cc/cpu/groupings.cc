@@ -5,7 +5,9 @@
 
 #include "cc/core/validation.h"
 #include "cc/cpu/backend.h"
+#include "cc/cpu/probes.h"
 #include "cc/cpu/ranges.h"
+#include "cc/cpu/sorted_edges.h"
 
 namespace tps::cpu {
 namespace {
@@ -149,6 +151,19 @@ std::optional<Groups> ReadSortedIds(const Problem& problem, Host& host) {
                  [=](int64_t example, int64_t at) { return splits[example * (groups + 1) + at]; });
 }
 
+std::optional<Sequence> ReadEdgesByGroup(const Problem& problem, Host& host) {
+  const std::optional<SortedEdges> edges = ReadSortedEdges(problem, /*by_rows=*/false, host);
+  if (!edges) return std::nullopt;
+  Problem sorted = problem;
+  sorted.index = {edges->keys};
+  const std::optional<Groups> groups = ReadSortedIds(sorted, host);
+  if (!groups || groups->Hull().end != edges->count) return std::nullopt;
+  Take(Strategy::kPresorted);
+  Sequence sequence = {*groups, Order::kDisjoint, edges->count, {edges->positions}, {}};
+  sequence.gathered = {edges->values};
+  return sequence;
+}
+
 // Calls visit(number, its group's cursor) for each of the owners that is a group.
 template <class Visitor>
 void ForEachCursor(Owners owners, int64_t* cursors, int64_t groups, Visitor visit) {
@@ -214,8 +229,9 @@ Sequence ReadGrouping(const Problem& problem, Host& host) {
       case Grouping::kLengths:
         return in_order(ReadLengths(problem, host));
       case Grouping::kIds: {
-        const std::optional<Groups> groups = ReadSortedIds(problem, host);
-        return groups ? in_order(*groups) : SortIds(problem, host);
+        if (const auto groups = ReadSortedIds(problem, host)) return in_order(*groups);
+        const std::optional<Sequence> sorted = ReadEdgesByGroup(problem, host);
+        return sorted ? *sorted : SortIds(problem, host);
       }
       case Grouping::kWhole:
         break;

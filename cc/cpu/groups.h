@@ -56,6 +56,12 @@ Lengths SurveyAll(Host& host, int64_t count, Survey survey) {
 // The least and the greatest of some numbers, as `shortest` and `longest`, which is at least 0.
 Lengths ExtremesOf(Host& host, Indices numbers, int64_t count);
 
+// Whether they are all in [0, bound).
+inline bool AreBelow(Host& host, Indices numbers, int64_t count, int64_t bound) {
+  const Lengths extremes = ExtremesOf(host, numbers, count);
+  return count == 0 || (extremes.shortest >= 0 && extremes.longest < bound);
+}
+
 template <class SpanOf>
 Groups FromSpans(Host& host, int64_t count, SpanOf span_of) {
   int64_t* starts = host.New<int64_t>(count);

@@ -79,6 +79,7 @@ int64_t* tps_tuning(const char* name) {
       {"sorted_rows_per_range", &tuning.sorted_rows_per_range},
       {"sorted_tile_entries", &tuning.sorted_tile_entries},
       {"steps_per_sliding_rank", &tuning.steps_per_sliding_rank},
+      {"widest_attending_head", &tuning.widest_attending_head},
       {"bundle_results", &tuning.bundle_results},
       {"greatest_32_bit_index", &tuning.greatest_32_bit_index},
   };

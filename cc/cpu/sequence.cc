@@ -81,15 +81,19 @@ void DropUnused(const Job& job, Sequence& sequence, Host& host) {
 template <bool kToEntries>
 void MoveRows(const void* from, Indices positions, int64_t count, int64_t bytes, void* to,
               Host& host) {
-  constexpr int64_t kAhead = 32;
+  constexpr int64_t kAhead = 64;
   ParallelFor(host, count, 4 + bytes / 4, [=](int64_t begin, int64_t end) {
     WithRowCopy(bytes, [=](auto copy) {
-      for (int64_t at = begin; at < end; ++at) {
-        const int64_t later = positions[Least(at + kAhead, end - 1)];
-        __builtin_prefetch(Advance(kToEntries ? from : to, later * bytes));
-        copy(Advance(from, (kToEntries ? positions[at] : at) * bytes),
-             Advance(to, (kToEntries ? at : positions[at]) * bytes));
-      }
+      positions.Visit([=](const auto* places) {
+        const bool may_straddle = 64 % bytes != 0;
+        for (int64_t at = begin; at < end; ++at) {
+          const int64_t later = places[Least(at + kAhead, end - 1)] * bytes;
+          Prefetch(kToEntries ? from : to, later);
+          if (may_straddle) Prefetch(kToEntries ? from : to, later + bytes - 1);
+          copy(Advance(from, (kToEntries ? places[at] : at) * bytes),
+               Advance(to, (kToEntries ? at : places[at]) * bytes));
+        }
+      });
     });
   });
 }
@@ -114,10 +118,10 @@ Indices PickIndices(Indices all, Indices picks, int64_t count, Host& host) {
 }
 
 Indices GatheredRows(const Problem& problem, const Sequence& sequence, Host& host) {
+  if (sequence.gathered) return sequence.gathered;
   const Indices rows = PickIndices(problem.gather, sequence.positions, sequence.entries, host);
-  const Lengths extremes = ExtremesOf(host, rows, sequence.entries);
   const int64_t table = problem.rows_of_x();
-  const bool sound = extremes.shortest >= 0 && extremes.longest < table;
+  const bool sound = AreBelow(host, rows, sequence.entries, table);
   for (int64_t entry = 0; !sound && entry < sequence.entries; ++entry) {
     if (rows[entry] < 0 || rows[entry] >= table) {
       FailOnGatherIndex(problem, sequence.PositionOf(entry));

@@ -27,6 +27,7 @@ struct Sequence {
   const uint64_t* kept = nullptr;
   Groups in_positions = {};
   Source all_rows = {};
+  Indices gathered = {};  // the table's row for each entry, if the grouping came with those
 };
 
 // Throws InvalidArgument for a bad index. With a gather, and backward for groups that are not

@@ -7,6 +7,7 @@
 #include "cc/cpu/bands.h"
 #include "cc/cpu/gather_gradient.h"
 #include "cc/cpu/groupings.h"
+#include "cc/cpu/kernels/attention.h"
 #include "cc/cpu/messages.h"
 #include "cc/cpu/probes.h"
 #include "cc/cpu/rows.h"
@@ -15,267 +16,295 @@
 namespace tps::cpu {
 namespace {
 
-class Backward {
- public:
-  Backward(const Job& job, const std::vector<Upstream>& upstreams, const Gradients& gradients,
-           Host& host)
-      : job_(job),
-        problem_(job.problem),
-        upstreams_(upstreams),
-        gradients_(gradients),
-        host_(host),
-        scope_(host),
-        sequence_(Lower(job, host)),
-        course_(host, job, sequence_),
-        sum_(FindKernels(Reduction::kSum, problem_.dtype, false)),
-        real_bytes_(sum_.message.element_bytes),
-        writes_(ChooseWrites(job, sequence_.census())),
-        uses_heads_(ShouldUseHeads(job)),
-        picks_weights_(sequence_.positions && ShouldPickWeights(job)) {}
+// What all the steps of a backward pass read.
+struct Pass {
+  Pass(const Job& own_job, const std::vector<Upstream>& given, const Gradients& outputs, Host& lent)
+      : job(own_job),
+        problem(job.problem),
+        upstreams(given),
+        gradients(outputs),
+        host(lent),
+        scope(host),
+        sequence(Lower(job, host)),
+        course(host, job, sequence),
+        sum(FindKernels(Reduction::kSum, problem.dtype, false)),
+        writes(ChooseWrites(job, sequence.census())) {}
 
-  // Returns how many columns fit the scratch at once. Unless that is all, it has done nothing.
-  int64_t RunIfItFits() {
-    if (const int64_t columns = course_.BandWidth(job_); columns < problem_.width) return columns;
-    if (!gradients_.wants_x()) {
-      IntoWeights();
-    } else if (!problem_.gathers()) {
-      writes_.rounds_last ? IntoRowsAndRound() : IntoRows(gradients_.x, false);
-    } else if (ShouldSumMessages(job_, course_.census)) {
-      MessagesIntoTable();
-    } else {
-      EntriesIntoTable();
-    }
-    return problem_.width;
-  }
+  int64_t real_bytes() const { return sum.message.element_bytes; }
+  bool adds() const { return writes.meets_twice && writes.starts_at_zero; }
 
- private:
   std::vector<Sender> FoldSenders() const {
     std::vector<Sender> senders;
-    for (const Upstream& upstream : upstreams_) {
+    for (const Upstream& upstream : upstreams) {
       if (FamilyOf(upstream.reduction) != Family::kFold) continue;
-      senders.push_back({KernelsFor(job_, upstream.reduction, problem_.dtype), upstream.data,
-                         problem_.row_bytes()});
+      senders.push_back(
+          {KernelsFor(job, upstream.reduction, problem.dtype), upstream.data, problem.row_bytes()});
     }
     return senders;
   }
 
-  void IntoWeights() {
-    Sink sink;
-    sink.weights = RoomForWeightGradients();
-    for (const Sender& sender : FoldSenders()) Send(host_, sequence_, course_, {sender}, sink);
-    PlaceWeightGradients(sink.weights);
-  }
+  const Job& job;
+  const Problem& problem;
+  const std::vector<Upstream>& upstreams;
+  const Gradients& gradients;
+  Host& host;
+  const Host::Scope scope;
+  const Sequence sequence;
+  const Course course;
+  const Kernels sum;
+  const Writes writes;
+};
 
-  void IntoRows(void* rows, bool holds_accumulators) {
-    const uint64_t* kept = writes_.blanks ? sequence_.kept : nullptr;
-    const Groups& groups = kept ? sequence_.in_positions : sequence_.groups;
-    const Indices positions = kept ? Indices{} : sequence_.positions;
-    const int64_t row_bytes =
-        holds_accumulators ? problem_.width * real_bytes_ : problem_.row_bytes();
-    const int64_t written =
-        sequence_.is_disjoint() ? int64_t(groups.lengths.total) : sequence_.entries;
-    if (writes_.starts_at_zero || (written < problem_.positions() && positions)) {
-      Zero(host_, rows, problem_.positions() * row_bytes);
-    } else if (written < problem_.positions() && groups.are_consecutive()) {
-      const Span hull = groups.Hull();
-      Zero(host_, rows, hull.start * row_bytes);
-      Zero(host_, Advance(rows, hull.end * row_bytes),
-           (problem_.positions() - hull.end) * row_bytes);
-    } else if (written < problem_.positions()) {
-      const int64_t each = CeilDivide(problem_.positions() - written, groups.count);
-      ParallelFor(host_, groups.count + 1, each * problem_.width, [&](int64_t gap, int64_t last) {
-        for (; gap < last; ++gap) {
-          const int64_t start = gap == 0 ? 0 : groups.ends[gap - 1];
-          const int64_t end = gap == groups.count ? problem_.positions() : groups.starts[gap];
-          if (start < end)
-            std::memset(Advance(rows, start * row_bytes), 0, (end - start) * row_bytes);
-        }
-      });
-    }
-    const bool streams =
-        !writes_.meets_twice && !kept && ShouldStream(rows, problem_.positions(), row_bytes);
-    Into({rows, holds_accumulators, adds(), positions, nullptr, streams, 0, kept});
-  }
+// Calls send(sink) with room in the sink for the weights' gradient, and then puts that in its
+// place. The kernels for heads overwrite the room, and can do without. The others always add to it.
+void WithWeightGradients(const Pass& pass, Sink sink,
+                         const std::function<void(const Sink&)>& send) {
+  const Job& job = pass.job;
+  const Sequence& sequence = pass.sequence;
+  const bool uses_heads = ShouldUseHeads(job);
+  if (!pass.problem.weighted() || (uses_heads && !job.wants_weights)) return send(sink);
+  const int64_t bytes = WeightBytes(pass.problem), positions = pass.problem.positions();
+  const bool starts_at_zero = !uses_heads || sequence.groups.lengths.total < positions;
+  const bool is_direct = job.wants_weights && !(sequence.positions && ShouldPickWeights(job));
+  void* out = pass.gradients.weights;
+  if (job.wants_weights && starts_at_zero) Zero(pass.host, out, positions * bytes);
+  sink.weights = is_direct ? out : pass.host.New<char>(sequence.entries * bytes);
+  if (!is_direct && starts_at_zero) Zero(pass.host, sink.weights, sequence.entries * bytes);
+  send(sink);
+  if (job.wants_weights && !is_direct)
+    PlaceWeights(pass.problem, sequence, sink.weights, out, pass.host);
+}
 
-  // 16-bit gradients are added up in float32.
-  void IntoRowsAndRound() {
-    const int64_t size = problem_.positions() * problem_.width;
-    float* totals = host_.New<float>(size);
-    IntoRows(totals, true);
-    ParallelFor(host_, size, 1, [&](int64_t begin, int64_t end) {
-      sum_.round(totals + begin, end - begin, Advance(gradients_.x, begin * sizeof(Float16)));
-    });
-  }
+// The first or last row of a group is the sum of a range of one row.
+void AddPicks(const Pass& pass, const Upstream& upstream, const Sink& sink) {
+  Sequence picks = pass.sequence;
+  const Groups groups = picks.groups.WrittenOut(pass.host);
+  picks.groups = FromSpans(pass.host, groups.count, [&](int64_t group) {
+    const Span span = groups[group];
+    if (span.size() == 0) return span;
+    const int64_t entry = Picked(upstream.reduction, span.start, span.end);
+    return Span{entry, entry + 1};
+  });
+  const Course course(pass.host, {pass.problem, {Reduction::kSum}, /*backward=*/true}, picks);
+  Send(pass.host, picks, course, {{pass.sum, upstream.data, pass.problem.row_bytes()}}, sink);
+}
 
-  // With the number of each entry's group or interval as its message.
-  Edges EdgesOf(const Groups& groups) const {
-    if (problem_.grouping() == Grouping::kIds) return EdgesByIds(problem_, host_);
-    const IndexArray group_of(host_, sequence_.entries, groups.count);
-    Bundling(host_, groups, 1, Passes::kOne).Run(host_, groups, [=](const Bundle& bundle) {
-      const Bounds bounds = bundle.bounds;
-      for (int64_t at = 0; at < bounds.count; ++at) {
-        for (int64_t entry = bounds.starts[at]; entry < bounds.ends[at]; ++entry) {
-          group_of.Set(entry, bundle.first + at);
-        }
-      }
-    });
-    return {sequence_.entries, sequence_.source.lookup, sequence_.positions, group_of};
-  }
+void AddProducts(const Pass& pass, const Upstream& upstream, const Sink& sink) {
+  const Problem& problem = pass.problem;
+  const Kernels kernels = FindKernels(Reduction::kProd, problem.dtype, false);
+  const Groups& groups = pass.sequence.groups;
+  Bundling bundling(pass.host, groups, problem.width, Passes::kSeveral);
+  if (!pass.sequence.is_disjoint()) bundling.workers = 1;  // groups that may share rows take turns
+  const int64_t bytes =
+      groups.lengths.longest / kChunk * Least(problem.width, kSlack) * pass.real_bytes();
+  char* checkpoints = pass.host.New<char>(bundling.workers * bytes);
+  bundling.Run(pass.host, groups, [&](const Bundle& bundle) {
+    kernels.product_gradient(pass.sequence.source, bundle.bounds,
+                             Advance(upstream.data, bundle.first * problem.row_bytes()),
+                             checkpoints + bundle.worker * bytes, sink);
+  });
+}
 
-  // All entries of a group or interval have the same message, so none needs to be written out.
-  void MessagesIntoTable() {
-    const std::vector<Sender> senders = FoldSenders();
-    const Groups& groups = course_.intervals ? *course_.intervals : sequence_.groups;
-    std::vector<Term> terms;
-    if (senders.size() == 1 && upstreams_[0].reduction == Reduction::kSum && !course_.intervals) {
-      if (job_.wants_weights) IntoWeights();
-      terms = {Term::OfRows(job_, upstreams_[0].data, groups.count, problem_.dtype)};
-    } else {
-      terms = uses_heads_ ? std::vector{TermOfHeads(senders[0])} : StoredTerms(senders, groups);
-    }
-    SumByRow(job_, EdgesOf(groups), terms, gradients_, host_);
-  }
-
-  // These two also write the weights' gradient.
-  std::vector<Term> StoredTerms(const std::vector<Sender>& senders, const Groups& groups) {
-    const std::vector<Store> messages = DisjointMessages(host_, sequence_, course_, senders);
-    Sink sink;
-    if (job_.wants_weights) sink.weights = RoomForWeightGradients();
-    std::vector<Term> terms;
-    for (size_t at = 0; at < senders.size(); ++at) {
-      if (job_.wants_weights) {
-        SendStored(host_, sequence_.source, groups, {senders[at]}, {messages[at]}, sink);
-      }
-      // With weights, the first fields of the messages are the rows of a weighted sum.
-      terms.push_back(problem_.weighted() ? Term::OfRows(job_, messages[at].From(0).data,
-                                                         groups.count, RealOf(problem_.dtype))
-                                          : Term::Of(senders[at], messages[at]));
-    }
-    PlaceWeightGradients(sink.weights);
-    return terms;
-  }
-
-  // The table needs only the factor of each column, and for attention the level of each head.
-  Term TermOfHeads(const Sender& sender) {
-    const int64_t groups = sequence_.groups.count, heads = problem_.heads;
-    const bool attends = upstreams_[0].reduction == Reduction::kAttention;
-    const Store factors(host_, sum_.message, groups, problem_.width);
-    char* levels = attends ? host_.New<char>((groups * heads + kSlack) * real_bytes_) : nullptr;
-    const Consumer keep = [&](const Bundle& bundle) {
-      const States own = bundle.states[0];
-      factors.Write(bundle.first, {Advance(own.data, attends * own.plane * real_bytes_)}, 0,
-                    bundle.bounds.count);
-      if (!attends) return;
-      WithRowCopy(real_bytes_, [&](auto copy) {
-        const int64_t step = problem_.head_width() * real_bytes_;
-        for (int64_t at = 0; at < bundle.bounds.count * heads; ++at) {
-          copy(Advance(own.data, at * step), levels + (bundle.first * heads + at) * real_bytes_);
-        }
-      });
-    };
-    if (job_.wants_weights) {
-      Sink sink;
-      sink.weights = RoomForWeightGradients();
-      Send(host_, sequence_, course_, {sender}, sink, keep);
-      PlaceWeightGradients(sink.weights);
-    } else {
-      ForEachMessage(host_, sequence_, course_, {sender}, keep);
-    }
-    return Term::OfRows(job_, factors.From(0).data, groups, RealOf(problem_.dtype), levels);
-  }
-
-  void EntriesIntoTable() {
-    const Store entries(host_, sum_.message, sequence_.entries, problem_.width);
-    void* data = entries.From(0).data;
-    if (writes_.starts_at_zero) Zero(host_, data, sequence_.entries * problem_.width * real_bytes_);
-    Into({data, true, adds(), {}, nullptr});
-    SumByRow(job_, {sequence_.entries, sequence_.source.lookup, {}}, {Term::Of({sum_}, entries)},
-             gradients_, host_);
-  }
-
-  void Into(Sink sink) {
-    if (problem_.weighted()) sink.weights = RoomForWeightGradients();
-    for (const Upstream& upstream : upstreams_) {
+// Writes the gradient of each entry, and that of the weights.
+void IntoEntries(const Pass& pass, const Sink& entries) {
+  WithWeightGradients(pass, entries, [&](const Sink& sink) {
+    for (const Upstream& upstream : pass.upstreams) {
       switch (FamilyOf(upstream.reduction)) {
         case Family::kFold:
           break;  // they go together, below
         case Family::kPick:
-          AddPicks(upstream, sink);
+          AddPicks(pass, upstream, sink);
           break;
         case Family::kProduct:
-          AddProducts(upstream, sink);
+          AddProducts(pass, upstream, sink);
           break;
         case Family::kPlace:
         case Family::kCount:
           break;  // they have no gradient
       }
     }
-    Send(host_, sequence_, course_, FoldSenders(), sink);
-    PlaceWeightGradients(sink.weights);
-  }
+    Send(pass.host, pass.sequence, pass.course, pass.FoldSenders(), sink);
+  });
+}
 
-  // The kernels for heads overwrite it, and need none. The others always add to it.
-  void* RoomForWeightGradients() {
-    const int64_t bytes = WeightBytes(problem_);
-    const bool is_direct = job_.wants_weights && !picks_weights_;
-    const bool has_gaps = sequence_.groups.lengths.total < problem_.positions();
-    if (job_.wants_weights && (has_gaps || !uses_heads_)) {
-      Zero(host_, gradients_.weights, problem_.positions() * bytes);
+// It also writes the weights' gradient.
+Term TermOfAttention(const Pass& pass) {
+  const Problem& problem = pass.problem;
+  const Groups groups = pass.sequence.groups.WrittenOut(pass.host);
+  const auto room = [&](int64_t each) {
+    return pass.host.New<char>((groups.count * each + kSlack) * pass.real_bytes());
+  };
+  Attending out = {pass.upstreams[0].data, room(problem.width), room(problem.heads), nullptr};
+  const AttentionKernel kernel = FindAttentionKernel(problem.dtype);
+  const int64_t each = kGroupCost + (1 + pass.sequence.entries / groups.count) * problem.width;
+  WithWeightGradients(pass, {}, [&](const Sink& sink) {
+    out.of_logits = sink.weights;
+    ParallelFor(pass.host, groups.count, each, [&](int64_t first, int64_t end) {
+      kernel(pass.sequence.source, groups.Part(first, end - first), first, out);
+    });
+  });
+  return Term::OfRows(pass.job, out.factors, groups.count, RealOf(problem.dtype), out.levels);
+}
+
+void IntoWeights(const Pass& pass) {
+  if (ShouldAttendOnce(pass.job, pass.course.census)) return void(TermOfAttention(pass));
+  WithWeightGradients(pass, {}, [&](const Sink& sink) {
+    for (const Sender& sender : pass.FoldSenders())
+      Send(pass.host, pass.sequence, pass.course, {sender}, sink);
+  });
+}
+
+// For groups in ascending order that do not overlap.
+void ZeroGaps(Host& host, const Groups& groups, int64_t positions, int64_t written,
+              int64_t row_bytes, void* rows) {
+  if (groups.are_consecutive()) {
+    const Span hull = groups.Hull();
+    Zero(host, rows, hull.start * row_bytes);
+    Zero(host, Advance(rows, hull.end * row_bytes), (positions - hull.end) * row_bytes);
+    return;
+  }
+  const int64_t each = CeilDivide(positions - written, groups.count);
+  ParallelFor(host, groups.count + 1, CeilDivide<int64_t>(each * row_bytes, 4),
+              [&](int64_t gap, int64_t last) {
+                for (; gap < last; ++gap) {
+                  const int64_t start = gap == 0 ? 0 : groups.ends[gap - 1];
+                  const int64_t end = gap == groups.count ? positions : groups.starts[gap];
+                  if (start < end)
+                    std::memset(Advance(rows, start * row_bytes), 0, (end - start) * row_bytes);
+                }
+              });
+}
+
+void IntoRows(const Pass& pass, void* rows, bool holds_accumulators) {
+  const Sequence& sequence = pass.sequence;
+  const int64_t all = pass.problem.positions();
+  const uint64_t* kept = pass.writes.blanks ? sequence.kept : nullptr;
+  const Groups& groups = kept ? sequence.in_positions : sequence.groups;
+  const Indices positions = kept ? Indices{} : sequence.positions;
+  const int64_t row_bytes =
+      holds_accumulators ? pass.problem.width * pass.real_bytes() : pass.problem.row_bytes();
+  const int64_t written = sequence.is_disjoint() ? int64_t(groups.lengths.total) : sequence.entries;
+  if (pass.writes.starts_at_zero || (written < all && positions)) {
+    Zero(pass.host, rows, all * row_bytes);
+  } else if (written < all) {
+    ZeroGaps(pass.host, groups, all, written, row_bytes, rows);
+  }
+  const bool streams = !pass.writes.meets_twice && !kept && ShouldStream(rows, all, row_bytes);
+  IntoEntries(pass, {rows, holds_accumulators, pass.adds(), positions, nullptr, streams, 0, kept});
+}
+
+// 16-bit gradients are added up in float32.
+void IntoRowsAndRound(const Pass& pass) {
+  const int64_t size = pass.problem.positions() * pass.problem.width;
+  float* totals = pass.host.New<float>(size);
+  IntoRows(pass, totals, true);
+  ParallelFor(pass.host, size, 1, [&](int64_t begin, int64_t end) {
+    pass.sum.round(totals + begin, end - begin, Advance(pass.gradients.x, begin * sizeof(Float16)));
+  });
+}
+
+// This and the next also write the weights' gradient.
+std::vector<Term> StoredTerms(const Pass& pass, const std::vector<Sender>& senders,
+                              const Groups& groups) {
+  const std::vector<Store> messages =
+      DisjointMessages(pass.host, pass.sequence, pass.course, senders);
+  const auto to_weights = [&](const Sink& sink) {
+    for (size_t at = 0; at < senders.size(); ++at) {
+      SendStored(pass.host, pass.sequence.source, groups, {senders[at]}, {messages[at]}, sink);
     }
-    if (is_direct || (uses_heads_ && !job_.wants_weights)) return gradients_.weights;
-    void* by_entry = host_.New<char>(sequence_.entries * bytes);
-    if (has_gaps || !uses_heads_) Zero(host_, by_entry, sequence_.entries * bytes);
-    return by_entry;
+  };
+  if (pass.job.wants_weights) WithWeightGradients(pass, {}, to_weights);
+  std::vector<Term> terms;
+  for (size_t at = 0; at < senders.size(); ++at) {
+    // With weights, the first fields of the messages are the rows of a weighted sum.
+    terms.push_back(pass.problem.weighted() ? Term::OfRows(pass.job, messages[at].From(0).data,
+                                                           groups.count, RealOf(pass.problem.dtype))
+                                            : Term::Of(senders[at], messages[at]));
   }
+  return terms;
+}
 
-  void PlaceWeightGradients(const void* by_entry) {
-    if (!job_.wants_weights || !picks_weights_) return;
-    PlaceWeights(problem_, sequence_, by_entry, gradients_.weights, host_);
-  }
-
-  // The first or last row of a group is the sum of a range of one row.
-  void AddPicks(const Upstream& upstream, const Sink& sink) {
-    Sequence picks = sequence_;
-    const Groups groups = sequence_.groups.WrittenOut(host_);
-    picks.groups = FromSpans(host_, groups.count, [&](int64_t group) {
-      const Span span = groups[group];
-      if (span.size() == 0) return span;
-      const int64_t entry = Picked(upstream.reduction, span.start, span.end);
-      return Span{entry, entry + 1};
+// The table needs only the factor of each column, and for attention the level of each head.
+Term TermOfHeads(const Pass& pass, const Sender& sender) {
+  const Problem& problem = pass.problem;
+  const int64_t groups = pass.sequence.groups.count, heads = problem.heads,
+                bytes = pass.real_bytes();
+  const bool attends = pass.upstreams[0].reduction == Reduction::kAttention;
+  const Store factors(pass.host, pass.sum.message, groups, problem.width);
+  char* levels = attends ? pass.host.New<char>((groups * heads + kSlack) * bytes) : nullptr;
+  const Consumer keep = [&](const Bundle& bundle) {
+    const States own = bundle.states[0];
+    factors.Write(bundle.first, {Advance(own.data, attends * own.plane * bytes)}, 0,
+                  bundle.bounds.count);
+    if (!attends) return;
+    WithRowCopy(bytes, [&](auto copy) {
+      const int64_t step = problem.head_width() * bytes;
+      for (int64_t at = 0; at < bundle.bounds.count * heads; ++at) {
+        copy(Advance(own.data, at * step), levels + (bundle.first * heads + at) * bytes);
+      }
     });
-    const Course course(host_, {problem_, {Reduction::kSum}, /*backward=*/true}, picks);
-    Send(host_, picks, course, {{sum_, upstream.data, problem_.row_bytes()}}, sink);
-  }
-
-  void AddProducts(const Upstream& upstream, const Sink& sink) {
-    const Kernels kernels = FindKernels(Reduction::kProd, problem_.dtype, false);
-    const Groups& groups = sequence_.groups;
-    Bundling bundling(host_, groups, problem_.width, Passes::kSeveral);
-    if (!sequence_.is_disjoint()) bundling.workers = 1;  // groups that may share rows take turns
-    const int64_t kept = groups.lengths.longest / kChunk * Least(problem_.width, kSlack);
-    char* checkpoints = host_.New<char>(bundling.workers * kept * real_bytes_);
-    bundling.Run(host_, groups, [&](const Bundle& bundle) {
-      kernels.product_gradient(sequence_.source, bundle.bounds,
-                               Advance(upstream.data, bundle.first * problem_.row_bytes()),
-                               checkpoints + bundle.worker * kept * real_bytes_, sink);
+  };
+  if (pass.job.wants_weights) {
+    WithWeightGradients(pass, {}, [&](const Sink& sink) {
+      Send(pass.host, pass.sequence, pass.course, {sender}, sink, keep);
     });
+  } else {
+    ForEachMessage(pass.host, pass.sequence, pass.course, {sender}, keep);
   }
+  return Term::OfRows(pass.job, factors.From(0).data, groups, RealOf(problem.dtype), levels);
+}
 
-  bool adds() const { return writes_.meets_twice && writes_.starts_at_zero; }
+// All entries of a group or interval have the same message, so none needs to be written out.
+void MessagesIntoTable(const Pass& pass) {
+  const std::vector<Sender> senders = pass.FoldSenders();
+  const std::optional<Groups>& intervals = pass.course.intervals;
+  const Groups& groups = intervals ? *intervals : pass.sequence.groups;
+  const Upstream& upstream = pass.upstreams[0];
+  std::vector<Term> terms;
+  if (senders.size() == 1 && upstream.reduction == Reduction::kSum && !intervals) {
+    if (pass.job.wants_weights) IntoWeights(pass);
+    terms = {Term::OfRows(pass.job, upstream.data, groups.count, pass.problem.dtype)};
+  } else if (ShouldAttendOnce(pass.job, pass.course.census)) {
+    terms = {TermOfAttention(pass)};
+  } else if (ShouldUseHeads(pass.job)) {
+    terms = {TermOfHeads(pass, senders[0])};
+  } else {
+    terms = StoredTerms(pass, senders, groups);
+  }
+  const Readers readers = pass.problem.grouping() == Grouping::kIds
+                              ? ReadersByIds(pass.problem, pass.host)
+                              : ReadersInGroups(pass.problem, pass.sequence, groups, pass.host);
+  SumByRow(pass.job, readers, terms, pass.gradients, pass.host);
+}
 
-  const Job& job_;
-  const Problem& problem_;
-  const std::vector<Upstream>& upstreams_;
-  const Gradients& gradients_;
-  Host& host_;
-  const Host::Scope scope_;
-  const Sequence sequence_;
-  const Course course_;
-  const Kernels sum_;
-  const int64_t real_bytes_;
-  const Writes writes_;
-  const bool uses_heads_, picks_weights_;
-};
+void EntriesIntoTable(const Pass& pass) {
+  const int64_t count = pass.sequence.entries, width = pass.problem.width;
+  const Store entries(pass.host, pass.sum.message, count, width);
+  void* data = entries.From(0).data;
+  if (pass.writes.starts_at_zero) Zero(pass.host, data, count * width * pass.real_bytes());
+  IntoEntries(pass, {data, true, pass.adds(), {}, nullptr});
+  const Readers readers = ReadersOf(pass.problem, {count, pass.sequence.source.lookup, {}},
+                                    /*keeps_positions=*/false, pass.host);
+  SumByRow(pass.job, readers, {Term::Of({pass.sum}, entries)}, pass.gradients, pass.host);
+}
+
+// Returns how many columns fit the scratch at once. Unless that is all, it has done nothing.
+int64_t SpreadIfItFits(const Job& job, const std::vector<Upstream>& upstreams,
+                       const Gradients& gradients, Host& host) {
+  const Pass pass(job, upstreams, gradients, host);
+  const int64_t width = job.problem.width;
+  if (const int64_t columns = pass.course.BandWidth(job); columns < width) return columns;
+  if (!gradients.wants_x()) {
+    IntoWeights(pass);
+  } else if (!job.problem.gathers()) {
+    pass.writes.rounds_last ? IntoRowsAndRound(pass) : IntoRows(pass, gradients.x, false);
+  } else if (ShouldSumMessages(job, pass.course.census)) {
+    MessagesIntoTable(pass);
+  } else {
+    EntriesIntoTable(pass);
+  }
+  return width;
+}
 
 // The gradient of a plain sum over disjoint groups is a copy, so two 16-bit numbers can travel as
 // one float32 and neither is converted.
@@ -324,15 +353,15 @@ void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
   if (LookUnsorted(problem) && Take(ChooseStrategy(job, kUnsortedIds)) == Strategy::kScatter) {
     if (!problem.gathers()) return SpreadByIds(problem, upstreams[0], gradients.x, host);
     const Host::Scope scope(host);
-    const Edges edges = EdgesByIds(problem, host);
+    const Readers readers = ReadersByIds(problem, host);
     const void* messages = MessagesByIds(problem, upstreams[0], host);
     const Term term = Term::OfRows(job, messages, problem.all_groups(), problem.dtype);
-    return SumByRow(job, edges, {term}, gradients, host);
+    return SumByRow(job, readers, {term}, gradients, host);
   }
-  const int64_t columns = Backward(job, upstreams, gradients, host).RunIfItFits();
+  const int64_t columns = SpreadIfItFits(job, upstreams, gradients, host);
   if (columns == problem.width) return;
   const auto spread = [&](const Problem& band, const auto& given, const Gradients& own) {
-    Backward(job.Of(band), given, own, host).RunIfItFits();
+    SpreadIfItFits(job.Of(band), given, own, host);
   };
   SpreadInBands(problem, upstreams, gradients, columns, host, spread);
 }

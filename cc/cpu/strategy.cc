@@ -1,5 +1,6 @@
 #include "cc/cpu/strategy.h"
 
+#include "cc/cpu/kernels/attention.h"
 #include "cc/cpu/pyramid.h"
 #include "cc/cpu/skipping.h"
 #include "cc/cpu/tuning.h"
@@ -46,6 +47,13 @@ bool ShouldScatter(const Job& job) {
 
 bool Attends(const Job& job) {
   return std::count(job.reductions.begin(), job.reductions.end(), Reduction::kAttention) > 0;
+}
+
+bool MayAttendOnce(const Job& job) {
+  const Problem& problem = job.problem;
+  return job.backward && problem.gathers() && Attends(job) && ShouldUseHeads(job) &&
+         problem.heads <= kMostAttendingHeads && problem.head_width() > 1 &&
+         problem.head_width() <= tuning.widest_attending_head;
 }
 
 bool AreTiny(const Source& source, int lanes, const Groups& groups) {
@@ -196,6 +204,8 @@ const char* NameOf(Strategy strategy) {
       return "scatter";
     case Strategy::kSort:
       return "sort";
+    case Strategy::kPresorted:
+      return "presorted";
     case Strategy::kDirect:
       return "direct";
     case Strategy::kHeads:
@@ -247,8 +257,13 @@ bool ShouldUseHeads(const Job& job) {
                             (is_partial || (Attends(job) && (job.backward || problem.gathers()))));
 }
 
+bool ShouldAttendOnce(const Job& job, const Census& census) {
+  return MayAttendOnce(job) && census.longest <= kChunk * kChunk;
+}
+
 bool ShouldPickWeights(const Job& job) {
-  return job.problem.heads == 1 || WeightBytes(job.problem) <= tuning.picked_weight_bytes;
+  return job.problem.heads == 1 || WeightBytes(job.problem) <= tuning.picked_weight_bytes ||
+         MayAttendOnce(job);
 }
 
 Kernels KernelsFor(const Job& job, Reduction reduction, DType dtype) {

@@ -13,15 +13,16 @@
 namespace tps::cpu {
 
 enum class Strategy {
-  kScatter,  // unsorted ids: each row goes straight to its group
-  kSort,     // unsorted ids: sort them, and choose again
-  kDirect,   // each group reads its own rows
-  kHeads,    // with that, in the kernels that have a weight for each head
-  kCoarse,   // few ranges: fold the intervals between their bounds, and choose again
-  kSliding,  // each range is a suffix of older rows and a prefix of newer ones
-  kTiles,    // ranges lie near their neighbours: a small pyramid for each tile of entries
-  kPyramid,  // ranges lie anywhere: one pyramid, in stages if memory is short
-  kBands,    // it is shorter still: take some columns at a time, and choose again
+  kScatter,    // unsorted ids: each row goes straight to its group
+  kSort,       // unsorted ids: sort them, and choose again
+  kPresorted,  // with a gather, in the place of a sort: the edges came sorted
+  kDirect,     // each group reads its own rows
+  kHeads,      // with that, in the kernels that have a weight for each head
+  kCoarse,     // few ranges: fold the intervals between their bounds, and choose again
+  kSliding,    // each range is a suffix of older rows and a prefix of newer ones
+  kTiles,      // ranges lie near their neighbours: a small pyramid for each tile of entries
+  kPyramid,    // ranges lie anywhere: one pyramid, in stages if memory is short
+  kBands,      // it is shorter still: take some columns at a time, and choose again
 };
 
 const char* NameOf(Strategy strategy);
@@ -43,6 +44,9 @@ Strategy ChooseStrategy(const Job& job, const Census& census);
 
 // Whether the groups, which are then disjoint, will take kHeads. If not, several heads take turns.
 bool ShouldUseHeads(const Job& job);
+
+// With that, whether a table's attention finds its gradients with no fold of the rows first.
+bool ShouldAttendOnce(const Job& job, const Census& census);
 
 // Of one row.
 inline int64_t WeightBytes(const Problem& problem) {

@@ -5,6 +5,7 @@
 
 #include "cc/cpu/blocks.h"
 #include "cc/cpu/kernels.h"
+#include "cc/cpu/kernels/attention.h"
 #include "cc/cpu/order_kernels.h"
 #include "cc/cpu/running.h"
 #include "cc/cpu/skipping.h"
@@ -19,6 +20,7 @@ KernelsOfBlocks BlockKernelsOf;
 AddKernelsOfOrder AddOrderKernels;
 FindSkipping SkippingKernelsOf;
 FindRunning RunningKernelOf;
+AttentionKernelOf AttentionFor;
 }  // namespace avx512
 namespace avx2 {
 AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies, AddHeads;
@@ -27,6 +29,7 @@ KernelsOfBlocks BlockKernelsOf;
 AddKernelsOfOrder AddOrderKernels;
 FindSkipping SkippingKernelsOf;
 FindRunning RunningKernelOf;
+AttentionKernelOf AttentionFor;
 }  // namespace avx2
 namespace baseline {
 AddKernels AddFolds, AddSteps, AddOverlaps, AddTallies, AddHeads;
@@ -35,6 +38,7 @@ KernelsOfBlocks BlockKernelsOf;
 AddKernelsOfOrder AddOrderKernels;
 FindSkipping SkippingKernelsOf;
 FindRunning RunningKernelOf;
+AttentionKernelOf AttentionFor;
 }  // namespace baseline
 
 namespace {
@@ -42,8 +46,13 @@ namespace {
 struct Target {
   Target(const char* name, std::vector<AddKernels*> parts, AddKernelsOfIndices* add_indices,
          KernelsOfBlocks* blocks, AddKernelsOfOrder* add_order, FindSkipping* skipping,
-         FindRunning* running)
-      : name(name), parts(std::move(parts)), blocks(blocks), skipping(skipping), running(running) {
+         FindRunning* running, AttentionKernelOf* attention)
+      : name(name),
+        parts(std::move(parts)),
+        blocks(blocks),
+        skipping(skipping),
+        running(running),
+        attention(attention) {
     add_indices(indices);
     add_order(order);
   }
@@ -53,6 +62,7 @@ struct Target {
   KernelsOfBlocks* blocks;
   FindSkipping* skipping;
   FindRunning* running;
+  AttentionKernelOf* attention;
   IndexKernels indices;
   OrderKernels order;
 };
@@ -62,7 +72,7 @@ struct Target {
       name,                                                                                       \
       {space::AddFolds, space::AddSteps, space::AddOverlaps, space::AddTallies, space::AddHeads}, \
       space::AddIndexKernels, space::BlockKernelsOf, space::AddOrderKernels,                      \
-      space::SkippingKernelsOf, space::RunningKernelOf)
+      space::SkippingKernelsOf, space::RunningKernelOf, space::AttentionFor)
 
 std::vector<Target> Detect() {
   std::vector<Target> targets;
@@ -107,6 +117,8 @@ SkippingKernels FindSkippingKernels(Reduction reduction, DType dtype) {
 RunningKernel FindRunningKernel(Reduction reduction, DType dtype, bool has_factors) {
   return in_use->running(reduction, dtype, has_factors);
 }
+
+AttentionKernel FindAttentionKernel(DType dtype) { return in_use->attention(dtype); }
 
 const IndexKernels& FindIndexKernels() { return in_use->indices; }
 

@@ -7,21 +7,26 @@
 namespace tps::cpu {
 namespace {
 
-// One pass, whose counts tell which rows are read.
+// One pass with a cursor for each key. Calls place(entry, its place in the order).
+template <class Place>
+Groups PlaceByKey(Indices keys, int64_t entries, int64_t bound, Host& host, Place place) {
+  return keys.Visit([&](const auto* numbers) {
+    const auto count = [=](int64_t at, int64_t end, int64_t* counts) {
+      for (; at < end; ++at) ++counts[numbers[at]];
+    };
+    return CountingSort(host, entries, bound, count, [=](int64_t at, int64_t end, int64_t* next) {
+      for (; at < end; ++at) place(at, next[numbers[at]]++);
+    });
+  });
+}
+
+// Its counts tell which rows are read.
 Readers SortAtOnce(Indices rows, Indices values, int64_t entries, int64_t table, int64_t bound,
                    Host& host) {
   const IndexArray sorted(host, entries, bound);
-  const Groups all = rows.Visit([&](const auto* keys) {
-    const auto count = [=](int64_t at, int64_t end, int64_t* counts) {
-      for (; at < end; ++at) ++counts[keys[at]];
-    };
-    return CountingSort(host, entries, table, count, [=](int64_t at, int64_t end, int64_t* next) {
-      for (; at < end; ++at) {
-        const int64_t to = next[keys[at]]++;
-        sorted.Fetch(to);
-        sorted.Set(to, values.Map(at));
-      }
-    });
+  const Groups all = PlaceByKey(rows, entries, table, host, [=](int64_t at, int64_t to) {
+    sorted.Fetch(to);
+    sorted.Set(to, values.Map(at));
   });
   int64_t* used = host.New<int64_t>(table + 1);
   int64_t count = 0;
@@ -73,43 +78,55 @@ Groups RunsOfEqual(const Index* numbers, int64_t count, Host& host) {
   return Ranks(host, starts, count).Intervals(host);
 }
 
+template <class Index>
+Readers ReadersOfRuns(const Index* rows, const Index* values, int64_t entries, Host& host) {
+  const Groups runs = RunsOfEqual(rows, entries, host);
+  const auto row_of = [=](int64_t run) { return rows[runs.given[run]]; };
+  return {Tabulate<int64_t>(host, runs.count, row_of), {runs, {values, sizeof(Index) == 8}}};
+}
+
 // Only the pass that makes the buckets leaves a core's own caches.
 template <class Index>
-Readers SortInBuckets(Indices rows, Indices values, int64_t entries, int64_t table, Host& host) {
-  constexpr int64_t kOnStack = 2048;
-  Index *sorted_rows = host.New<Index>(entries), *sorted_values = host.New<Index>(entries);
-  {
-    const Host::Scope scope(host);
-    const int low_bits = Greatest(64 - __builtin_clzll(table | 1) - kBucketBits, 0);
-    auto* pairs = host.New<Pair<Index>>(entries);
+void SortInBuckets(Indices rows, Indices values, int64_t entries, int64_t table, Index* sorted_rows,
+                   Index* sorted_values, Host& host) {
+  const Host::Scope scope(host);
+  const int low_bits = Greatest(64 - __builtin_clzll(table | 1) - kBucketBits, 0);
+  auto* pairs = host.New<Pair<Index>>(entries);
+  const Groups buckets = rows.Visit([&](const auto* keys) {
     const auto count = [=](int64_t at, int64_t end, int64_t* counts) {
-      for (; at < end; ++at) ++counts[rows[at] >> low_bits];
+      for (; at < end; ++at) ++counts[keys[at] >> low_bits];
     };
     const auto place = [=](int64_t at, int64_t end, int64_t* next) {
       for (; at < end; ++at) {
-        const int64_t to = next[rows[at] >> low_bits]++;
-        __builtin_prefetch(pairs + Least(to + 8, entries));
-        pairs[to] = {static_cast<Index>(rows[at]), static_cast<Index>(values.Map(at))};
+        Pair<Index>* to = pairs + next[keys[at] >> low_bits]++;
+        Prefetch(to, 8 * sizeof *to);
+        *to = {static_cast<Index>(keys[at]), static_cast<Index>(values.Map(at))};
       }
     };
-    const Groups buckets = CountingSort(host, entries, (table >> low_bits) + 1, count, place);
-    auto* spare = buckets.lengths.longest > kOnStack ? host.New<Pair<Index>>(entries) : nullptr;
-    ParallelFor(host, buckets.count, 8 * entries / buckets.count, [&](int64_t bucket, int64_t end) {
-      for (Pair<Index> room[kOnStack]; bucket < end; ++bucket) {
-        const Span own = buckets[bucket];
-        const auto* sorted =
-            SortBucket(pairs + own.start, own.size() > kOnStack ? spare + own.start : room,
-                       own.size(), low_bits);
-        for (int64_t at = own.start; at < own.end; ++at, ++sorted) {
-          sorted_rows[at] = sorted->row;
-          sorted_values[at] = sorted->value;
-        }
+    return CountingSort(host, entries, (table >> low_bits) + 1, count, place);
+  });
+  const bool needs_spare = buckets.lengths.longest > kBucketOnStack;
+  auto* spare = needs_spare ? host.New<Pair<Index>>(entries) : nullptr;
+  ParallelFor(host, buckets.count, 8 * entries / buckets.count, [&](int64_t bucket, int64_t end) {
+    for (Pair<Index> room[kBucketOnStack]; bucket < end; ++bucket) {
+      const Span own = buckets[bucket];
+      const auto* sorted =
+          SortBucket(pairs + own.start, own.size() > kBucketOnStack ? spare + own.start : room,
+                     own.size(), low_bits);
+      for (int64_t at = own.start; at < own.end; ++at, ++sorted) {
+        sorted_rows[at] = sorted->row;
+        sorted_values[at] = sorted->value;
       }
-    });
-  }
-  const Groups runs = RunsOfEqual(sorted_rows, entries, host);
-  const auto row_of = [=](int64_t run) { return sorted_rows[runs.given[run]]; };
-  return {Tabulate<int64_t>(host, runs.count, row_of), {runs, {sorted_values, sizeof(Index) == 8}}};
+    }
+  });
+}
+
+template <class Index>
+Readers TransposeInBuckets(Indices rows, Indices values, int64_t entries, int64_t table,
+                           Host& host) {
+  Index *sorted_rows = host.New<Index>(entries), *sorted_values = host.New<Index>(entries);
+  SortInBuckets(rows, values, entries, table, sorted_rows, sorted_values, host);
+  return ReadersOfRuns(sorted_rows, sorted_values, entries, host);
 }
 
 }  // namespace
@@ -119,8 +136,38 @@ Readers Transpose(Indices rows, Indices values, int64_t entries, int64_t table, 
   if (ShouldSortAtOnce(entries, table))
     return SortAtOnce(rows, values, entries, table, bound, host);
   return Greatest(table, bound) > tuning.greatest_32_bit_index
-             ? SortInBuckets<int64_t>(rows, values, entries, table, host)
-             : SortInBuckets<int32_t>(rows, values, entries, table, host);
+             ? TransposeInBuckets<int64_t>(rows, values, entries, table, host)
+             : TransposeInBuckets<int32_t>(rows, values, entries, table, host);
+}
+
+std::optional<Readers> TransposeSorted(const int32_t* rows, const int32_t* values, int64_t entries,
+                                       int64_t table, Host& host) {
+  const Readers readers = ReadersOfRuns(rows, values, entries, host);
+  const int64_t *first = readers.rows, *end = first + readers.lists.groups.count;
+  if (first < end && (*first < 0 || end[-1] >= table || !std::is_sorted(first, end))) {
+    return std::nullopt;
+  }
+  return readers;
+}
+
+void SortByKey(Indices keys, int64_t count, int64_t bound, int32_t* sorted, int32_t* order,
+               Host& host) {
+  if (!ShouldSortAtOnce(count, bound))
+    return SortInBuckets(keys, {}, count, bound, sorted, order, host);
+  const Groups runs = PlaceByKey(keys, count, bound, host, [=](int64_t at, int64_t to) {
+    Prefetch(order + to, 0);
+    order[to] = at;
+  });
+  ParallelFor(host, bound, 4 + count / bound, [=](int64_t key, int64_t end) {
+    // Whole blocks take no branch on the length of a short run. The next run overwrites the rest.
+    constexpr int64_t kBlock = 32;
+    for (const int64_t limit = runs.ends[end - 1]; key < end; ++key) {
+      int64_t at = runs.starts[key];
+      for (; at < runs.ends[key] && at + kBlock <= limit; at += kBlock)
+        std::fill_n(sorted + at, kBlock, key);
+      if (at < runs.ends[key]) std::fill(sorted + at, sorted + runs.ends[key], key);
+    }
+  });
 }
 
 }  // namespace tps::cpu

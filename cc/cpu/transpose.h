@@ -3,6 +3,8 @@
 #ifndef TPS_CPU_TRANSPOSE_H_
 #define TPS_CPU_TRANSPOSE_H_
 
+#include <optional>
+
 #include "cc/cpu/lists.h"
 
 namespace tps::cpu {
@@ -11,12 +13,21 @@ namespace tps::cpu {
 struct Readers {
   const int64_t* rows;
   Lists lists;
+  Indices positions = {};  // of the entry of each value, for those who need them
 };
 
 // Each entry has a row below `table` and a value below `bound`, which is its own number if there
 // are no values. A large table costs nothing.
 Readers Transpose(Indices rows, Indices values, int64_t entries, int64_t table, int64_t bound,
                   Host& host);
+
+// The same for entries that are in the order of their rows. It has none unless those ascend.
+std::optional<Readers> TransposeSorted(const int32_t* rows, const int32_t* values, int64_t entries,
+                                       int64_t table, Host& host);
+
+// A stable sort of keys in [0, bound), which also writes where each came from.
+void SortByKey(Indices keys, int64_t count, int64_t bound, int32_t* sorted, int32_t* order,
+               Host& host);
 
 }  // namespace tps::cpu
 

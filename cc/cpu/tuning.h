@@ -48,6 +48,9 @@ struct Tuning {
   // Up to this size, the weights of a row are put in the entries' order by a pass of their own.
   // Each line of them is read several times, and among the rows it would not stay in the cache.
   int64_t picked_weight_bytes = 32;
+  // Attention's gradient subtracts whole dot products up to this width. Longer ones may be too
+  // large beside their differences.
+  int64_t widest_attending_head = 128;
 
   // For order statistics, sliding ranges are each sorted up to this many rows on average, some
   // sorts of all entries aside. If negative, no ranges that overlap are.
@@ -120,6 +123,8 @@ inline constexpr int64_t kIdSamples = 64;
 inline constexpr int64_t kMostKeysAtOnce = 1 << 15;
 // Else it first makes buckets by so many bits, as the lines that it writes then stay in L1.
 inline constexpr int kBucketBits = 8;
+// A bucket of up to so many items is sorted on the stack.
+inline constexpr int64_t kBucketOnStack = 4096;
 // Within a bucket, a pass has about a cursor for each item, within these limits.
 inline constexpr int kFewestDigitBits = 4, kMostDigitBits = 10;
 // A sort has a histogram for each shard, which pays for so many keys for each item.
@@ -144,6 +149,10 @@ inline constexpr int64_t kKnownCounts = 256;
 inline constexpr int64_t kElementsPerSorted = 16;
 // The digits of a sort by value, for fewer entries than the larger has counters and for more.
 inline constexpr int kFewestKeyDigitBits = 8, kMostKeyDigitBits = 11;
+
+// Up to so many rows of a table for each that is read, its gradient folds the others as empty
+// groups.
+inline constexpr int64_t kMostRowsPerReadRow = 2;
 
 // With fewer parts, the arithmetic of the others costs more than a second pass through L1.
 inline constexpr int kFewestFusedParts = 3;

@@ -65,7 +65,10 @@ Attributes::Attributes(Op op, const Node& node, bool selects) {
   }
   if (op != Op::kSoftmax) {
     inputs.weights = take_typed("weights", call.weights);
-    if (op != Op::kScan) inputs.gather = take_typed("gather", call.gather);
+    const auto types = op == Op::kScan ? Types() : Get<Types>(node, "Tgather");
+    if (!types.empty()) inputs.gather = take("gather", 1, types[0], call.gather);
+    for (size_t at = 1; at < types.size(); ++at)
+      call.sorted_edges.push_back({ElementOf(types[at])});
     for (const std::string& name : Get<std::vector<std::string>>(node, "reductions")) {
       call.reductions.push_back(ParseReduction(name));
     }

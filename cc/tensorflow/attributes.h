@@ -16,7 +16,8 @@ struct Inputs {
   std::optional<int> x_shape, x, groups, num_groups, mask, weights, gather;
 };
 
-// Of Pool, Spread, Softmax or Scan. The upstreams of Spread are its first inputs.
+// Of Pool, Spread, Softmax or Scan. The upstreams of Spread are its first inputs, and any sorted
+// edges follow the gather.
 struct Attributes {
   Attributes() = default;
   // From an InferenceContext or an OpKernelConstruction. Throws InvalidArgument. Of a Select, it
@@ -38,6 +39,9 @@ struct Attributes {
       if (input) fill(*input, **array);
     }
     for (size_t at = 0; at < filled.upstreams.size(); ++at) fill(at, filled.upstreams[at]);
+    for (size_t at = 0; at < filled.sorted_edges.size(); ++at) {
+      fill(*inputs.gather + 1 + at, filled.sorted_edges[at]);
+    }
     if (!inputs.x_shape) filled.like_x = *filled.x;
     return filled;
   }

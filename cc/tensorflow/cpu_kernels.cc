@@ -58,6 +58,23 @@ class CpuKernel : public tensorflow::OpKernel {
   const AnyOp op_;
 };
 
+class SortEdgesOp {
+ public:
+  explicit SortEdgesOp(OpKernelConstruction* construction) {
+    OP_REQUIRES_OK(construction, construction->GetAttr("by_rows", &by_rows_));
+  }
+
+  void RunOn(OpKernelContext& context, CpuDevice& device) const {
+    if (context.num_inputs() > 3) Fail("mask takes at most one tensor");
+    EdgesCall call = {ArrayOf(context.input(0)), ArrayOf(context.input(1)), {}, by_rows_};
+    if (context.num_inputs() == 3) call.mask = ArrayOf(context.input(2));
+    SortEdges(call, static_cast<int32_t*>(OutputsOf(context, device)(0, call.Result())), device);
+  }
+
+ private:
+  bool by_rows_ = false;
+};
+
 using ::tensorflow::DEVICE_CPU;
 
 REGISTER_KERNEL_BUILDER(Name("PartialSum>Pool").Device(DEVICE_CPU), CpuKernel<PoolOp>);
@@ -65,6 +82,7 @@ REGISTER_KERNEL_BUILDER(Name("PartialSum>Spread").Device(DEVICE_CPU), CpuKernel<
 REGISTER_KERNEL_BUILDER(Name("PartialSum>Select").Device(DEVICE_CPU), CpuKernel<SelectOp>);
 REGISTER_KERNEL_BUILDER(Name("PartialSum>Softmax").Device(DEVICE_CPU), CpuKernel<SoftmaxOp>);
 REGISTER_KERNEL_BUILDER(Name("PartialSum>Scan").Device(DEVICE_CPU), CpuKernel<ScanOp>);
+REGISTER_KERNEL_BUILDER(Name("PartialSum>SortEdges").Device(DEVICE_CPU), CpuKernel<SortEdgesOp>);
 REGISTER_KERNEL_BUILDER(Name("PartialSum>WindowRanges").Device(DEVICE_CPU),
                         CpuKernel<WindowRangesOp>);
 REGISTER_KERNEL_BUILDER(Name("PartialSum>RollingRanges").Device(DEVICE_CPU),

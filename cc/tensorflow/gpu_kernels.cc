@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "cc/core/edges.h"
 #include "cc/cuda/backend.h"
 #include "cc/tensorflow/kernels.h"
 #include "tensorflow/core/framework/device.h"
@@ -153,6 +154,17 @@ class GpuKernel : public AsyncOpKernel {
   const AnyOp op_;
 };
 
+// On a card each call sorts for itself.
+class NoSortKernel : public tensorflow::OpKernel {
+ public:
+  using OpKernel::OpKernel;
+
+  void Compute(OpKernelContext* context) override {
+    Tensor* none;
+    OP_REQUIRES_OK(context, context->allocate_output(0, {kRowsOfSortedEdges, 0}, &none));
+  }
+};
+
 // Eager TensorFlow takes the input after an empty list for a member of it. If that list were
 // HostMemory, int32 indices would go to the host and back. So an empty one has its own kernel.
 #define TPS_REGISTER_WITH_NUM_GROUPS(name, AnyOp)                                          \
@@ -168,6 +180,7 @@ bool RegisterKernels() {
   TPS_REGISTER_WITH_NUM_GROUPS("PartialSum>Softmax", SoftmaxOp);
   REGISTER_KERNEL_BUILDER(Name("PartialSum>Spread").Device(DEVICE_GPU).HostMemory("x_shape"),
                           GpuKernel<SpreadOp>);
+  REGISTER_KERNEL_BUILDER(Name("PartialSum>SortEdges").Device(DEVICE_GPU), NoSortKernel);
   REGISTER_KERNEL_BUILDER(Name("PartialSum>WindowRanges").Device(DEVICE_GPU).HostMemory("window"),
                           GpuKernel<WindowRangesOp>);
   return true;

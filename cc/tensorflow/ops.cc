@@ -1,8 +1,10 @@
 // The op definitions. SavedModels store these names, inputs and attributes, so they are a file
 // format: add attributes with defaults, and change nothing else.
 //
-// An optional operand, and the optional `axis`, is a list with no element or one.
+// An optional operand, and the optional `axis`, is a list with no element or one. Only `gather` may
+// go on, with results of SortEdges: that by group, and then that by row.
 
+#include "cc/core/edges.h"
 #include "cc/tensorflow/attributes.h"
 #include "cc/tensorflow/status.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
@@ -109,7 +111,8 @@ constexpr char kGrouping[] = "grouping: {'ranges', 'splits', 'lengths', 'ids', '
 
 // `empty` has, for each reduction, the bits of the result for an empty group. `fault`, if set,
 // replaces the message for a bad index: XLA drops assertions, and a pool can stand in for one.
-// cc/core/missing.h has the last three attributes.
+// cc/core/missing.h has `skipna`, `min_count` and `ddof`.
+// `dense_table`, here and in other ops, only tells the op's gradient not to be sparse.
 REGISTER_OP("PartialSum>Pool")
     .Input("x: T")
     .Input("groups: Tgroups")
@@ -135,6 +138,7 @@ REGISTER_OP("PartialSum>Pool")
     .Attr("skipna: bool = false")
     .Attr("min_count: int = 1")
     .Attr("ddof: int = 0")
+    .Attr("dense_table: bool = false")
     .SetShapeFn(PoolShapes);
 
 // The gradient of Pool. Linear reductions without weights need no x. If `sparse`, x_gradient has
@@ -163,6 +167,7 @@ REGISTER_OP("PartialSum>Spread")
     .Attr("Tweights: list({float, double}) >= 0")
     .Attr("Tgather: list({int32, int64}) >= 0")
     .Attr("gradients: {'both', 'x', 'weights'} = 'both'")
+    .Attr("dense_table: bool = false")
     .SetShapeFn(SpreadShapes);
 
 // Order statistics; cc/core/selection.h lists them. Each has a quantile, as a fraction, and in
@@ -272,6 +277,22 @@ REGISTER_OP("PartialSum>PoolLastRows")
     .Attr("empty: int")
     .Attr("T: {float, double}")
     .SetShapeFn(::tensorflow::shape_inference::UnchangedShape);
+
+// See cc/core/edges.h. It does not take the numbers of groups or rows, for which each layer has
+// tensors of its own, so that TensorFlow and XLA can merge the sorts of all layers into one.
+REGISTER_OP("PartialSum>SortEdges")
+    .Input("ids: Tids")
+    .Input("gather: Tgather")
+    .Input("mask: Nmask * bool")
+    .Output("sorted: int32")
+    .Attr("by_rows: bool")
+    .Attr("Tids: {int32, int64}")
+    .Attr("Tgather: {int32, int64}")
+    .Attr("Nmask: int >= 0")
+    .SetShapeFn([](InferenceContext* context) {
+      context->set_output(0, context->Matrix(kRowsOfSortedEdges, context->UnknownDim()));
+      return absl::OkStatus();
+    });
 
 }  // namespace
 }  // namespace tps::glue

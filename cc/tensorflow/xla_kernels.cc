@@ -1,5 +1,6 @@
 // The ops under XLA: each becomes one custom call. This is one file because its headers are slow.
 
+#include "cc/core/edges.h"
 #include "cc/cpu/host.h"
 #include "cc/cuda/scratch.h"
 #include "cc/tensorflow/attributes.h"
@@ -102,6 +103,10 @@ class GroupKernel : public Kernel {
                                       {"weights", inputs.weights},
                                       {"gather", inputs.gather}}) {
       if (input) call.AddOperand(name, context.Input(*input));
+    }
+    for (size_t at = 0; at < attributes_.call.sorted_edges.size(); ++at) {
+      if (device_ == "XLA_CPU_JIT")
+        call.AddOperand("sorted_edges", context.Input(*inputs.gather + 1 + at));
     }
     return call;
   }
@@ -378,6 +383,37 @@ class PoolLastRowsKernel : public Kernel {
   const PoolLastRowsOp op_;
 };
 
+// On a card each call sorts for itself. With dynamic sizes that costs less than moving the result.
+class SortEdgesKernel : public Kernel {
+ public:
+  explicit SortEdgesKernel(OpKernelConstruction* construction)
+      : Kernel(construction), is_on_cpu_(construction->device_type() == "XLA_CPU_JIT") {
+    OP_REQUIRES_OK(construction, construction->GetAttr("by_rows", &by_rows_));
+  }
+
+ private:
+  std::vector<xla::XlaOp> Emit(XlaOpKernelContext& context) const override {
+    if (context.num_inputs() > 3) Fail("mask takes at most one tensor");
+    const auto form = [&](int at) { return Array{{}, StaticShape(SizesOf(context.Input(at)))}; };
+    EdgesCall edges = {form(0), form(1), {}, by_rows_};
+    if (context.num_inputs() == 3) edges.mask = form(2);
+    const int64_t count = edges.Result().shape[1];
+    if (!is_on_cpu_ || count == 0 || count == kUnknown) {
+      const xla::XlaOp zero = xla::ConstantR0<int32_t>(context.builder(), 0);
+      return {xla::Broadcast(zero, {kRowsOfSortedEdges, 0})};
+    }
+    XlaCall call(context.builder(), "sort_edges");
+    call.SetText("by", by_rows_ ? "rows" : "groups");
+    call.AddOperand("groups", context.Input(0));
+    call.AddOperand("gather", context.Input(1));
+    if (edges.mask) call.AddOperand("mask", context.Input(2));
+    call.AddResult(xla::S32, {{kRowsOfSortedEdges}, {count}});
+    return std::move(call).Emit();
+  }
+
+  bool is_on_cpu_, by_rows_ = false;
+};
+
 // A gather from a variable reads it with this stock op, which XLA lacks and has no use for.
 class DisableCopyOnReadKernel : public Kernel {
   using Kernel::Kernel;
@@ -406,6 +442,7 @@ bool Register(const char* device, const char* platform, XLA_FFI_Handler* handler
   RegisterKernel<SelectKernel>("PartialSum>Select", device);
   RegisterKernel<SpreadKernel>("PartialSum>Spread", device);
   RegisterKernel<SoftmaxKernel>("PartialSum>Softmax", device);
+  RegisterKernel<SortEdgesKernel>("PartialSum>SortEdges", device);
   RegisterKernel<WindowRangesKernel>("PartialSum>WindowRanges", device);
   RegisterKernel<RollingRangesKernel>("PartialSum>RollingRanges", device);
   if (handler == tps_xla_cpu) RegisterKernel<PoolLastRowsKernel>("PartialSum>PoolLastRows", device);

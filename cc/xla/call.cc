@@ -106,6 +106,7 @@ Call CustomCall::Read() {
   call.gather = Find("gather");
   call.upstreams = All("upstream");
   if (op_ == "select") return call;
+  call.sorted_edges = All("sorted_edges");
   if (call.op != Op::kSoftmax) {
     for (const std::string& name : Words(Text("reductions"))) {
       call.reductions.push_back(ParseReduction(name));

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cc/core/call.h"
+#include "cc/core/edges.h"
 #include "cc/core/last_rows.h"
 #include "cc/core/rolling.h"
 #include "cc/core/select_call.h"
@@ -40,9 +41,13 @@ class CustomCall {
     Run(Read(), outputs, device);
   }
 
-  // With the op that no other device has.
+  // With the ops that no other device has.
   template <class Device>
   void RunOnCpu(Device& device) {
+    if (op_ == "sort_edges") {
+      const EdgesCall call = {Get("groups"), Get("gather"), Find("mask"), Text("by") == "rows"};
+      return SortEdges(call, static_cast<int32_t*>(Output(0, call.Result())), device);
+    }
     if (op_ != "pool_last_rows") return RunOn(device);
     Run(ReadLastRows(), [this](int, const Array& form) { return Output(0, form); }, device);
   }

@@ -85,7 +85,8 @@ struct Case {
       index.insert(index.end(), own.begin(), own.end());
     }
     if (Below(3) == 0) mask = Several(positions, [] { return char{Below(4) > 0}; });
-    if (Below(4) == 0) gather = Several(positions, [&] { return Below(table); });
+    if (Below(grouping == Grouping::kIds ? 2 : 4) == 0)
+      gather = Several(positions, [&] { return Below(table); });
     const bool is_signed = dtype < DType::kUInt8;
     x = Several((gather ? table : positions) * width, [&]() -> Number {
       if (reduction == Reduction::kProd) return Below(50) == 0 ? 0 : is_signed && Below(2) ? -1 : 1;
@@ -289,6 +290,23 @@ void CheckGradients(const Case& test, const Problem& problem) {
   Expect(std::abs(slope) <= Tolerance(test.dtype) * scale, "a gradient is wrong");
 }
 
+// Some have a number out of range, so that the call must sort for itself.
+std::vector<int32_t> SortedEdges(const Problem& problem, bool by_rows) {
+  const auto array_of = [&](const void* data, Element element) {
+    return tps::Array{element, {problem.rows}, const_cast<void*>(data)};
+  };
+  const Element index = Element::Of(problem.index.is_64_bit ? DType::kInt64 : DType::kInt32);
+  EdgesCall call = {
+      array_of(problem.index.data, index), array_of(problem.gather.data, index), {}, by_rows};
+  if (problem.masked()) call.mask = array_of(problem.mask, {DType::kUInt8, kBool});
+  std::vector<int32_t> sorted(kRowsOfSortedEdges * problem.rows);
+  ThreadHost host;
+  cpu::SortEdges(call, sorted.data(), host);
+  const int64_t checked = sorted.size() - (problem.weighted() ? 0 : problem.rows);
+  if (Below(4) == 0) sorted[Below(checked)] = OneOf({5000, INT32_MAX});
+  return sorted;
+}
+
 void CheckOneProblem() {
   cpu::tuning = {};
   if (Below(3)) {
@@ -309,7 +327,8 @@ void CheckOneProblem() {
                    OneOf({1, 1024}),
                    OneOf({1, 1 << 20}),
                    0,
-                   OneOf({0, 32, 1 << 20})};
+                   OneOf({0, 32, 1 << 20}),
+                   OneOf({0, 128, 128})};
   }
   Case test;
   if (Below(4) == 0) test.Corrupt();
@@ -328,6 +347,11 @@ void CheckOneProblem() {
     ThreadHost host;
     if (Below(2)) CheckMissing(problem, test.reduction, test.x, *members, generator, host);
     if (Below(2)) CheckScan(problem, test.reduction, test.x, *members, generator, host);
+  }
+  std::vector<int32_t> by_group, by_row;
+  if (test.grouping == Grouping::kIds && test.gather && test.rows > 0 && problem.slices() == 1) {
+    if (Below(4)) problem.by_group = (by_group = SortedEdges(problem, false)).data();
+    if (Below(4)) problem.by_row = (by_row = SortedEdges(problem, true)).data();
   }
   for (const auto check : {CheckResults, CheckGradients}) {
     try {

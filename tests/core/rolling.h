@@ -64,7 +64,7 @@ void CheckRollingRanges(std::mt19937_64& random) {
   Host host;
   Run(
       call,
-      [&](int at, const Array& form) {
+      [&](int at, const tps::Array& form) {
         outputs[at].assign(form.bytes() / 8, -1);
         return outputs[at].data();
       },
@@ -130,7 +130,7 @@ void CheckLastRows(std::mt19937_64& random, DType dtype) {
                             ddof,
                             0};
   Host host;
-  Run(problem, [&](int, const Array&) { return result.data(); }, host);
+  Run(problem, [&](int, const tps::Array&) { return result.data(); }, host);
 
   for (size_t turn = 0; turn < Least<size_t>(x.size(), 30); ++turn) {
     const int64_t at =

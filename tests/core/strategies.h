@@ -193,6 +193,12 @@ inline void CheckScratch() {
       DType::kFloat32);
   heads.gather = {gather.data(), true};
   CheckScratch("heads", heads, lengths, {Reduction::kAttention}, allowed_for(bags) / 2);
+  // These heads take turns, and each would be a copy of 2.5 MB.
+  Problem large(
+      {Grouping::kLengths, {}, {kRows, 4, kWidth / 4}, {4}, {}, Shape{100, 4}, Shape{100}},
+      DType::kFloat32);
+  large.gather = {gather.data(), true};
+  CheckScratch("heads over a large table", large, {25, 25, 25, 25}, {Reduction::kStd}, 100'000);
   CheckScratch("lists of bags", gathered(Grouping::kLengths, {bags}), lengths,
                {Reduction::kMax, Reduction::kLast}, allowed_for(2 * bags));
   constexpr int64_t kMany = kRows / 5;

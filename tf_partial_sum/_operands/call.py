@@ -84,5 +84,5 @@ def read_call(
     if warning and warns:
         warnings.warn(warning, stacklevel=3)
     axis = axis if geometry is None else geometry.axis
-    grouping = Grouping(kind, index, num_groups, mask, gather, axis)
+    grouping = Grouping(kind, index, num_groups, mask, gather, axis, grouping.dense_table)
     return Call(x, grouping, weights, geometry, nesting, logits, is_mask_sound, hidden, queries)

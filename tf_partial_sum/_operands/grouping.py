@@ -16,6 +16,7 @@ class Grouping(NamedTuple):
     mask: tf.Tensor | None = None
     gather: tf.Tensor | None = None
     axis: int | None = None
+    dense_table: bool = False  # the gradient of a gathered x is not to be sparse
 
     def named(
         self, weights: tf.Tensor | None = None, queries: tf.Tensor | None = None

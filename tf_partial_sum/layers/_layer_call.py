@@ -15,7 +15,6 @@ from tf_partial_sum._operands.reductions import REDUCTIONS, names_of
 from tf_partial_sum._routes import dispatch
 from tf_partial_sum._routes.choice import route
 from tf_partial_sum._routes.coverage import covered
-from tf_partial_sum._routes.dense_tables import with_dense_gradient
 from tf_partial_sum._routes.stretch import stretch_call
 from tf_partial_sum.layers._arguments import hidden_entries
 from tf_partial_sum.layers._cut_batches import guard_packed
@@ -147,7 +146,7 @@ class LayerCall:
 
     def _over(self, x: tf.Tensor, gather: Any, **operands: Any) -> Call:
         """The same groups over other flat data."""
-        grouping, x = self.grouping, x if gather is None else with_dense_gradient(x)
+        grouping = _for_table(self.grouping, x)
         call = read_call(
             x, grouping, grouping.mask, gather=gather, axis=self.axis, warns=False, **operands
         )
@@ -176,8 +175,7 @@ class LayerCall:
             0 if own is None and math.isinf(REDUCTIONS[name].empty) else own
             for name, own in zip(names, empties_for(reduce, empty, self.x.dtype), strict=True)
         )
-        x = self.x if self.grouping.gather is None else with_dense_gradient(self.x)
-        call = self._call._replace(x=x, grouping=self.grouping)
+        call = self._call._replace(x=self.x, grouping=_for_table(self.grouping, self.x))
         return dispatch.pool(call, names, empties, missing=missing)
 
     def softmax(self) -> Any:
@@ -196,6 +194,11 @@ class LayerCall:
         is_padded = self.batch_rank or (self._masks_rows and group_axis > 0)
         own = self.has_rows() if mask_empty and is_padded else self._outer_mask
         return both(own, self._mask_of_like)
+
+
+def _for_table(grouping: Grouping, x: Any) -> Grouping:
+    """Only a variable's optimizer can use a sparse gradient. A graph makes any other dense."""
+    return grouping._replace(dense_table=tf.is_symbolic_tensor(x) and x.op.type != "ReadVariableOp")
 
 
 def _sum(x: tf.Tensor, grouping: Grouping, axis: int | None = None) -> tf.Tensor:

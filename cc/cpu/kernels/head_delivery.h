@@ -36,7 +36,7 @@ class HeadDelivery {
     delivery.ByHead(kForm, deliveries, messages);
   }
 
- private:
+ protected:
   // So many dot products are taken together, for up to so many heads.
   static constexpr int64_t kProducts = 256, kMostHeads = 32;
   static constexpr int64_t kColumnsInOneSum = 16 * kLanes<V>;
@@ -51,6 +51,7 @@ class HeadDelivery {
         heads_(source.heads),
         head_width_(source.width / source.heads),
         last_(Greatest<int64_t>(head_width_ - kLanes<V>, 0)),
+        size_(source.size),
         x_(source.data, source.size),
         sink_(sink),
         rows_(source.lookup, source.entries, source.width, end),
@@ -127,21 +128,30 @@ class HeadDelivery {
     if (sink_.data) ToRows(entries, heads, message.scales, weights);
   }
 
-  TPS_INLINE void ToWeights(Span entries, Span heads, Message message, const Lane* weights) {
+  // Writes [entries, heads], and up to a vector more.
+  __attribute__((noinline)) void DotProducts(Span entries, Span heads, Message message, Lane* out) {
     V products[kProducts];
     if (head_width_ <= kLanes<V>) {
       Multiply<1>(entries, heads, message, products);
     } else if (head_width_ <= 2 * kLanes<V>) {
       Multiply<2>(entries, heads, message, products);
+    } else if (head_width_ <= 3 * kLanes<V>) {
+      Multiply<3>(entries, heads, message, products);
     } else if (head_width_ <= kColumnsInOneSum) {
       Multiply<0>(entries, heads, message, products);
     } else {
       MultiplyLong(entries, heads, message, products);
     }
-    alignas(V) Lane gradients[kProducts + kLanes<V>];
     for (int64_t at = 0; at < entries.size() * heads.size(); at += kLanes<V>) {
-      const V totals = TotalsOf(products + at);
-      Store(message.levels ? totals * Load<V>(weights + at) : totals, gradients + at);
+      Store(TotalsOf(products + at), out + at);
+    }
+  }
+
+  TPS_INLINE void ToWeights(Span entries, Span heads, Message message, const Lane* weights) {
+    alignas(V) Lane gradients[kProducts + kLanes<V>];
+    DotProducts(entries, heads, message, gradients);
+    for (int64_t at = 0; message.levels && at < entries.size() * heads.size(); at += kLanes<V>) {
+      Store(Load<V>(gradients + at) * Load<V>(weights + at), gradients + at);
     }
     Lane* out = static_cast<Lane*>(sink_.weights) + heads.start;
     const Lane* from = gradients;
@@ -165,33 +175,40 @@ class HeadDelivery {
         (kVectors ? kVectors - 1 : CeilDivide<int64_t>(last, kLanes<V>)) * kLanes<V>;
     const auto is_new = kVectors == 1 ? FirstLanes<V>(head_width) : ~FirstLanes<V>(whole - last);
     const int64_t first = heads.start * head_width, columns = heads.size() * head_width;
-    V offsets[kMostHeads];
-    for (int64_t head = 0; head < heads.size(); ++head) {
+    const int64_t count = heads.size();
+    V offsets[kMostHeads], ends[kMostHeads];
+    const Bounded<V, Lane> own_scales(message.scales, width_);
+    for (int64_t head = 0, at = first; head < count; ++head, at += head_width) {
+      ends[head] = kVectors == 1 ? own_scales.At(at) : Load<V>(message.scales + at + last);
       offsets[head] = V{};
       if (!message.offsets) continue;
-      const Lane* own = message.offsets + first + head * head_width;
-      V total = is_new ? Load<V>(own + last) : V{};
-      for (int64_t at = 0; at < whole; at += kLanes<V>) total += Load<V>(own + at);
+      V total = is_new ? Load<V>(message.offsets + at + last) : V{};
+      for (int64_t more = 0; more < whole; more += kLanes<V>)
+        total += Load<V>(message.offsets + at + more);
       offsets[head] = total;
     }
-    const Bounded<V, T> x = x_;
-    const Lane* gradients = static_cast<const Lane*>(sink_.weights) + heads.start;
+    const T* data = x_.data + first;
+    const Padded<T, kLanes<V>> padded(x_.data, kVectors == 1 ? size_ : 0);
+    const Lane *gradients = static_cast<const Lane*>(sink_.weights) + heads.start,
+               *all_scales = message.scales + first;
     const int64_t *rows = rows_.Of(entries), *places = weights_.places.Of(entries);
-    for (int64_t entry = 0; entry < entries.size(); ++entry) {
+    // Where there are offsets, the fold of the summary has just read these rows.
+    const bool fetches = !message.offsets;
+    for (int64_t entry = 0, size = entries.size(); entry < size; ++entry) {
       Prefetch(gradients + places[entry + Places::kAhead], 0);
-      // Where there are offsets, the fold of the summary has just read these rows.
-      if (!message.offsets) {
-        const T* later = x.data + rows[entry + kEntriesAhead] + first;
+      if (fetches) {
+        const T* later = data + rows[entry + kEntriesAhead];
         for (int64_t at = 0; at < columns; at += kCacheLine / sizeof(T)) {
           Prefetch<false>(later + at, 0);
         }
         Prefetch<false>(later + columns - 1, 0);
       }
-      const Lane* scales = message.scales + first;
-      const T* row = x.data + rows[entry] + first;
-      for (int64_t head = 0; head < heads.size(); ++head, row += head_width, scales += head_width) {
-        const V end = kVectors == 1 ? x.At(row - x.data) : Load<V>(row + last);
-        V total = (is_new ? end * Load<V>(scales + last) : V{}) - offsets[head];
+      const Lane* scales = all_scales;
+      const T* row = data + rows[entry];
+      for (int64_t head = 0; head < count; ++head, row += head_width, scales += head_width) {
+        const V end = Load<V>(kVectors == 1 ? padded(row) : row + last) * ends[head];
+        V total = BitCast<V>(BitCast<IntegersLike<V>>(end) & is_new) - offsets[head];
+#pragma GCC unroll 2
         for (int64_t at = 0; at < whole; at += kLanes<V>) {
           total += Load<V>(row + at) * Load<V>(scales + at);
         }
@@ -249,7 +266,7 @@ class HeadDelivery {
     }
   }
 
-  int64_t width_, heads_, head_width_, last_;
+  int64_t width_, heads_, head_width_, last_, size_;
   Bounded<V, T> x_;
   Sink sink_;
   Places rows_;

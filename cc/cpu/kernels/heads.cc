@@ -1,6 +1,7 @@
 // The kernels for heads, of every float dtype, for the target TPS_TARGET.
 
 #include "cc/cpu/kernels.h"
+#include "cc/cpu/kernels/head_attention.h"
 #include "cc/cpu/kernels/head_delivery.h"
 #include "cc/cpu/kernels/head_fold.h"
 
@@ -23,6 +24,15 @@ void AddHeads(Reduction reduction, DType dtype, bool /*weighted*/, Kernels& kern
       }
     }
   });
+}
+
+AttentionKernel AttentionFor(DType dtype) {
+  AttentionKernel kernel = nullptr;
+  VisitDType(dtype, [&](auto tag) {
+    using T = typename decltype(tag)::Type;
+    if constexpr (kIsFloat<T>) kernel = HeadAttention<T>::Run;
+  });
+  return kernel;
 }
 
 }  // namespace tps::cpu::TPS_TARGET

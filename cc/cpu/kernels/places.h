@@ -39,7 +39,10 @@ class Places {
       for (int64_t at = 0; at < count; ++at) out[at] = rows[first + at] * width;
     };
     if (!lookup_) {
-      for (int64_t at = 0; at < count; ++at) out[at] = (first + at) * width;
+      using Longs = Vector<int64_t>;
+      Longs next = (Iota<Longs>() + first) * width;
+      for (int64_t at = 0; at < count; at += kLanes<Longs>, next += kLanes<Longs> * width)
+        Store(next, out + at);
     } else if (lookup_.is_64_bit) {
       copy(static_cast<const int64_t*>(lookup_.data));
     } else {
@@ -51,7 +54,7 @@ class Places {
   Indices lookup_;
   int64_t entries_, width_, end_;
   Span known_ = {0, -1};
-  int64_t places_[kMost + kAhead];
+  int64_t places_[kMost + kAhead + kSlack];
 };
 
 // Reads a vector from any place in an array, with zeros past its end.

@@ -11,7 +11,6 @@ from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.inputs import on_the_host
 from tf_partial_sum._operands.missing import DEFAULTS
 from tf_partial_sum._operands.reductions import REDUCTIONS
-from tf_partial_sum._routes.dense_tables import has_dense_gradient
 from tf_partial_sum._routes.native import ops
 from tf_partial_sum._routes.native.missing import (
     plain_upstreams,
@@ -44,9 +43,9 @@ def _wanted(op: tf.Operation) -> set[str]:
     return {name for name, at in ops.input_numbers(op).items() if at not in unwanted}
 
 
-def may_be_sparse(x: tf.Tensor, grouping: Grouping) -> bool:
+def may_be_sparse(grouping: Grouping) -> bool:
     """Whether the gradient of x may list rows whose number depends on values."""
-    return grouping.gather is not None and not (tracing_for_xla() or has_dense_gradient(x))
+    return grouping.gather is not None and not (tracing_for_xla() or grouping.dense_table)
 
 
 def _pull_back(
@@ -66,7 +65,7 @@ def _pull_back(
     is_dense = any(map(is_for_forward_mode, [upstreams[0], *ops.listed(weights)]))
     if "x" in wanted and has_sparse_gradient(x) and not is_dense:
         return _pull_back_by_entry(names, upstreams, x, grouping, weights, wanted)
-    sparse = "x" in wanted and may_be_sparse(x, grouping) and not is_dense
+    sparse = "x" in wanted and may_be_sparse(grouping) and not is_dense
     which = "both" if weights is None or len(wanted) == 2 else min(wanted)
     values, rows, of_weights = ops.spread(
         names, upstreams, shape, grouping, x, weights, sparse, which
@@ -187,4 +186,5 @@ def _softmax_gradient(op: tf.Operation, gradient: Any) -> list[Any]:
     return _by_input(op, x=tf.cast(scaled - shares * totals, dtype))
 
 
+tf.no_gradient("PartialSum>SortEdges")
 tf.no_gradient("PartialSum>WindowRanges")

@@ -1,5 +1,6 @@
 """Calls our ops, and reads recorded ones. cc/tensorflow/ops.cc defines them."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -33,17 +34,33 @@ def counted(grouping: Grouping) -> Grouping:
     return grouping._replace(num_groups=scalar(count, tf.int64))
 
 
+def no_sorted_edges() -> tf.Tensor:
+    return tf.zeros([3, 0], tf.int32)
+
+
+def _gather_operands(grouping: Grouping, by_group: bool, by_row: bool = False) -> list[tf.Tensor]:
+    """In a graph, the edges follow the gather, sorted by an op that all calls over them share."""
+    ids, gather, masks = grouping.index, grouping.gather, listed(grouping.mask)
+    if gather is None or grouping.kind != "ids" or tf.executing_eagerly():
+        return listed(gather)
+    if any(tf.convert_to_tensor(operand).shape.rank != 1 for operand in (ids, gather)):
+        return [gather]
+    sort = functools.partial(library.ops.partial_sum_sort_edges, ids, gather, masks)
+    first = sort(by_rows=False) if by_group else no_sorted_edges()
+    return [gather, first, sort(by_rows=True)] if by_row else [gather, first]
+
+
 def pool(
     x: tf.Tensor, grouping: Grouping, weights: tf.Tensor | None, plan: Plan, name: str | None = None
 ) -> list[tf.Tensor]:
-    kind, index, num_groups, mask, gather, axis = counted(grouping)
+    kind, index, num_groups, mask, _, axis, dense_table = counted(grouping)
     results: list[tf.Tensor] = library.ops.partial_sum_pool(
         x,
         listed(index),
         listed(num_groups),
         listed(mask),
         listed(weights),
-        listed(gather),
+        _gather_operands(grouping, by_group=True),
         kind,
         listed(axis),
         plan.reductions,
@@ -51,6 +68,7 @@ def pool(
         plan.dtypes,
         plan.fault,
         *plan.missing,
+        dense_table,
         name,
     )
     return results
@@ -85,12 +103,13 @@ def spread(
         listed(grouping.index),
         listed(grouping.mask),
         listed(weights),
-        listed(grouping.gather),
+        _gather_operands(grouping, by_group=needs_x, by_row=gradients != "weights"),
         grouping.kind,
         listed(grouping.axis),
         reductions,
         sparse,
         gradients,
+        grouping.dense_table,
     )
     return x_gradient, rows, weights_gradient
 
@@ -157,7 +176,8 @@ def input_numbers(op: tf.Operation) -> dict[str, int]:
     present = [
         name for name, count in _INPUTS[op.type].items() if count is None or op.get_attr(count)
     ]
-    return {name: at for at, name in enumerate(present, len(op.inputs) - len(present))}
+    first = op.get_attr("N") if op.type == "PartialSum>Spread" else 0
+    return {name: at for at, name in enumerate(present, first)}
 
 
 def missing_of(op: Any) -> Missing:
@@ -176,13 +196,14 @@ def read_op(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> Recorded:
         operand("mask"),
         operand("gather"),
         next(iter(op.get_attr("axis")), None),
+        "gather" in numbers and op.get_attr("dense_table"),
     )
     names = (
         [] if op.type in ("PartialSum>Softmax", "PartialSum>Select") else op.get_attr("reductions")
     )
     return Recorded(
         [tf.compat.as_str(name) for name in names],
-        list(inputs[: len(inputs) - len(numbers)]),
+        list(inputs[: min(numbers.values())]),
         operand("x_shape"),
         operand("x"),
         grouping,

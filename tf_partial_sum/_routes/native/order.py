@@ -51,6 +51,7 @@ def _run(
         [dtypes.get(statistic, tf.int64) for statistic in asked.statistics],
         asked.k,
         asked.skipna,
+        grouping.dense_table,
         name=name,
     )
     return results
@@ -148,7 +149,7 @@ def _select_gradient(op: tf.Operation, *gradients: Any) -> list[Any]:
     statistics, quantiles, upstreams = zip(*used, strict=True)
     asked = asked._replace(statistics=statistics, quantiles=quantiles)
     terms, sources = map(_joined, _terms(tf.stop_gradient(x), grouping, asked, upstreams))
-    if not may_be_sparse(x, grouping) or is_for_forward_mode(upstreams[0]):
+    if not may_be_sparse(grouping) or is_for_forward_mode(upstreams[0]):
         return [_add_up(terms, sources, tf.shape(x), x.dtype), *others]
     rows = _rows_used(x, grouping, op.outputs[0])
     with on_the_host():

@@ -84,6 +84,12 @@ def _softmax(loop: Any) -> Any:
     return loop_output(ops.softmax(call.x, call.grouping))
 
 
+@vectorizes("PartialSum>SortEdges")
+def _sort_edges(loop: Any) -> Any:
+    """A call with a batch sorts for itself."""
+    return loop_output(ops.no_sorted_edges(), is_stacked=False)
+
+
 @vectorizes("PartialSum>WindowRanges")
 def _window_ranges(loop: Any) -> Any:
     """The iterations become further series, each followed by one for its spare rows."""
