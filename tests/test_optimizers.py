@@ -160,6 +160,19 @@ def test_distinct_rows_under_xla_with_indices_that_collide(random):
         np.testing.assert_array_equal(np.sort(rows[rows != -1]), np.unique(indices))
 
 
+def test_a_dynamic_number_of_rows_under_xla():
+    table, optimizer = keras.Variable(np.zeros((4, 1), "f")), LazyAdagrad(1.0, 9.0)
+    optimizer.build([table])
+
+    @tf.function(jit_compile=True)
+    def step(rows):
+        rows = tf.boolean_mask(rows, rows > 0)
+        optimizer.apply([tf.IndexedSlices(tf.cast(rows, tf.float32)[:, None], rows)], [table])
+
+    step(tf.constant([0, 2, 0, 3, 2]))
+    np.testing.assert_allclose(table.numpy()[:, 0], [0, 0, -4 / 5, -3 / 18**0.5], 1e-6)
+
+
 ROWS = 1009
 
 

@@ -88,6 +88,8 @@ class _Lazy(OptimizerStages):
         self, slices: tf.IndexedSlices, variable: tf.Variable, rate: tf.Tensor
     ) -> None:
         """XLA's scatters skip the padding."""
+        # They have this extra axis anyway. With it, the new slots can overwrite the ones just read.
+        slices = tf.IndexedSlices(*(tf.expand_dims(x, 1) for x in (slices.values, slices.indices)))
         rows, slots = slices.indices, slots_of(self, variable)
         mask = tf.not_equal(rows, -1) if tracing_for_xla() else None
         step, states = self._step(

@@ -82,13 +82,9 @@ class Side(NamedTuple):
 SGD, LAZY_ADAM = Side(Ours, keras.optimizers.SGD), Side(Ours, tps.optimizers.LazyAdam)
 # Our side, the stock one, and the targets without XLA and with it.
 RACES = {
-    "bags, SGD": (SGD, Side(StockGather, keras.optimizers.SGD), (1.5, 1.2)),
-    "bags, LazyAdam": (LAZY_ADAM, Side(KerasEmbedding, keras.optimizers.Adam), (10, 10)),
-    "bags, LazyAdagrad": (
-        Side(Ours, tps.optimizers.LazyAdagrad),
-        Side(KerasEmbedding, keras.optimizers.Adagrad),
-        (None, None),
-    ),
+    "bags, SGD, vs tf.gather": (SGD, Side(StockGather, keras.optimizers.SGD), (1.5, 1.2)),
+    "bags, SGD, vs Embedding": (SGD, Side(KerasEmbedding, keras.optimizers.SGD), (1.5, 1.2)),
+    "bags, LazyAdam, vs Adam": (LAZY_ADAM, Side(KerasEmbedding, keras.optimizers.Adam), (10, 10)),
 }
 GROWTHS = {"10× the table, SGD": SGD, "10× the table, LazyAdam": LAZY_ADAM}
 CASES = RACES | GROWTHS

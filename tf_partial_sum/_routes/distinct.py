@@ -40,7 +40,8 @@ def _first_equal(indices: tf.Tensor) -> tf.Tensor:
     def is_open(firsts: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
         return tf.reduce_any(firsts < 0)
 
-    return tf.while_loop(is_open, settle, (-tf.ones_like(places), 0))[0]
+    firsts, _ = tf.while_loop(is_open, settle, (-tf.ones_like(places), 0))
+    return tf.slice(firsts, [0], [count])  # a loop pads a dynamic size to its bound
 
 
 def add_up_repeats(slices: tf.IndexedSlices) -> tf.IndexedSlices:

@@ -101,10 +101,9 @@ def _pull_back_by_entry(
     is_plain = weights is None or (weights.shape.rank == gather.shape.rank and table.dtype.size > 2)
     if is_linear and is_plain and list(names) == ["sum"] and grouping.kind != "ranges":
         # XLA fuses this into the optimizer's arithmetic.
-        values = tf.gather(tf.pad(upstream, [[1, 0], [0, 0]]), tf.cast(owners, tf.int32))
-        if weights is not None:
-            values *= tf.where(used, weights, 0)[..., tf.newaxis]
-        gradients = {"x": values}
+        values = tf.gather(upstream, tf.maximum(tf.cast(owners, tf.int32) - 1, 0))
+        values = values if weights is None else values * weights[..., tf.newaxis]
+        gradients = {"x": tf.where(used[..., tf.newaxis], values, tf.zeros([], values.dtype))}
     else:
         entries = tf.gather(table, rows)
         entries = tf.zeros_like(entries) if is_linear else entries
