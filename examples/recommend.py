@@ -104,10 +104,10 @@ class Recommender:
 
 
 def hit_rate(ratings: Ratings, scores: np.ndarray) -> float:
-    """How often the film is among the top ones that the user has not rated yet. Ties lose."""
+    """How often the film is in the top of those the user has not rated yet. Ties and NaN lose."""
     hits = 0
     for row, own in zip(ratings.test, scores, strict=True):
-        is_rival = own >= own[ratings.films[row]]
+        is_rival = ~(own < own[ratings.films[row]])
         is_rival[0] = is_rival[ratings.films[slice(*ratings.earlier[row])]] = False
         hits += np.count_nonzero(is_rival) <= TOP
     return hits / len(ratings.test)

@@ -101,6 +101,15 @@ def lazy_steps(strategy):
     return bag.get_weights()[0]
 
 
+def lazy_fit(strategy):
+    with strategy.scope():
+        bag = tps.layers.EmbeddingBag(30, 2, weights=np.linspace(-1, 1, 60).reshape(30, 2))
+        model = keras.Sequential([keras.Input((3,), dtype="int32"), bag])
+        model.compile(tps.optimizers.LazyAdam(0.1), "mse", jit_compile=False)
+    tokens = np.random.default_rng(0).integers(0, 30, (12, 3))
+    return fit(model, tf.data.Dataset.from_tensor_slices((tokens, np.ones((12, 2)))).batch(4))
+
+
 def main(mode, path):
     if mode == "mirrored":
         [cpu] = tf.config.list_physical_devices("CPU")
@@ -124,6 +133,8 @@ def main(mode, path):
         recipes["stacked_fit"] = lambda: fit(model((None,)), stacked)
         recipes["function_fit"] = lambda: fit(model(), pack_for_each_replica(strategy, 64))
     results = {"replicas": strategy.num_replicas_in_sync, "lazy": lazy_steps(strategy)}
+    if mode == "mirrored":
+        results["lazy_fit"] = lazy_fit(strategy)
     for name, train in recipes.items():
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")

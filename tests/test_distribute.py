@@ -65,7 +65,10 @@ def check(results, expected, recipes):
 
 
 def test_two_logical_devices(tmp_path, expected):
-    check(train("mirrored", tmp_path, [{}])[0], expected, [*LOOPS, "stacked_fit", "function_fit"])
+    [results] = train("mirrored", tmp_path, [{}])
+    check(results, expected, [*LOOPS, "stacked_fit", "function_fit"])
+    alone = distributed_training.lazy_fit(tf.distribute.get_strategy())
+    np.testing.assert_allclose(results["lazy_fit"], alone, atol=1e-5)
 
 
 def test_two_processes(tmp_path, expected):

@@ -100,6 +100,14 @@ def test_bags_and_lookups_share_one_sparse_gradient(run):
     assert gradient[:, 0].tolist() == [0, 1 + 16 + 4, 1 + 1 + 2, 0, 2, 0]
 
 
+def test_order_statistics_have_a_sparse_gradient_too(run):
+    layer = bag_of_powers("median", sparse=True, mask_zero=True)
+    result, rows, gradient = run(with_slices(layer, layer), [[4, 1, 2], [3, 0, 1]])
+    assert result.tolist() == [[4], [5]]
+    assert set(rows) == {1, 2, 3, 4}
+    assert gradient[:, 0].tolist() == [0, 0.5, 1, 0.5, 0, 0]
+
+
 @pytest.mark.parametrize("token", [-1, 6])
 def test_a_bad_token_is_refused(token, run_to_raise):
     layer = bag_of_powers(sparse=True, embeddings_regularizer="l2")
@@ -211,6 +219,33 @@ def test_a_regularizer_counts_each_call_of_a_trainable_layer():
     layer.trainable = False
     model(np.array([[1, 2]]))
     assert model.losses == []
+
+
+def test_a_regularizer_leaves_padding_out():
+    layer = bag_of_powers(mask_zero=True, embeddings_regularizer=lambda rows: tf.reduce_mean(rows))
+    layer.lookup([[2, 0]])
+    assert layer.losses == [4]
+    layer([[0, 0]])
+    assert layer.losses == [0]
+
+
+def test_weights_survive_the_build_of_a_model():
+    class Tower(keras.layers.Layer):
+        def build(self, shape):
+            self.bag = bag_of_powers()
+
+        def call(self, tokens):
+            return self.bag(tokens)
+
+    class Net(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.tower = Tower()
+
+        def call(self, tokens):
+            return self.tower(tokens)
+
+    assert Net()(np.array([[1, 2]])).numpy().tolist() == [[6]]
 
 
 def test_a_constraint_holds_for_the_whole_table():

@@ -43,7 +43,7 @@ def test_word_tagging():
 
 def test_recommend():
     scores = figures(lines_of("recommend.py", "--quick")[-4:])
-    assert scores["hit rate at 10 of bags"] > 1.1 * scores["hit rate at 10 of popularity"] > 0
+    assert scores["hit rate at 10 of bags"] > 1.5 * scores["hit rate at 10 of popularity"] > 0
     assert scores["ms for a step of bags and LazyAdam"] > 0
     assert scores["ms for a step of stock Keras"] > 0
 

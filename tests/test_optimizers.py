@@ -207,18 +207,22 @@ def test_training_goes_on_after_a_reload(kind, jit_compile, random, tmp_path):
 
 
 @pytest.mark.parametrize("jit_compile", [False, True], ids=["graph", "xla"])
-def test_dynamic_loss_scaling_skips_an_overflow_and_stays_lazy(jit_compile, random):
+def test_dynamic_loss_scaling_skips_an_overflow_and_stays_lazy(jit_compile, random, tmp_path):
     batches, tables = [batch(random) for _ in range(3)], []
     for policy in ("float32", "mixed_float16"):
         model, optimizer = recommender(dtype=policy), LazyAdam(RATE, weight_decay=0.5, epsilon=0.01)
         if policy == "mixed_float16":
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer, 256.0)
-            batches.insert(1, (batches[0][0], np.full(4, 1e9, "f")))
+            # Only the first example overflows, and the next repeats its rows.
+            repeats = [np.repeat(each[:2], 2, 0) for each in batches[0][0]]
+            batches.insert(1, (repeats, np.float32([1e9, 0, 0, 0])))
         model.compile(optimizer, "mse", jit_compile=jit_compile)
         for each in batches:
             model.train_on_batch(*each)
         tables += model.get_weights()
-    assert float(optimizer.scale_loss(1.0)) == 128
+    model.save(tmp_path / "model.keras")
+    optimizer = keras.saving.load_model(tmp_path / "model.keras").optimizer
+    assert (float(optimizer.scale_loss(1.0)), type(optimizer.inner_optimizer)) == (128, LazyAdam)
     np.testing.assert_allclose(*tables, atol=1e-3)
 
 

@@ -41,7 +41,7 @@ class _Lazy(OptimizerStages):
     def apply(self, grads: Any, trainable_variables: Any = None) -> None:
         grads = [
             _DivisibleSlices(each.values, each.indices, each.dense_shape)
-            if isinstance(each, tf.IndexedSlices)
+            if isinstance(each, tf.IndexedSlices) and self.loss_scale_factor is not None
             else each
             for each in grads
         ]

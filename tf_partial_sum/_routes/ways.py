@@ -98,6 +98,12 @@ def _select(
     call: Call, names: Names, empties: Empties, missing: Missing, name: str | None
 ) -> list[tf.Tensor]:
     plan = results_of(call, names, empties)._replace(missing=missing)
+    if call.has_sparse_gradient:  # which only a fold can give on every route
+
+        def fold(each: Call, *rest: Any) -> Any:
+            return route().pool(each._replace(has_sparse_gradient=True), *rest)
+
+        call = gathered(call, fold)._replace(has_sparse_gradient=False)
     results: list[tf.Tensor] = route().select(call, plan, name)
     return results
 

@@ -1,5 +1,6 @@
 """EmbeddingBag: an embedding and its pooling in one step."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from tf_partial_sum._internals import (
     is_guessing_dtypes,
     keras_mask,
     starts_a_sequential_without_input,
+    tracing_for_a_saved_model,
     tracing_for_xla,
     with_keras_mask,
 )
@@ -28,6 +30,18 @@ from tf_partial_sum.layers._sparse_tokens import SparseTokens
 # Each holds every integer up to this one.
 _EXACT_UP_TO = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
 _SUMS_OF_POWERS = keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2
+
+
+@tf.custom_gradient
+def _with_loud_overflow(x: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    """`LossScaleOptimizer` checks only one of the repeats of a row, so an overflow goes to all."""
+
+    def gradient(upstream: Any) -> tf.Tensor:
+        upstream = tf.convert_to_tensor(upstream)
+        is_finite = tf.reduce_all(tf.math.is_finite(upstream))
+        return tf.where(is_finite, upstream, tf.constant(math.nan, upstream.dtype))
+
+    return tf.identity(x), gradient
 
 
 @register
@@ -92,8 +106,8 @@ class EmbeddingBag(GroupLayer):
         self.sparse = bool(sparse)
         if weights is not None:
             table = self._read_table(weights)
-            self._add_table("zeros")
-            self.embeddings.assign(table)
+            # Keras would drop an assignment, if this runs while it builds a model.
+            self._add_table(lambda shape, dtype: tf.cast(table, dtype))
 
     def _read_table(self, weights: Any) -> Any:
         """Keras's `Embedding` takes a list of one table too."""
@@ -177,15 +191,15 @@ class EmbeddingBag(GroupLayer):
             if any(each is not None for each in (grouping.index, mask, weights, like)):
                 raise ValueError("a lookup takes tokens alone")
             return self._look_up(inputs)
-        if isinstance(inputs, tf.SparseTensor):
-            return self._pool_sparse(SparseTokens(inputs, grouping, like), mask, weights)
-        tokens = inputs if isinstance(inputs, tf.RaggedTensor) else as_index("tokens", inputs)
-        if tokens.shape.rank == 1 and grouping.index is None:
+        if inputs.shape.rank == 1 and grouping.index is None:
             warnings.warn(
-                f"tokens of shape {tokens.shape.as_list()} with no grouping are pooled into one "
+                f"tokens of shape {inputs.shape.as_list()} with no grouping are pooled into one "
                 "bag. For one token in each example, call layer.lookup(tokens).",
                 stacklevel=1,
             )
+        if isinstance(inputs, tf.SparseTensor):
+            return self._pool_sparse(SparseTokens(inputs, grouping, like), mask, weights)
+        tokens = inputs if isinstance(inputs, tf.RaggedTensor) else as_index("tokens", inputs)
         tokens = with_keras_mask(tokens, keras_mask(inputs))
         call = LayerCall(self.embeddings, grouping, mask, None, weights, tokens, like=like)
         if call.grouping.index is not None and call.batch_rank == 0 and call.axis > 0:
@@ -205,8 +219,14 @@ class EmbeddingBag(GroupLayer):
         if self._is_regularized():
             self._regularize(call.grouping.gather, call.pooled_rows())
         if isinstance(self.reduce, str):
-            return self._autocast(results[0])
-        return side_by_side(results, self.compute_dtype)
+            return self._output(results[0])
+        return self._output(side_by_side(results, self.compute_dtype))
+
+    def _output(self, result: Any) -> Any:
+        result = self._autocast(result)
+        if self.sparse and result.dtype == tf.float16 and not tracing_for_a_saved_model():
+            return tf.ragged.map_flat_values(_with_loud_overflow, result)
+        return result
 
     def _pool_sparse(self, tokens: SparseTokens, mask: Any, weights: Any) -> tf.Tensor:
         mask, weights = tokens.flat("mask", mask), tokens.flat("weights", weights)
@@ -222,10 +242,11 @@ class EmbeddingBag(GroupLayer):
             return inputs.with_flat_values(self._look_up(inputs.flat_values))
         tokens = as_index("tokens", inputs)
         carried = mask_up_to(inputs, tokens.shape.rank)
-        rows = self._autocast(take(self.embeddings, tokens, carried, self.sparse))
+        rows = self._output(take(self.embeddings, tokens, carried, self.sparse))
+        mask = both(carried, tf.not_equal(tokens, 0) if self.mask_zero else None)
         if self._is_regularized():
-            self._regularize(tokens, carried)
-        return with_keras_mask(rows, both(carried, tokens != 0 if self.mask_zero else None))
+            self._regularize(tokens, mask)
+        return with_keras_mask(rows, mask)
 
     def _is_regularized(self) -> bool:
         return self.embeddings_regularizer is not None and self.embeddings.trainable
@@ -238,7 +259,8 @@ class EmbeddingBag(GroupLayer):
         # Rows of zeros add nothing to these, which spares XLA a dynamic shape.
         if not (tracing_for_xla() and type(self.embeddings_regularizer) in _SUMS_OF_POWERS):
             values = tf.boolean_mask(values, is_row)
-        self.add_loss(self.embeddings_regularizer(values))
+        penalty = self.embeddings_regularizer(values)
+        self.add_loss(tf.where(tf.reduce_any(is_row), penalty, tf.zeros_like(penalty)))
 
     def get_config(self) -> dict[str, Any]:
         return {
