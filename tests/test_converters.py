@@ -104,6 +104,22 @@ def test_the_mask_of_pooled_groups_reaches_the_next_layer(convert, random):
     np.testing.assert_allclose(convert(words_then_sentence, given)(given), means, 1e-5, 1e-6)
 
 
+def test_missing_values_and_scans(convert):
+    options = {"skipna": True, "empty": -1}
+
+    def scans(both):
+        return tf.concat(tps.scan(both[0], ["sum", "prod"], lengths=both[1], **options), 1)
+
+    def features(x, lengths):
+        running = keras.layers.Lambda(scans, output_shape=(2,))
+        layer = tps.layers.GroupPooling(["mean", "var"], min_count=2, ddof=1, **options)
+        return keras.ops.concatenate([layer(x, lengths=lengths), running([x, lengths])])
+
+    given = {"x": np.float32([[2], [np.nan], [4], [np.nan], [np.inf]]), "lengths": np.int32([3, 2])}
+    wanted = [[3, 2], [-1, -1], [2, 2], [2, 2], [6, 8], [-1, -1], [np.inf, np.inf]]
+    np.testing.assert_allclose(convert(features, given, is_static=True)(given), wanted, 1e-6)
+
+
 def test_a_bad_index_turns_its_group_nan(convert):
     given = {"x": np.float32([[1], [2], [4]]), "lengths": np.int32([2, 2])}
     results = convert(pooling, given, is_static=True)(given)

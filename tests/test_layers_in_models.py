@@ -67,6 +67,15 @@ CASES = [(kind, *form) for kind in KINDS for form in FORMS] + [(GRAPH, *form) fo
 # A bag with every option, beside a lookup from its table, which a lazy optimizer trains.
 TABLE = "EmbeddingBag+lookup"
 CASES += [(TABLE, "functional", "padded"), (TABLE, "subclassed", "packed")]
+# Some of the sequences are too short for this one.
+COUNTING = "GroupPooling+missing"
+CASES += [(COUNTING, "sequential", "padded"), (COUNTING, "functional", "packed")]
+LAYERS = KINDS | {
+    COUNTING: (
+        lambda: GroupPooling("std", empty=-1, skipna=True, min_count=3, ddof=1),
+        lambda x: x.std(0, ddof=1) if len(x) >= 3 else np.full(WIDTH, -1),
+    )
+}
 
 
 def bag_with_options():
@@ -89,7 +98,7 @@ def stack_of(kind, packed):
         return [bag_with_options(), GroupPooling("max"), keras.layers.Dense(1)]
     layers = [] if packed or kind == "EmbeddingBag" else [keras.layers.Masking()]
     layers += [] if kind == "EmbeddingBag" else [keras.layers.Dense(WIDTH)]
-    layers += [KINDS[kind][0](), *([GroupPooling("max")] if kind in BY_ROW else [])]
+    layers += [LAYERS[kind][0](), *([GroupPooling("max")] if kind in BY_ROW else [])]
     return [*layers, keras.layers.Dense(1)]
 
 
@@ -190,7 +199,7 @@ class Case:
             return np.stack(pooled) @ kernel + bias
         if self.kind != "EmbeddingBag":
             sequences = [rows @ weights[0] + weights[1] for rows in sequences]
-        pooled = [KINDS[self.kind][1](rows, *self.layer.get_weights()) for rows in sequences]
+        pooled = [LAYERS[self.kind][1](rows, *self.layer.get_weights()) for rows in sequences]
         return np.stack(pooled) @ kernel + bias
 
     def check_training(self, tolerance=1e-5, jit_compile=False):
@@ -244,7 +253,8 @@ def test_training_summary_and_config(kind, style, layout, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("kind", "layout"), [*itertools.product([*KINDS, GRAPH], LAYOUTS), (TABLE, "packed")]
+    ("kind", "layout"),
+    [*itertools.product([*KINDS, GRAPH], LAYOUTS), (TABLE, "packed"), (COUNTING, "packed")],
 )
 def test_xla_trains_to_the_same_weights(kind, layout):
     plain, compiled = (
@@ -270,6 +280,7 @@ def policy(request):
         *itertools.product(KINDS, LAYOUTS, POLICIES),
         *zip([GRAPH] * 2, LAYOUTS, POLICIES, strict=True),
         (TABLE, "padded", "mixed_float16"),
+        (COUNTING, "padded", "mixed_float16"),
     ],
     indirect=["policy"],
 )

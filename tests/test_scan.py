@@ -266,6 +266,12 @@ def test_rows_with_no_groups_at_all(way):
         assert tps.scan([2.0, 3.0], "prod", **grouping).numpy().tolist() == [1, 1]
 
 
+def test_ids_of_any_size(way):
+    ids = [[2**63 - 1, 7, -(2**63), 2**63 - 1, 7], [2**40, -1, 0, 0, 2**40 + 1]]
+    sums = tps.scan([[1, 2, 4, 8, 16]] * 2, ids=ids)
+    assert sums.numpy().tolist() == [[1, 2, 0, 9, 18], [1, 0, 4, 12, 16]]
+
+
 def test_mistakes(way):
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"lengths\[1\] = 2 starts at row 2"):
         tps.scan([1.0, 2, 3], lengths=[2, 2])

@@ -139,6 +139,7 @@ Signature Call::Shapes() const {
 }
 
 bool Call::MustCountGroups() const {
+  if (op == Op::kScan) return false;  // its result has no axis of groups
   return grouping == Grouping::kIds && !num_groups && !result_shape && upstreams.empty();
 }
 
@@ -161,7 +162,7 @@ Problem Call::Read() const {
   if (num_groups) {
     num_groups->ExpectRank("num_groups", 0);
     problem.SetGroups(*static_cast<const int64_t*>(num_groups->data));
-  } else if (grouping == Grouping::kIds && !MustCountGroups()) {
+  } else if (grouping == Grouping::kIds && op != Op::kScan && !MustCountGroups()) {
     // A result of another rank fails the check of its shape.
     const Shape& result = result_shape ? *result_shape : upstreams[0].shape;
     const bool has_rank = result.size() == problem.geometry.data.size();

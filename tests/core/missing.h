@@ -70,6 +70,13 @@ inline void CheckScan(Problem problem, Reduction reduction, const Numbers& numbe
   Array weights(dtype, factors), results(dtype, numbers.size());
   if (has_factors) problem.signature.weights = problem.signature.x;
   if (has_factors) problem.weights = weights.data();
+  std::vector<int64_t> far_apart;
+  if (problem.grouping() == Grouping::kIds && random() % 2) {
+    for (int64_t at = 0; at < problem.batch * problem.rows; ++at) {
+      far_apart.push_back(problem.index[at] * 1'000'000'007);
+    }
+    problem.index = {far_apart.data(), true};
+  }
   cpu::Scan(problem, reduction, order, results.data(), host);
 
   const Number empty = reduction == Reduction::kProd;
