@@ -105,19 +105,19 @@ def test_the_mask_of_pooled_groups_reaches_the_next_layer(convert, random):
 
 
 def test_missing_values_and_scans(convert):
-    options = {"skipna": True, "empty": -1}
-
     def scans(both):
-        return tf.concat(tps.scan(both[0], ["sum", "prod"], lengths=both[1], **options), 1)
+        return tf.concat(tps.scan(both[0], ["sum", "prod"], lengths=both[1]), 2)
 
     def features(x, lengths):
-        running = keras.layers.Lambda(scans, output_shape=(2,))
-        layer = tps.layers.GroupPooling(["mean", "var"], min_count=2, ddof=1, **options)
-        return keras.ops.concatenate([layer(x, lengths=lengths), running([x, lengths])])
+        running = keras.layers.Lambda(scans, output_shape=(5, 2))
+        options = {"skipna": True, "min_count": 2, "ddof": 1, "empty": -1}
+        pooled = tps.layers.GroupPooling(["mean", "var"], **options)(x, lengths=lengths)
+        return keras.ops.concatenate([pooled, running([x, lengths])], 1)
 
-    given = {"x": np.float32([[2], [np.nan], [4], [np.nan], [np.inf]]), "lengths": np.int32([3, 2])}
-    wanted = [[3, 2], [-1, -1], [2, 2], [2, 2], [6, 8], [-1, -1], [np.inf, np.inf]]
-    np.testing.assert_allclose(convert(features, given, is_static=True)(given), wanted, 1e-6)
+    x = np.float32([2, 4, np.nan, np.inf, np.nan])
+    given = {"x": x[None, :, None], "lengths": np.int32([[3, 2]])}
+    wanted = [[3, 2], [-1, -1], [2, 2], [6, 8], [np.nan] * 2, [np.inf] * 2, [np.nan] * 2]
+    np.testing.assert_allclose(convert(features, given, is_static=True)(given), [wanted], 1e-6)
 
 
 def test_a_bad_index_turns_its_group_nan(convert):

@@ -14,11 +14,8 @@ from test_derivatives import Smooth
 from test_vectorize import assert_vectorizes
 
 import tf_partial_sum as tps
-from tf_partial_sum._operands.reductions import REDUCTIONS
 
 NAN = np.nan
-FOLDS = [name for name in problems.FOR_FLOATS if REDUCTIONS[name].family != "order"]
-FOLDS = [name for name in FOLDS if name != "nunique"]
 
 
 def check(problem, options, run, wrap=lambda function, *arguments: function):
@@ -80,7 +77,7 @@ def draw(random, grouping, names, dtype=None, weighted=False, **sizes):
 
 @pytest.mark.parametrize("grouping", problems.GROUPINGS)
 def test_every_reduction(grouping, random, run_eagerly):
-    for name in FOLDS * 2:
+    for name in problems.FOR_FLOATS * 2:
         check(*draw(random, grouping, [name]), run_eagerly)
     for name in problems.WEIGHTED * 2:
         beside = [str(random.choice(problems.BESIDE_WEIGHTS))] * (random.random() < 0.3)
@@ -88,7 +85,7 @@ def test_every_reduction(grouping, random, run_eagerly):
 
 
 def draw_list(random, grouping, weighted):
-    names = random.choice(problems.WEIGHTED if weighted else FOLDS, 3).tolist()
+    names = random.choice(problems.WEIGHTED if weighted else problems.FOR_FLOATS, 3).tolist()
     return draw(random, grouping, names, random.choice(problems.FLOATS[:2]), weighted)
 
 
@@ -280,6 +277,18 @@ def test_a_bad_index_is_named_and_not_skipped(name):
         return tps.pool([1.0, NAN], name, gather=gather, lengths=[2, 1], skipna=True)
 
     np.testing.assert_array_equal(compiled(tf.constant([0, 5, 0])), [NAN, 1])
+
+
+def test_too_few_rows_do_not_hide_a_bad_index():
+    @tf.function(jit_compile=True)
+    @tps.portable()
+    def compiled(splits, gather):
+        x = [[1.0], [2.0], [4.0]]
+        by_splits = tps.pool(x, ["mean", "median"], splits=splits, min_count=2)
+        return *by_splits, tps.pool(x, "var", gather=gather, lengths=[2, 1, 1], ddof=1)
+
+    results = compiled(tf.constant([0, 2, 1, 3]), tf.constant([0, 1, 7, 2]))
+    np.testing.assert_array_equal(np.squeeze(results), [[1.5, NAN, NAN]] * 2 + [[0.5, NAN, 0]])
 
 
 def test_a_mask_whose_wrong_shape_only_a_run_reveals():

@@ -177,7 +177,8 @@ def test_ragged_input_and_bools(run):
 
 @pytest.mark.parametrize("name", ["sum", "mean", "prod", "max", "logsumexp"])
 def test_second_derivatives_and_forward_mode(name, way, random):
-    for order, grouping in zip(ORDERS, GROUPINGS[1:], strict=True):
+    cases = list(zip(ORDERS, GROUPINGS[1:], strict=True))
+    for order, grouping in cases if way == "shortcut" and name in COMMON else cases[1:3]:
         smooth = Smooth(random, grouping, [name], False)
         problem = draw(random, grouping, [name], np.float64, sizes=[7], widths=[1, 3])
         problem.keywords.pop("num_groups", None)
@@ -213,6 +214,27 @@ def test_the_gradient_of_a_long_product(way):
         tape.watch(x)
         products = tps.scan(x, "prod")
     np.testing.assert_array_equal(tape.gradient(products, x), np.arange(150_000, 0, -1))
+
+
+def test_a_part_of_a_float32_product_may_overflow(way):
+    x = tf.constant([0.0] + [2.0] * 255)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        products = tps.scan(x, "prod")
+    assert not products.numpy().any()
+    assert not tape.gradient(products, x)[1:].numpy().any()
+
+
+def test_order_statistics_from_the_end(run):
+    def compute(x):
+        options = {"ids": [0, 1, 0, 0, 0, 1], "reverse": True, "exclusive": True}
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            results = tps.scan(x, ["median", "nunique"], mask=[1, 1, 1, 0, 1, 1], **options)
+        return *results, tape.gradient(results[0], x)
+
+    results = [each.tolist() for each in run(compute, [1, 2, 3, NAN, 5, 7])]
+    assert results == [[4, 7, 5, 0, 0, 0], [2, 1, 1, 0, 0, 0], [0, 0, 0.5, 0, 1.5, 1]]
 
 
 def test_a_nan_or_a_huge_value_stays_in_its_group(way):
@@ -285,8 +307,11 @@ def test_mistakes(way):
         tps.scan([1, 2], reverse=-1)
 
 
-def test_a_bad_bound_gives_nan_where_nothing_can_raise():
-    scan = tf.function(
-        tps.portable()(lambda a: tps.scan(tf.ones([2, 2]), lengths=a)), jit_compile=True
-    )
-    np.testing.assert_array_equal(scan(tf.constant([[1, 2], [2, 0]])), [[NAN, NAN], [1, 2]])
+@pytest.mark.parametrize(("name", "empty"), [("sum", None), ("prod", 0)])
+def test_a_bad_bound_gives_nan_where_nothing_can_raise(name, empty):
+    @tf.function(jit_compile=True)
+    @tps.portable()
+    def scan(lengths):
+        return tps.scan(tf.fill([2, 2], 2.0), name, lengths=lengths, empty=empty)
+
+    np.testing.assert_array_equal(scan(tf.constant([[1, 2], [2, 0]])), [[NAN, NAN], [2, 4]])

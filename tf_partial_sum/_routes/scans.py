@@ -9,7 +9,6 @@ import tensorflow as tf
 from tf_partial_sum._operands.broadcast import read_broadcast
 from tf_partial_sum._operands.call import Call, read_call
 from tf_partial_sum._operands.dtypes import KINDS, accumulator
-from tf_partial_sum._operands.events import Events, Window
 from tf_partial_sum._operands.grouping import Grouping, ScanOrder
 from tf_partial_sum._operands.inputs import on_the_host
 from tf_partial_sum._operands.missing import Missing
@@ -96,7 +95,10 @@ class _Scan:
         if name == "mean":
             result /= tf.maximum(counts(), scalar(1, wide))
         if empty != default or math.copysign(1, empty) < 0:
-            result = route().fill(result, counts() > 0, empty.astype(wide.as_numpy_dtype))
+            # The count of a group with a bad index may be NaN.
+            result = route().fill(
+                result, tf.not_equal(counts(), 0), empty.astype(wide.as_numpy_dtype)
+            )
         return tf.cast(result, dtype)
 
     def _counts(self, dtype: tf.DType) -> tf.Tensor:
@@ -107,8 +109,9 @@ class _Scan:
     def _combined(self, name: str, x: tf.Tensor) -> tf.Tensor:
         if self._has_shortcut:
             return shortcut.scan(name, x, self._call.grouping, self._order)
-        if name == "prod":
-            return self._ranges.products(x)
+        if name == "prod":  # in float64 as the shortcut, but LiteRT has none
+            wide = tf.float64 if route() is native else x.dtype
+            return tf.cast(self._ranges.products(tf.cast(x, wide)), x.dtype)
         return self._ranges.pool(x, (name,), (None,), False)[0]
 
 
@@ -132,14 +135,11 @@ class _Ranges:
             used = keys >= 0
             if call.grouping.mask is not None:
                 used &= tf.reshape(call.grouping.mask, [slices, self._rows])
-        whole_past = Window(scalar(math.inf, tf.float64), "right")
-        rows, ranges, places = route().rolling_ranges(
-            Events(None, keys, used), Events(), whole_past
-        )
+        rows, ranges, places = route().running_ranges(keys, used)
         # A row that is not used has an empty range, and lies after those that are.
         starts, nexts = ranges[..., 0], ranges[..., 1]
         self._is_used = starts < nexts
-        steps = tf.cast(self._is_used, tf.int64)
+        steps = tf.cast(self._is_used, starts.dtype)
         if order.reverse:
             self._bound = starts + _sizes(starts, steps, self._rows)
             bounds = [nexts if order.exclusive else nexts - steps, self._bound]
@@ -181,10 +181,10 @@ def _owners(grouping: Grouping, rows: Any) -> tuple[tf.Tensor, tf.Tensor]:
     """Each row's group or -1, and whether the index is sound, for where nothing can raise."""
     kind, index = grouping.kind, grouping.index
     if index is None or kind == "ids":
-        owners = tf.zeros([rows], tf.int64) if index is None else tf.cast(index, tf.int64)
+        owners = tf.zeros([rows], tf.int32) if index is None else index
         return owners, tf.ones_like(owners, tf.bool)
     ones, plain = tf.ones_like(index[..., int(kind == "splits") :], tf.int32), Grouping(kind, index)
-    owners = tf.cast(_to_rows(tf.cumsum(ones, -1), plain, rows), tf.int64) - 1
+    owners = _to_rows(tf.cumsum(ones, -1), plain, rows) - 1
     return owners, ~tf.math.is_nan(_to_rows(tf.cast(ones, tf.float32), plain, rows))
 
 
@@ -194,4 +194,4 @@ def _sizes(starts: tf.Tensor, steps: tf.Tensor, rows: Any) -> tf.Tensor:
         by_start = Grouping("ids", starts, tf.cast(rows + 1, tf.int64))
     call = read_call(tf.cast(steps, route().COUNTER), by_start, warns=False)
     [sizes] = dispatch.pool(call, ("sum",), (None,))
-    return tf.cast(tf.gather(sizes, starts, batch_dims=1), tf.int64)
+    return tf.cast(tf.gather(sizes, starts, batch_dims=1), starts.dtype)

@@ -5,7 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_partial_sum._operands.call import Call
+from tf_partial_sum._internals import tracing_for_xla
+from tf_partial_sum._operands.call import Call, read_call
 from tf_partial_sum._operands.dtypes import KINDS, accumulator
 from tf_partial_sum._operands.missing import DEFAULTS, Missing
 from tf_partial_sum._operands.plan import Plan, plan_for, result_dtype
@@ -18,7 +19,7 @@ from tf_partial_sum._operands.reductions import (
 )
 from tf_partial_sum._routes import native
 from tf_partial_sum._routes.choice import route
-from tf_partial_sum._routes.columns import as_reals, by_column, gathered
+from tf_partial_sum._routes.columns import as_reals, by_column, gathered, with_ones
 from tf_partial_sum._routes.counts import ddof_of, fewest_rows, has_enough, with_ddof
 from tf_partial_sum._routes.logits import precise_attention
 from tf_partial_sum._routes.native.missing import can_skip
@@ -163,8 +164,24 @@ def _with_counts(
         counts = results[pairs.index(("count", None))]
     else:
         *results, counts = pool_dense(call, (*names, "count"), (*empties, None), rest, name)
+    is_spoiled = _is_spoiled(call, counts)
     for at, empty in enumerate(results_of(call, names, empties).empties):
         if fewest_rows(names[at], missing) > 1:
             values = with_ddof(results[at], counts, names[at], missing)
-            results[at] = route().fill(values, has_enough(counts, names[at], missing), empty)
+            stays = has_enough(counts, names[at], missing) | is_spoiled
+            results[at] = route().fill(values, stays, empty)
     return results
+
+
+def _is_spoiled(call: Call, like: tf.Tensor) -> tf.Tensor:
+    """Where nothing can raise, a bad index turns its group NaN, and `empty` must not hide that."""
+    if tf.executing_eagerly() or (route() is native and not tracing_for_xla()):
+        return tf.constant(False)
+    grouping = call.grouping
+    if grouping.gather is None:
+        zeros, axis = tf.zeros_like(call.x, tf.float32), grouping.axis
+    else:
+        zeros, axis = tf.zeros(tf.shape(call.x)[:1]), None
+    probe = read_call(zeros, grouping, grouping.mask, None, grouping.gather, axis, warns=False)
+    [sums] = pool_dense(probe, ("sum",), (None,), DEFAULTS)
+    return with_ones(tf.math.is_nan(sums), like)

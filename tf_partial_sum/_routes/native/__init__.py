@@ -9,6 +9,7 @@ from tf_partial_sum._operands.call import Call
 from tf_partial_sum._operands.plan import Plan
 from tf_partial_sum._routes.native import empties, gradients, ops, order, rows, vectorize  # noqa: F401
 from tf_partial_sum._routes.native.rolling import rolling_ranges  # noqa: F401
+from tf_partial_sum._routes.native.scans import running_ranges  # noqa: F401
 from tf_partial_sum._routes.scalars import scalar
 from tf_partial_sum._routes.sparse_tables import with_sparse_gradient
 

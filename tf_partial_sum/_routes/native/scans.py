@@ -1,14 +1,23 @@
 """The CPU's shortcut for a running sum, product or extreme. Its gradients are scans too."""
 
+import math
 from typing import Any
 
 import tensorflow as tf
 
 from tf_partial_sum._internals import loop_output, tracing_for_a_saved_model, vectorizes
+from tf_partial_sum._operands.events import Events, Window
 from tf_partial_sum._operands.grouping import Grouping, ScanOrder
 from tf_partial_sum._routes.native import library, ops
+from tf_partial_sum._routes.native.rolling import rolling_ranges
 from tf_partial_sum._routes.native.vectorize import stack_operands
 from tf_partial_sum._routes.scalars import scalar
+
+
+def running_ranges(keys: tf.Tensor, used: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    """For the scans that the shortcut lacks."""
+    whole_past = Window(scalar(math.inf, tf.float64), "right")
+    return rolling_ranges(Events(None, tf.cast(keys, tf.int64), used), Events(), whole_past)
 
 
 def is_usable() -> bool:
@@ -44,9 +53,10 @@ def _gradient(op: tf.Operation, gradient: Any) -> list[Any]:
     others = [None] * (len(op.inputs) - 1)
     if not result.dtype.is_floating:
         return [None, *others]
+    if name == "prod":
+        return [_of_product(op.inputs[0], upstream, call.grouping, order), *others]
     if name != "sum":
-        pull_back = _of_product if name == "prod" else _of_extreme
-        return [pull_back(name, op.inputs[0], result, upstream, call.grouping, order), *others]
+        return [_of_extreme(name, op.inputs[0], result, upstream, call.grouping, order), *others]
     back = order._replace(reverse=not order.reverse)
     of_x = scan("sum", upstream, call.grouping, back, call.weights)
     return [of_x, *others] if call.weights is None else [of_x, *others[1:], result * of_x]
@@ -64,19 +74,15 @@ def _from_later_rows(
 
 
 def _of_product(
-    name: str,
-    x: tf.Tensor,
-    result: tf.Tensor,
-    upstream: tf.Tensor,
-    grouping: Grouping,
-    order: ScanOrder,
+    x: tf.Tensor, upstream: tf.Tensor, grouping: Grouping, order: ScanOrder
 ) -> tf.Tensor:
+    """In float64 as the product itself, since either part may overflow where the whole does not."""
+    dtype, is_used, zero = x.dtype, _is_used(x, grouping), scalar(0, x.dtype)
+    x, upstream = (tf.cast(tf.where(is_used, each, zero), tf.float64) for each in (x, upstream))
+    before = scan("prod", x, grouping, order._replace(exclusive=True))
     if order.exclusive:
-        return result * _from_later_rows(upstream, x, grouping, order)
-    is_used, zero = _is_used(x, grouping), scalar(0, x.dtype)
-    x, upstream = tf.where(is_used, x, zero), tf.where(is_used, upstream, zero)
-    before = scan(name, x, grouping, order._replace(exclusive=True))
-    return before * (upstream + _from_later_rows(x * upstream, x, grouping, order))
+        return tf.cast(before * _from_later_rows(upstream, x, grouping, order), dtype)
+    return tf.cast(before * (upstream + _from_later_rows(x * upstream, x, grouping, order)), dtype)
 
 
 def _of_extreme(

@@ -9,6 +9,7 @@ from tf_partial_sum._routes.portable.order import select, top_k
 from tf_partial_sum._routes.portable.pooling import COUNTER, fill, pool
 from tf_partial_sum._routes.portable.rolling import rolling_ranges
 from tf_partial_sum._routes.portable.rows import broadcast, dot, log_softmax, softmax
+from tf_partial_sum._routes.portable.scans import running_ranges
 from tf_partial_sum._routes.portable.windows import window_ranges
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "log_softmax",
     "pool",
     "rolling_ranges",
+    "running_ranges",
     "select",
     "softmax",
     "top_k",
