@@ -173,10 +173,10 @@ def _grow(growth: Growth, options: Options) -> list[str]:
     calls = growth.make(), growth.make(**growth.change)
     before, after = milliseconds(dict(enumerate(calls)), options.pace).values()
     small, large = (peak_megabytes(call)[0] for call in calls)
-    ratios = (
-        options.targets.at_most(each, growth.target) for each in (after / before, large / small)
-    )
-    return [*ratios, figure(before), figure(small)]
+    at_most = partial(options.targets.at_most, target=growth.target)
+    # The allocator does not count small arrays.
+    memory = at_most(large / small) if small else f"{figure(large)} MB"
+    return [at_most(after / before), memory, figure(before), figure(small)]
 
 
 def run(labels: Sequence[str], options: Options) -> None:

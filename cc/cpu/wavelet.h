@@ -77,6 +77,7 @@ class Wavelet {
   void Descend(Query* queries, int64_t count, Choice choose) const {
     for (int level = levels_; level-- > 0;) {
       const Word* words = words_ + level * stride_;
+      const Word* next = level > 0 ? words - stride_ : words;
       const uint32_t zeros = zeros_[level];
       for (Query* at = queries; at < queries + count; ++at) {
         Query query = *at;
@@ -88,6 +89,8 @@ class Wavelet {
         query.start = ((zeros + start) & to_ones) | ((query.start - start) & ~to_ones);
         query.end = ((zeros + end) & to_ones) | ((query.end - end) & ~to_ones);
         *at = query;
+        __builtin_prefetch(next + query.start / 32);
+        __builtin_prefetch(next + query.end / 32);
       }
     }
   }
