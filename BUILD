@@ -124,26 +124,18 @@ cc_binary(
 )
 
 # The same library with the GPU kernels. It needs nvcc, so wildcards leave it out.
-CUDA_SOURCES = glob(["cc/**/*.cu"])
-
-[
-    genrule(
-        name = source + "_object",
-        srcs = [source] + glob([
-            "cc/core/*.h",
-            "cc/cuda/**/*.h",
-        ]),
-        outs = [source + ".pic.o"],
-        cmd = "$(location @cuda//:nvcc) -I. -c $(location {}) -o $@".format(source),
-        tags = ["manual"],
-        tools = ["@cuda//:nvcc"],
-    )
-    for source in CUDA_SOURCES
-]
+filegroup(
+    name = "cuda_sources",
+    srcs = glob([
+        "cc/core/*.h",
+        "cc/cuda/**",
+    ]),
+    visibility = ["@cuda//:__pkg__"],
+)
 
 cc_library(
     name = "cuda",
-    srcs = [source + ".pic.o" for source in CUDA_SOURCES],
+    srcs = ["@cuda//:objects"],
     hdrs = ["cc/cuda/backend.h"],
     linkstatic = True,
     tags = ["manual"],

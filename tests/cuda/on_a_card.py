@@ -25,8 +25,8 @@ def build(folder: Path, compiler: list[str], runtime: Path) -> tuple[Path, Path,
     """Returns the test program, the benchmark's library and, if there is JAX, the XLA handler."""
     linker = [*compiler, f"-L{runtime.parent}"]
     backend = compile_all(compiler, sources("cc/core/*.cc"), folder)
-    for *options, source in NVCC["units"](ROOT):
-        backend += compile_all([*compiler, *options], [Path(source)], folder)
+    for *command, source in NVCC["commands"](compiler, ROOT):
+        backend += compile_all(command, [Path(source)], folder)
     run(*linker, *backend, *compile_all(compiler, TESTS, folder), "-o", folder / "check")
     exporting = [*compiler, "-Xcompiler=-fvisibility=default"]
     bindings = compile_all(exporting, sources("benchmarks/gpu/*.cu"), folder)

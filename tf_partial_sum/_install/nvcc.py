@@ -157,12 +157,16 @@ def build_requirements() -> list[str]:
     return []
 
 
-def units(root: Path) -> list[list[str]]:
-    """A folder's files are compiled as one, as nvcc parses the headers for each architecture."""
+def commands(nvcc: list[str], root: Path) -> list[list[str]]:
+    """What every build runs, each with its source last.
+
+    A folder's files are compiled as one, as nvcc parses the headers for each architecture.
+    """
     found = []
     for folder in sorted({source.parent for source in root.glob("cc/**/*.cu")}, reverse=True):
         *others, last = map(str, sorted(folder.glob("*.cu")))
-        found.append([*(word for source in others for word in ("-include", source)), last])
+        included = [word for source in others for word in ("-include", source)]
+        found.append([*nvcc, f"-I{root}", *included, last])
     return found
 
 
@@ -179,4 +183,4 @@ def plan(root: Path) -> tuple[list[list[str]], Path | None]:
         print(f"tf_partial_sum: building for the CPU only, because {reason}", file=sys.stderr)
         return [], None
     print(f"tf_partial_sum: building the GPU kernels with {shlex.join(command)}", file=sys.stderr)
-    return [[*command, f"-I{root}", *unit] for unit in units(root)], runtime
+    return commands(command, root), runtime
