@@ -35,7 +35,7 @@ void ChooseSizes(FoldPlan& plan, int64_t packs) {
     plan.leaf_lane_bits = LaneBitsFor(int64_t{1} << tree.leaf_bits, packs);
     return (bounds.slots() >> tree.leaf_bits) * packs << plan.leaf_lane_bits;
   };
-  const bool needs_leaves = has_room() && bounds.slots() * packs >= kRowsInFlight * kBusyThreads;
+  const bool needs_leaves = has_room() && bounds.slots() * packs >= kFewLoads;
   // A span of two leaves or less would not be cut.
   const auto are_large = [&] {
     return leaf_threads() < kBusyThreads || mean <= 2 << tree.leaf_bits;
@@ -47,13 +47,16 @@ void ChooseSizes(FoldPlan& plan, int64_t packs) {
   }
 }
 
-// Adds the levels above the leaves, and finds the nodes that the ranges take.
-void GrowTree(Tree& tree, Bounds bounds, Device& device) {
+void AddBranches(Tree& tree, const Bounds& bounds) {
   Level level = tree.leaves;
   for (int64_t nodes = bounds.rows >> tree.leaf_bits; nodes > kTopNodes; nodes >>= kFanOutBits) {
     level = level.Above();
   }
   tree.nodes = level.Above().first;
+}
+
+// Finds the nodes that the ranges take.
+void StampNodes(Tree& tree, Bounds bounds, Device& device) {
   tree.stamps = Allocate<uint32_t>(device, tree.nodes);
   // It is unlike small numbers, and unless a CUDA graph replays it, unlike the last calls' stamps.
   static std::atomic<uint32_t> next_stamp = 0x9e3779b9;
@@ -81,16 +84,17 @@ int64_t FoldPlan::Threads(Pass pass, int64_t packs) const {
 }
 
 FoldPlan PlanFold(const Bounds& bounds, const Faults& faults, int64_t width, int64_t packs,
-                  Device& device) {
+                  Device& device, int64_t longest) {
   FoldPlan plan = {{bounds}, faults, width};
   if (bounds.count() == 0 || width == 0) return plan;
   ChooseSizes(plan, packs);
   Tree& tree = plan.tree;
-  if (bounds.rows <= tree.short_rows) return plan;
+  if (Least(bounds.rows, longest) <= tree.short_rows) return plan;
   tree.nodes = bounds.slots() >> tree.leaf_bits;
   tree.leaves = {0, tree.nodes};
   if (bounds.are_ranges) {
-    GrowTree(tree, bounds, device);
+    AddBranches(tree, bounds);
+    if (bounds.slots() * packs >= kFewLoads) StampNodes(tree, bounds, device);
   } else if (plan.lane_bits < kWarpBits && bounds.rows >> plan.mark_bits() > 0) {
     plan.marks = CeilDivide(bounds.slots(), int64_t{1} << plan.mark_bits());
   }

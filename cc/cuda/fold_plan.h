@@ -59,6 +59,7 @@ struct Tree {
 
   // Whether some range may hold this node of this level. No other node is computed.
   __device__ bool Needs(Level level, int64_t node) const {
+    if (!stamps) return true;
     for (; node < level.count && level.first < nodes; level = level.Above(), node >>= kFanOutBits) {
       if (stamps[level.first + node] == stamp) return true;
     }
@@ -70,8 +71,9 @@ struct Tree {
   int64_t short_rows;  // a span of no more is not cut
   Level leaves;
   int64_t nodes;  // on all levels; 0 if no span can be long
-  // Only ranges have more than leaves. They put this call's stamp on the nodes that they have
-  // loose. That spares a fill: junk that looks like the stamp costs only a node that nothing reads.
+  // Only ranges have more than leaves. Unless the call is small, they put its stamp on the nodes
+  // that they have loose. That spares a fill: junk like the stamp costs only a node that nothing
+  // reads.
   uint32_t* stamps;
 };
 
@@ -148,7 +150,7 @@ __device__ __noinline__ inline Task SearchTask(Terrain terrain, Pass pass, int t
   const int bits = is_node ? tree.leaf_bits + tier_bits : terrain.mark_bits();
   const Task node = {tier.level.first + at, {at << bits, (at + 1) << bits}};
   if ((is_node && at >= tier.level.count) || terrain.IsDead(node.span.start)) return NoTask();
-  if (tree.stamps) return tree.Needs(tier.level, at) ? node : NoTask();
+  if (terrain.bounds.are_ranges) return tree.Needs(tier.level, at) ? node : NoTask();
   const GroupSpan near = terrain.bounds.Near(node.span.start);
   if (is_node) {
     const Span held = tree.CutRows(near.span).blocks;
@@ -196,9 +198,9 @@ __device__ inline Team TeamOf(const FoldPlan& plan, Pass pass, int64_t packs) {
 }
 
 // The order of a fold's operations depends on the shapes and the spans alone. A row is `packs`
-// loads.
+// loads. No span has more slots than `longest`.
 FoldPlan PlanFold(const Bounds& bounds, const Faults& faults, int64_t width, int64_t packs,
-                  Device& device);
+                  Device& device, int64_t longest = INT64_MAX);
 
 // The same for rows of data.
 FoldPlan PlanFold(const Bounds& bounds, const Faults& faults, const Problem& problem,

@@ -26,6 +26,9 @@ inline constexpr int kLoadBytes = 16;
 // device memory at half occupancy.
 inline constexpr int kRowsInFlight = 4;
 
+// The card has so many loads under way at once, so they cost less than a launch that spares them.
+inline constexpr int64_t kFewLoads = kRowsInFlight * kBusyThreads;
+
 // The fewest blocks of a fold that must fit on a multiprocessor. Left to choose, the compiler saves
 // registers by loading 16-bit rows one after another.
 inline constexpr int kFoldBlocksPerCore = 2;

@@ -142,20 +142,25 @@ Cost CostOf(const Example& example, Reduction reduction, bool is_backward, Mode 
   return {shim::steps, shim::most_blocks};
 }
 
+void ExpectStepsForRanges(int64_t rows, int64_t size, int forward, std::vector<int> backward) {
+  const Example example = Shaped(G::kRanges, 1, rows, rows / size, 64);
+  auto limit = backward.begin();
+  for (const R reduction : {R::kSum, R::kMean, R::kMax}) {
+    const int there = CostOf(example, reduction, false, Mode::kNeverRaises).steps;
+    const int back = CostOf(example, reduction, true, Mode::kNeverRaises).steps;
+    Expect(0 < there && there <= forward && back <= *limit++, there, " and ", back, " steps for ",
+           PropertiesOf(reduction).name, " (", example.Describe(), ")");
+  }
+}
+
 // Whatever the size, the tree is two steps forward: the stamps and the branches. Backward it is the
-// two of one fold, beside the four that find each row's range.
+// two of one fold, beside the four that find each row's range. A usual batch, whose time is that of
+// its launches, has none of the first and one of the second.
 TPS_TEST(TakesFewStepsForRanges) {
   for (const int64_t rows : {2000, 100'000, 16'000'000, 250'000'000}) {
-    for (const int64_t size : {1, 20, 1000}) {
-      const Example example = Shaped(G::kRanges, 1, rows, rows / size, 64);
-      for (const auto& [reduction, limit] : {std::pair{R::kSum, 7}, {R::kMean, 9}, {R::kMax, 12}}) {
-        const int forward = CostOf(example, reduction, false, Mode::kNeverRaises).steps;
-        const int backward = CostOf(example, reduction, true, Mode::kNeverRaises).steps;
-        Expect(0 < forward && forward <= 4 && backward <= limit, forward, " and ", backward,
-               " steps for ", PropertiesOf(reduction).name, " (", example.Describe(), ")");
-      }
-    }
+    for (const int64_t size : {1, 20, 1000}) ExpectStepsForRanges(rows, size, 4, {7, 9, 12});
   }
+  ExpectStepsForRanges(2000, 20, 2, {6, 8, 9});
 }
 
 // Counts and picks are left out forward: they read no more of x than they write.
@@ -243,12 +248,68 @@ TPS_TEST(GathersNoRowForEachEdge) {
   }
 }
 
-// The scratch that XLA reserves for a gradient, which cannot depend on whether the ranges overlap.
-TPS_TEST(ReservesLittleForRanges) {
-  constexpr int64_t kRows = 1'000'000, kGroups = kRows / 20, kWidth = 64;
+int64_t ScratchOf(const Example& example, Reduction reduction, bool is_backward) {
   cuda::Rehearsal rehearsal;
-  Rehearse(Shaped(G::kRanges, 1, kRows, kGroups, kWidth), {R::kMax}, true, rehearsal);
-  Expect(rehearsal.bytes() < kRows * kWidth * 4 / 3, rehearsal.bytes(), " bytes");
+  Rehearse(example, {reduction}, is_backward, rehearsal);
+  return rehearsal.bytes();
+}
+
+// The scratch that XLA reserves cannot depend on whether the ranges overlap. What they take beyond
+// splits follows the result, and not x.
+TPS_TEST(ReservesLittleForRanges) {
+  constexpr int64_t kRows = 1'000'000, kWidth = 64, kRowBytes = 4 * kWidth;
+  for (const int64_t size : {1, 3, 8, 20, 100, 1000, 100'000}) {
+    const int64_t groups = kRows / size;
+    const Example ranges = Shaped(G::kRanges, 1, kRows, groups, kWidth);
+    const Example splits = Shaped(G::kSplits, 1, kRows, groups, kWidth);
+    const auto check = [&](R reduction, bool is_backward, double results) {
+      const int64_t more =
+          ScratchOf(ranges, reduction, is_backward) - ScratchOf(splits, reduction, is_backward);
+      Expect(more <= (results * groups + kRows / 100) * kRowBytes, more, " more bytes for ",
+             PropertiesOf(reduction).name, " (", ranges.Describe(), ")");
+    };
+    for (const R reduction : {R::kSum, R::kMean, R::kMax}) check(reduction, false, 1.25);
+    check(R::kSum, true, 1);
+    check(R::kMean, true, 2);
+    check(R::kMax, true, 4);
+  }
+  const Example ranges = Shaped(G::kRanges, 1, kRows, kRows / 20, kWidth);
+  Expect(ScratchOf(ranges, R::kMax, true) < kRows * kRowBytes / 3, "over a third of x");
+}
+
+// The words of scratch that a sum over ranges of this length writes. One starts every 16 rows.
+int64_t ScratchWritten(int64_t length, int64_t width, bool is_backward) {
+  Example example = Shaped(G::kRanges, 1, 4320, 270, width);
+  for (int64_t start = 0; start < example.rows; start += 16) {
+    example.index.insert(example.index.end(), {start, std::min(start + length, example.rows)});
+  }
+  TestDevice device(false);
+  Problem problem = ProblemOf(example);
+  problem.index = device.Upload(example.index, true);
+  void* rows = device.Upload(example.dtype, Numbers(example.rows * width));
+  void* groups = device.Upload(example.dtype, Numbers(example.results()));
+  constexpr int32_t kUnwritten = 0x12345678;
+  const int64_t words = ScratchOf(example, R::kSum, is_backward) / 4;
+  void* scratch = device.Upload(DType::kInt32, Numbers(words, kUnwritten));
+  cuda::Arena arena(device.stream(), scratch, 4 * words);
+  if (is_backward) {
+    cuda::Spread(problem, {{R::kSum, groups}}, {rows}, arena);
+  } else {
+    problem.x = rows;
+    cuda::Pool(problem, {{R::kSum, groups, 0}}, "", arena);
+  }
+  const Numbers after = device.Download(DType::kInt32, scratch, words);
+  return words - std::count(after.begin(), after.end(), kUnwritten);
+}
+
+// The tree's steps compute no node for short disjoint ranges, in a call that is not small.
+TPS_TEST(LeavesTheTreeEmptyForDisjointRanges) {
+  constexpr int64_t kWidth = 63;
+  Expect(ScratchWritten(16, kWidth, false) == 0, "a node was written");
+  Expect(ScratchWritten(200, kWidth, false) > 100 * kWidth, "overlap needs no nodes");
+  const int64_t of_endpoints = ScratchWritten(16, 1, true);
+  Expect(ScratchWritten(16, kWidth, true) == of_endpoints, "a node was written backward");
+  Expect(ScratchWritten(200, kWidth, true) > of_endpoints + 50 * kWidth, "no nodes backward");
 }
 
 TPS_TEST(RunsInTheScratchThatWasRehearsed) {

@@ -75,12 +75,20 @@ struct Delivery {
   template <class Rules, int kColumns>
   __device__ Envelope<kColumns> Collect(int64_t holders, int64_t column) const {
     Envelope<kColumns> envelope = {};
-    Rules{rule.member}.Visit([&](auto on) {
-      using On = decltype(on);
-      const auto messages = inbox.template Load<On, kColumns>(holders, column);
+    const auto enclose = [&](const auto& messages) {
 #pragma unroll
       for (int next = 0; next < kColumns; ++next) Copy(messages.at[next], envelope.at[next]);
-    });
+    };
+    if (inbox.coverage.has_ranges()) {
+      Messages<Rules>{inbox.monoid.member}.Visit([&](auto monoid) {
+        enclose(inbox.template Join<decltype(monoid), kColumns>(holders, column));
+      });
+    } else {
+      const auto upstream = inbox.seeds.template Upstream<kColumns>(holders, column);
+      Rules{rule.member}.Visit([&](auto on) {
+        enclose(inbox.seeds.template Seeded<decltype(on)>(holders, column, upstream));
+      });
+    }
     return envelope;
   }
 

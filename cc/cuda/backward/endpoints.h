@@ -29,6 +29,7 @@ struct Endpoints {
 
   // A level goes by the bits of the length of its nodes.
   TPS_INLINE int64_t NodesOn(int bits) const { return CeilDivide(count(), int64_t{1} << bits); }
+  int64_t LongestNode() const { return (int64_t{1} << BitWidth(count() - 1)) / 2; }
   __device__ bool Uses(int bits) const { return FirstSlotOn(bits) < *live_slots; }
 
   // In a sequence that lists the endpoints once for each level.
@@ -45,21 +46,27 @@ struct Endpoints {
     return node % 2 ? other < node - 1 : other > node + 1;
   }
 
-  // The ranges that hold `rank` are those of take_group(group), and those that each node of
-  // take_node(number, bits) has folded. Nodes are numbered across levels, from the lowest.
-  template <class TakeGroup, class TakeNode>
-  __device__ void ForEachHolder(int64_t rank, TakeGroup take_group, TakeNode take_node) const {
+  // The ranges that hold `rank` are those of take(group, 0), and those that each node of
+  // take(number, bits) has folded. Nodes are numbered across levels, from the lowest. One loop
+  // serves both, so that `take` is compiled once.
+  template <class Take>
+  __device__ void ForEachHolder(int64_t rank, Take take) const {
     const int64_t start = rank >> kEndpointBlockBits << kEndpointBlockBits;
     const int64_t end = Least(start + (1 << kEndpointBlockBits), count());
-#pragma unroll 1
-    for (int64_t at = start; at < end; ++at) {
-      if (at <= rank ? partners[at] > rank : partners[at] < start) take_group(GroupAt(at));
-    }
     int64_t first = 0;
 #pragma unroll 1
-    for (int bits = kEndpointBlockBits; Uses(bits); first += NodesOn(bits++)) {
-      const int64_t sibling = (rank >> bits) ^ 1;
-      if (sibling < NodesOn(bits)) take_node(first + sibling, bits);
+    for (int64_t at = start;; ++at) {
+      const int bits = at < end ? 0 : kEndpointBlockBits + static_cast<int>(at - end);
+      int64_t number = -1;
+      if (bits == 0) {
+        if (at <= rank ? partners[at] > rank : partners[at] < start) number = GroupAt(at);
+      } else {
+        if (!Uses(bits)) return;
+        if (const int64_t sibling = (rank >> bits) ^ 1; sibling < NodesOn(bits))
+          number = first + sibling;
+        first += NodesOn(bits);
+      }
+      if (number >= 0) take(number, bits);
     }
   }
 

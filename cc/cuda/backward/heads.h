@@ -42,27 +42,35 @@ __global__ void __launch_bounds__(kBlockThreads, kFoldBlocksPerCore)
   const Entry entry = stretch.holders >= 0 ? rows.sequence.At(position) : Entry{};
   A total = Undelivered<A>(stretch);
   if (entry.count > 0) {
-    delivery.rule.Visit([&](auto on) {
-      using On = decltype(on);
-      A weight = {};
-      if constexpr (On::Forward::kReadsWeights) {
-        weight = rows.Weight<A>(position, head);
+    const Inbox<A>& inbox = delivery.inbox;
+    const int64_t holders = stretch.holders;
+    const bool has_ranges = inbox.coverage.has_ranges();
+    const A weight = rows.weighted ? rows.Weight<A>(position, head) : A{};
 #pragma unroll 1
-        for (int64_t column = first + lane * run; column < end; column += kColumns) {
-          const auto values = delivery.template Values<kColumns>(entry, column);
-          const auto messages = delivery.inbox.template Load<On, kColumns>(stretch.holders, column);
+    for (int64_t column = first + lane * run; column < end; column += kColumns) {
+      const auto values = delivery.template Values<kColumns>(entry, column);
+      Pack<A, kColumns> upstream = {};
+      if (!has_ranges) upstream = inbox.seeds.template Upstream<kColumns>(holders, column);
+      delivery.rule.Visit([&](auto on) {
+        using On = decltype(on);
+        if constexpr (On::Forward::kReadsWeights) {
+          const auto messages =
+              has_ranges ? inbox.template Join<typename On::Message, kColumns>(holders, column)
+                         : inbox.seeds.template Seeded<On>(holders, column, upstream);
 #pragma unroll
           for (int next = 0; next < kColumns; ++next) {
             total += On::WeightGradient(messages.at[next], {values.at[next], weight, A{}});
           }
-          if (((column + kColumns) & (run - 1)) == 0) column += (lanes - 1) * run;
         }
-      }
+      });
+      if (((column + kColumns) & (run - 1)) == 0) column += (lanes - 1) * run;
+    }
+    delivery.rule.Visit([&](auto on) {
+      using On = decltype(on);
       if constexpr (kScalesUpstream<On, A>) {
         if (!outputs.factors || lane != 0) return;
         const auto factor = [&](A upstream) {
-          const auto message =
-              delivery.inbox.seeds.template Seeded<On, 1>(stretch.holders, first, {upstream});
+          const auto message = inbox.seeds.template Seeded<On, 1>(holders, first, {upstream});
           return On::Gradient(message.at[0], {A{}, weight, A{}});
         };
         // A head that counts as empty ignores its upstream, even a NaN. Only it gets -0.

@@ -4,6 +4,7 @@
 #define TPS_CUDA_BACKWARD_MESSAGES_H_
 
 #include <cstdint>
+#include <type_traits>
 
 #include "cc/core/reductions.h"
 #include "cc/cuda/backward/coverage.h"
@@ -19,6 +20,25 @@ using AnyRule = Senders<OneOf, A>;
 template <class A>
 using UsualRule = UsualSenders<OneOf, A>;
 
+// The monoids of the messages of some rules, each once.
+template <class Found, class... Rules>
+struct DistinctMessages {
+  using Type = Found;
+};
+template <class... Found, class Rule, class... Rules>
+struct DistinctMessages<OneOf<Found...>, Rule, Rules...>
+    : DistinctMessages<std::conditional_t<OneOf<Found...>::template kHas<typename Rule::Message>,
+                                          OneOf<Found...>, OneOf<Found..., typename Rule::Message>>,
+                       Rules...> {};
+
+template <class First, class... Rules>
+auto MessagesOf(OneOf<First, Rules...>) ->
+    typename DistinctMessages<OneOf<typename First::Message>, Rules...>::Type;
+
+// Those of UsualRule are the first of those of AnyRule.
+template <class Rules>
+using Messages = decltype(MessagesOf(Rules{}));
+
 // A null upstream stands for all ones.
 template <int kColumns, class A, class... Stored>
 __device__ Pack<A, kColumns> UpstreamAt(const Elements<A, Stored...>& upstream, int64_t at) {
@@ -32,13 +52,13 @@ __device__ Pack<A, kColumns> UpstreamAt(const Elements<A, Stored...>& upstream, 
 // What the groups' messages are made from.
 template <class A>
 struct Seeds {
-  // The message of a group that has rows.
-  template <class On, int kColumns>
-  __device__ StatePack<typename On::Message, kColumns> Load(int64_t group, int64_t column) const {
-    return Seeded<On>(group, column, UpstreamAt<kColumns>(upstream, group * width + column));
+  // Kernels load it before they branch on the rule, so that the load is compiled once.
+  template <int kColumns>
+  __device__ Pack<A, kColumns> Upstream(int64_t group, int64_t column) const {
+    return UpstreamAt<kColumns>(upstream, group * width + column);
   }
 
-  // The same, with these terms for its upstream.
+  // The message of a group that has rows, with these terms for its upstream.
   template <class On, int kColumns>
   __device__ StatePack<typename On::Message, kColumns> Seeded(
       int64_t group, int64_t column, const Pack<A, kColumns>& terms) const {
@@ -68,11 +88,12 @@ States<A> StoreMessages(AnyRule<A> rule, Seeds<A> seeds, Device& device) {
                                  ? seeds.summaries.states
                                  : AllocateStates<A>(device, 1, seeds.groups, seeds.width);
   ForEach(device, messages.plane, [=] __device__(int64_t at) {
-    const int64_t group = at / seeds.width;
+    const int64_t group = at / seeds.width, column = at - group * seeds.width;
+    const Pack<A, 1> upstream = seeds.template Upstream<1>(group, column);
     rule.Visit([&](auto on) {
       using On = decltype(on);
       static_assert(On::Message::kFields <= On::Summary::kFields);
-      messages.Store(at, seeds.template Load<On, 1>(group, at - group * seeds.width));
+      messages.Store(at, seeds.template Seeded<On>(group, column, upstream));
     });
   });
   return messages;
@@ -81,23 +102,21 @@ States<A> StoreMessages(AnyRule<A> rule, Seeds<A> seeds, Device& device) {
 // Where the positions that are held find their messages.
 template <class A>
 struct Inbox {
-  template <class On, int kColumns>
-  __device__ StatePack<typename On::Message, kColumns> Load(int64_t holders, int64_t column) const {
-    using M = typename On::Message;
-    if (!coverage.has_ranges()) return seeds.template Load<On, kColumns>(holders, column);
+  // For ranges.
+  template <class M, int kColumns>
+  __device__ StatePack<M, kColumns> Join(int64_t holders, int64_t column) const {
     auto total = StatePack<M, kColumns>::Identity();
-    const auto take = [&](const States<A>& states, int64_t row) {
+    coverage.endpoints.ForEachHolder(holders, [&](int64_t row, int bits) {
+      const States<A> states = bits == 0 ? of_groups : of_nodes;
       total.Absorb(states.template Load<M, kColumns>(row * seeds.width + column));
-    };
-    coverage.endpoints.ForEachHolder(
-        holders, [&](int64_t group) { take(of_groups, group); },
-        [&](int64_t node, int) { take(of_nodes, node); });
+    });
     return total;
   }
 
   Coverage coverage;
   Seeds<A> seeds;
   States<A> of_groups, of_nodes;  // for ranges
+  Messages<AnyRule<A>> monoid;    // of those
 };
 
 template <class M, class A>

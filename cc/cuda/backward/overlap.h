@@ -40,7 +40,7 @@ template <class M, class A, class Message>
 Totals<A> FoldCrossings(const Endpoints& endpoints, int64_t width, Message message,
                         Device& device) {
   const Totals<A> totals = AllocateTotals<A>(device, M::kFields, endpoints.nodes.count(), width);
-  FoldPlan plan = PlanFold(endpoints.nodes, {}, width, width, device);
+  FoldPlan plan = PlanFold(endpoints.nodes, {}, width, width, device, endpoints.LongestNode());
   plan.live_slots = endpoints.live_slots;
   Fold(plan, CrossingSource<M, A, Message>{endpoints, message}, NoSink{}, totals, device);
   return totals;

@@ -102,8 +102,8 @@ void SpreadProduct(Rows rows, const Bounds& bounds, Coverage coverage, Floats<A>
     const Stretch stretch = coverage.From(entry.position);
     const Span own = {slot, slot + 1};
     A total = Undelivered<A>(stretch);
-    const auto take_group = [&](int64_t group) { total += products.Told(group, own, column); };
-    const auto take_node = [&](int64_t number, int bits) {
+    const auto take = [&](int64_t number, int bits) {
+      if (bits == 0) return void(total += products.Told(number, own, column));
       // Where no range crosses, the rows around may be another group's NaN.
       if (nodes.counts[number] == 0) return;
       const Span whole = coverage.endpoints.PositionsOf(bits, stretch.holders >> bits);
@@ -111,9 +111,9 @@ void SpreadProduct(Rows rows, const Bounds& bounds, Coverage coverage, Floats<A>
     };
     if (stretch.holders >= 0 && entry.count > 0) {
       if (coverage.has_ranges()) {
-        coverage.endpoints.ForEachHolder(stretch.holders, take_group, take_node);
+        coverage.endpoints.ForEachHolder(stretch.holders, take);
       } else {
-        take_group(stretch.holders);
+        take(stretch.holders, 0);
       }
     }
     target.Add(entry.position * width + column, Pack<A, 1>{total});

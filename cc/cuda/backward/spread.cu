@@ -103,6 +103,7 @@ Delivery<A> SendMessages(const Problem& problem, Routes& routes, const Coverage&
                                    : StoreMessages(rule, inbox.seeds, device);
     const MessageOfGroup<M, A> message = {inbox.of_groups, problem.width};
     inbox.of_nodes = FoldCrossings<M, A>(coverage.endpoints, problem.width, message, device).states;
+    inbox.monoid = Messages<AnyRule<A>>::template Holding<M>();
   }
   return {rule, !kScalesUpstream<On, A>, routes.rows, problem.positions(), inbox};
 }

@@ -73,7 +73,9 @@ cudaError_t OnDevice(cudaStream_t stream, const std::function<void()>& work);
 // Runs `thread` once for each thread of the grid, in fibres.cc.
 void RunGrid(unsigned blocks, unsigned threads, const std::function<void()>& thread);
 
-uint64_t ShuffleDown(unsigned mask, uint64_t bits, unsigned delta);
+// The bits of the lane `delta` further on, or for kBallot the lowest bit of every lane.
+inline constexpr unsigned kBallot = ~0u;
+uint64_t Exchange(unsigned mask, uint64_t bits, unsigned delta);
 
 }  // namespace shim
 
@@ -112,10 +114,15 @@ template <class T>
 T __shfl_down_sync(unsigned mask, T value, unsigned delta) {
   uint64_t bits = 0;
   std::memcpy(&bits, &value, sizeof value);
-  bits = shim::ShuffleDown(mask, bits, delta);
+  bits = shim::Exchange(mask, bits, delta);
   std::memcpy(&value, &bits, sizeof value);
   return value;
 }
+
+inline unsigned __ballot_sync(unsigned mask, bool vote) {
+  return shim::Exchange(mask, vote, shim::kBallot);
+}
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 // Only integers: a float atomic would make results depend on the order of arrival.
 inline void atomicAdd(unsigned long long* cell, unsigned long long term) { *cell += term; }

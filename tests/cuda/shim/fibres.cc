@@ -18,6 +18,7 @@ namespace {
 
 constexpr unsigned kLanes = 32;
 constexpr size_t kStackBytes = 256 << 10;
+constexpr char kDiverged[] = "a warp diverged at a shuffle";
 
 struct Fibre {
   void* resume[5];
@@ -79,30 +80,38 @@ void StartLanes() {
 }
 
 void RunWarp(unsigned first_thread) {
-  for (;;) {
+  for (unsigned round = 0;; ++round) {
     const unsigned scramble = order() % kLanes;
+    const Lane& leader = lanes[scramble];
     for (unsigned turn = 0; turn < kLanes; ++turn) {
       threadIdx.x = first_thread + (turn ^ scramble);
+      // If the first lane has ended without a shuffle so must the others, and they need no fibre.
+      if (round == 0 && turn > 0 && !leader.is_waiting) {
+        running = nullptr;
+        (*current_thread)();
+        continue;
+      }
       running = &lanes[turn ^ scramble];
       running->is_waiting = false;
       Switch(scheduler, *running);
+      if (running->is_waiting != leader.is_waiting) Abort(kDiverged);
+      if (leader.is_waiting && running->delta != leader.delta) Abort(kDiverged);
     }
-    const auto agrees = [](const Lane& lane) {
-      return lane.is_waiting == lanes[0].is_waiting && lane.delta == lanes[0].delta;
-    };
-    if (!std::all_of(lanes, lanes + kLanes, agrees)) Abort("a warp diverged at a shuffle");
-    if (!lanes[0].is_waiting) return;
+    if (!leader.is_waiting) return;
+    uint64_t votes = 0;
+    for (unsigned lane = 0; lane < kLanes; ++lane) votes |= (lanes[lane].offered & 1) << lane;
     for (unsigned lane = 0; lane < kLanes; ++lane) {
-      const unsigned from = lane + lanes[lane].delta;
-      lanes[lane].received = lanes[from < kLanes ? from : lane].offered;
+      const unsigned from = leader.delta < kLanes - lane ? lane + leader.delta : lane;
+      lanes[lane].received = leader.delta == kBallot ? votes : lanes[from].offered;
     }
   }
 }
 
 }  // namespace
 
-uint64_t ShuffleDown(unsigned mask, uint64_t bits, unsigned delta) {
+uint64_t Exchange(unsigned mask, uint64_t bits, unsigned delta) {
   if (mask != 0xffffffff) Abort("only whole warps may shuffle");
+  if (!running) Abort(kDiverged);
   Lane& lane = *running;
   lane.is_waiting = true;
   lane.offered = bits;
@@ -113,7 +122,7 @@ uint64_t ShuffleDown(unsigned mask, uint64_t bits, unsigned delta) {
 
 void RunGrid(unsigned blocks, unsigned threads, const std::function<void()>& thread) {
   if (threads % kLanes != 0) Abort("a block must be whole warps");
-  if (!running) StartLanes();
+  if (!lanes[0].stack) StartLanes();
   current_thread = &thread;
   gridDim.x = blocks;
   const unsigned warps_per_block = threads / kLanes;
