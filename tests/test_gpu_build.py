@@ -25,10 +25,12 @@ ROOT = Path(__file__).parents[1]
 HAS_CUDA = (loader.NATIVE / build.CUDA_RUNTIME).exists()
 SECOND_GPU = tf.config.PhysicalDevice("/physical_device:GPU:1", "GPU")
 HOST_OPERANDS = {
-    "Pool": "num_groups",
-    "Spread": "x_shape",
-    "Softmax": "num_groups",
-    "WindowRanges": "window",
+    "Pool": {"num_groups"},
+    "Spread": {"x_shape"},
+    "Softmax": {"num_groups"},
+    "Select": {"num_groups"},
+    "WindowRanges": {"window"},
+    "RollingRanges": set(),
 }
 
 needs_cuda_build = pytest.mark.skipif(
@@ -42,7 +44,8 @@ needs_cuda_build = pytest.mark.skipif(
 def test_each_op_has_a_gpu_kernel_that_leaves_indices_on_the_device(op):
     found = kernels.get_registered_kernels_for_op(f"PartialSum>{op}").kernel
     found = [kernel for kernel in found if kernel.device_type == "GPU"]
-    assert {name for kernel in found for name in kernel.host_memory_arg} == {HOST_OPERANDS[op]}
+    assert found
+    assert {name for kernel in found for name in kernel.host_memory_arg} == HOST_OPERANDS[op]
     assert {limit.name for kernel in found for limit in kernel.constraint} <= {"Nnum_groups"}
 
 
@@ -108,6 +111,22 @@ class TestLoweringForXla:
         table = ([table_rows, 2], tf.float32)
         _, backward = self.both_ways(self.by_ids("sum"), table, self.INDICES, self.INDICES)
         assert 8 * table_rows + 32 * self.ROWS <= backward < 10 * table_rows
+
+    def test_order_statistics_have_room_for_a_sort(self):
+        sort = 16 * self.ROWS * self.WIDTH
+        [median] = scratch_under_xla(self.by_ids("median"), self.X, self.INDICES)
+        assert sort + self.SORT <= median < 1.2 * sort
+        ranges = ([self.ROWS, 2], tf.int64)
+        [top] = scratch_under_xla(lambda x, ranges: tps.top_k(x, 2, ranges=ranges), self.X, ranges)
+        assert 1.5 * sort <= top < 2.2 * sort
+
+    def test_rolling_joins_a_graph_whatever_its_window(self):
+        def sums(x, times, window):
+            return tps.rolling(x, window, "sum", times=times, keys=times)
+
+        order, *others = scratch_under_xla(sums, self.X, self.INDICES, ([], tf.int64))
+        assert 32 * self.ROWS <= order < 35 * self.ROWS
+        assert others and None not in others
 
     def test_a_call_that_reads_sizes_or_launches_nothing_joins_no_graph(self):
         def of_the_positive(x):
@@ -283,7 +302,7 @@ class TestBuild:
     @pytest.mark.parametrize(
         ("setting", "cards", "expected"),
         [
-            ("", "", [60, 80, 90]),
+            ("", "", [60, 80]),
             ("", "90 86 90", [86, 90]),
             ("", "89 120", [86, 90]),
             ("", "52 80", [80]),

@@ -72,33 +72,38 @@ const char* MessageOfFailure(Body body) {
 }  // namespace
 
 // calls.py has the same fields. Indices are int64.
-struct Call {
+struct Arguments {
   const char* grouping;
   const char* reductions;  // with spaces between them
   void *stream, *x, *index, *gather, *weights;
   void** arrays;  // the results, or the upstreams
   void *x_gradient, *weights_gradient;
-  int64_t is_bfloat16, rows_of_x, rows, width, heads, groups;
+  int64_t is_bfloat16, rows_of_x, rows, width, heads, groups, skipna;
 };
 
-// Pools, or spreads if there is a gradient to write. Returns null, or what went wrong.
-extern "C" const char* tps_run(const Call* call) {
-  return MessageOfFailure([&] {
-    Signature signature;
-    signature.grouping = ParseGrouping(call->grouping);
-    signature.x = {call->rows_of_x, call->heads, call->width / call->heads};
-    if (call->weights) signature.weights = Shape{call->rows, call->heads};
-    signature.groups = {signature.grouping == Grouping::kIds ? call->rows : call->groups};
-    if (signature.grouping == Grouping::kRanges) signature.groups.push_back(2);
-    if (signature.grouping == Grouping::kSplits) ++signature.groups[0];
-    if (call->gather) signature.gather = Shape{call->rows};
-    Problem problem(signature, call->is_bfloat16 ? DType::kBFloat16 : DType::kFloat32);
-    problem.SetGroups(call->groups);
-    problem.x = call->x;
-    problem.weights = call->weights;
-    problem.index = {call->index, true};
-    problem.gather = {call->gather, true};
+static Problem ProblemOf(const Arguments* call) {
+  Signature signature;
+  signature.grouping = ParseGrouping(call->grouping);
+  signature.x = {call->rows_of_x, call->heads, call->width / call->heads};
+  if (call->weights) signature.weights = Shape{call->rows, call->heads};
+  signature.groups = {signature.grouping == Grouping::kIds ? call->rows : call->groups};
+  if (signature.grouping == Grouping::kRanges) signature.groups.push_back(2);
+  if (signature.grouping == Grouping::kSplits) ++signature.groups[0];
+  if (call->gather) signature.gather = Shape{call->rows};
+  Problem problem(signature, call->is_bfloat16 ? DType::kBFloat16 : DType::kFloat32);
+  problem.SetGroups(call->groups);
+  problem.x = call->x;
+  problem.weights = call->weights;
+  problem.index = {call->index, true};
+  problem.gather = {call->gather, true};
+  problem.missing.skipna = call->skipna;
+  return problem;
+}
 
+// Pools, or spreads if there is a gradient to write. Returns null, or what went wrong.
+extern "C" const char* tps_run(const Arguments* call) {
+  return MessageOfFailure([&] {
+    const Problem problem = ProblemOf(call);
     std::vector<Result> results;
     std::vector<Upstream> upstreams;
     std::istringstream names(call->reductions);
@@ -120,8 +125,34 @@ extern "C" const char* tps_run(const Call* call) {
   });
 }
 
+// The median, "nunique", or the k of "top". `empty` is a word on the card.
+extern "C" const char* tps_select(const Arguments* call, int64_t k, const int64_t* empty) {
+  return MessageOfFailure([&] {
+    const std::string name = call->reductions;
+    const Statistic statistic = name == "top"       ? Statistic::kTop
+                                : name == "nunique" ? Statistic::kDistinct
+                                                    : Statistic::kQuantile;
+    PooledDevice device(call->stream);
+    cuda::Select(ProblemOf(call), {{{statistic, {1, 2}, call->arrays[0]}}, empty, k}, device);
+  });
+}
+
+// Windows that are closed on the right. `arrays` are the times, the keys, the window and the three
+// outputs, all int64.
+extern "C" const char* tps_rolling(void* stream, int64_t rows, int64_t** arrays) {
+  return MessageOfFailure([&] {
+    Rolling rolling = {DType::kInt64, DType::kInt64, 1};
+    rolling.rows = rolling.queries = {arrays[0], arrays[1], nullptr, rows};
+    rolling.has_times = rolling.holds_present = true;
+    rolling.window = arrays[2];
+    rolling.max_rows = rows;
+    PooledDevice device(stream);
+    cuda::RollingRanges(rolling, {arrays[3], arrays[4], arrays[5]}, device);
+  });
+}
+
 // For float32 of width 1, grouped by splits.
-extern "C" const char* cub_sum(const Call* call) {
+extern "C" const char* cub_sum(const Arguments* call) {
   return MessageOfFailure([&] {
     PooledDevice device(call->stream);
     const auto* splits = static_cast<const int64_t*>(call->index);

@@ -9,7 +9,7 @@ from torch import Tensor
 from workloads import Workload
 
 
-class Call(ctypes.Structure):
+class Arguments(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_char_p) for name in ["grouping", "reductions"]),
         *((name, ctypes.c_void_p) for name in ["stream", "x", "index", "gather", "weights"]),
@@ -17,7 +17,7 @@ class Call(ctypes.Structure):
         *((name, ctypes.c_void_p) for name in ["x_gradient", "weights_gradient"]),
         *(
             (name, ctypes.c_int64)
-            for name in ["is_bfloat16", "rows_of_x", "rows", "width", "heads", "groups"]
+            for name in ["is_bfloat16", "rows_of_x", "rows", "width", "heads", "groups", "skipna"]
         ),
     )
 
@@ -26,16 +26,23 @@ def address(tensor: Tensor | None) -> int | None:
     return None if tensor is None else tensor.data_ptr()
 
 
+def invoke(function: Any, *arguments: Any) -> None:
+    function.restype = ctypes.c_char_p
+    if failure := function(*arguments):
+        sys.exit(f"{function.__name__}: {failure.decode()}")
+
+
 def call(
     function: Any,
     workload: Workload,
     arrays: list[Tensor],
     x_gradient: Tensor | None = None,
     weights_gradient: Tensor | None = None,
+    more: tuple[Any, ...] = (),
 ) -> None:
     """`arrays` are the upstreams if there is a gradient to write, and else the results."""
     x, gather, weights = workload.x, workload.gather, workload.weights
-    arguments = Call(
+    arguments = Arguments(
         grouping=workload.grouping.encode(),
         reductions=workload.reductions.encode(),
         stream=torch.cuda.current_stream().cuda_stream,
@@ -52,10 +59,9 @@ def call(
         width=x.shape[1],
         heads=1 if weights is None else weights.shape[1],
         groups=workload.groups,
+        skipna=workload.skipna,
     )
-    function.restype = ctypes.c_char_p
-    if failure := function(ctypes.byref(arguments)):
-        sys.exit(f"{workload.name}: {failure.decode()}")
+    invoke(function, ctypes.byref(arguments), *more)
 
 
 def pool(function: Any, workload: Workload) -> list[Tensor]:

@@ -8,6 +8,7 @@ import argparse
 import ctypes
 import sys
 
+import events
 import graphs
 import torch
 from calls import call, pool
@@ -84,6 +85,7 @@ def main() -> None:
         torch.cuda.empty_cache()
         verdicts.append(compare(library, workload, speed))
     verdicts += graphs.compare_all(library, scale)
+    verdicts += events.compare_all(library, scale)
     if not all(verdicts):
         sys.exit("some results differ from a peer's")
 

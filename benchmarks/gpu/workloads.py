@@ -20,6 +20,7 @@ class Workload:
     index: Tensor
     gather: Tensor | None = None
     weights: Tensor | None = None  # [rows, heads]
+    skipna: bool = False
 
 
 def splits_of(lengths: Tensor) -> Tensor:

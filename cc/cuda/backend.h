@@ -71,9 +71,8 @@ void Pool(const Problem& problem, const std::vector<Result>& results, const std:
 void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
             const Gradients& gradients, Device& device);
 
-inline void Select(const Problem&, const Selection&, Device&) {
-  Fail("order statistics have no GPU kernel; under XLA, call them inside tps.portable()");
-}
+// Where nothing can raise, a bad index gives its group NaN, and -1 for each integer.
+void Select(const Problem& problem, const Selection& selection, Device& device);
 
 // That op is only a shortcut for the CPU. Here a scan is a pool over ranges.
 inline void Scan(const Problem&, Reduction, ScanOrder, void*, Device&) {
@@ -89,9 +88,8 @@ void CopyToHost(void* to, const void* from, int64_t bytes, Device& device);
 // Writes [rows, 2] bounds.
 void WindowRanges(const Windows& windows, int64_t* ranges, Device& device);
 
-inline void RollingRanges(const Rolling&, const RollingOutputs&, Device&) {
-  Fail("rolling has no CUDA kernel");
-}
+// Where nothing can raise, a bad time or window gives its example the bad range [1, 0).
+void RollingRanges(const Rolling& rolling, const RollingOutputs& outputs, Device& device);
 
 // Why these kernels cannot run on this machine's driver and cards, with the remedy. Empty if they
 // can. If any cards are listed, by their CUDA ordinals, the others do not count.

@@ -149,6 +149,8 @@ template <class A>
 using Floats = std::conditional_t<std::is_same_v<A, float>,
                                   Elements<float, float, Float16, BFloat16>, Elements<A, A>>;
 
+using AnyFloats = Elements<double, float, Float16, BFloat16, double>;
+
 template <class A>
 using AnyIntegers = Elements<A, int32_t, uint8_t, int8_t, int16_t, uint16_t, uint32_t, A>;
 

@@ -22,11 +22,12 @@ void Count(Result result, Census census, int64_t groups, int64_t width, Device& 
 // Copies each group's first or last row, whose elements are the size of Bits.
 template <class Bits>
 void Pick(Result result, Census census, int64_t groups, Rows rows, Device& device) {
+  const Emptiness emptiness = Emptiness::Of(result, rows.missing);
   ForEach(device, groups * rows.width, [=] __device__(int64_t at) {
     const int64_t group = at / rows.width, column = at - group * rows.width;
     const int64_t count = census.counts[group];
-    Bits value = static_cast<Bits>(count == 0 ? result.empty : kSpoiledBits);
-    if (count > 0) {
+    Bits value = static_cast<Bits>(emptiness.Filler(count));
+    if (count >= emptiness.fewest) {
       const int64_t row = rows.sequence.At(census.Pick(result.reduction, group)).row;
       value = static_cast<const Bits*>(rows.x)[row * rows.width + column];
     }
@@ -36,6 +37,7 @@ void Pick(Result result, Census census, int64_t groups, Rows rows, Device& devic
 
 void FoldResults(const Rows& rows, const FoldPlan& plan, const std::vector<Result>& results,
                  Device& device) {
+  if (rows.missing.skipna) return PoolPresent(rows, plan, results, device);
   std::vector<Result> in_float, in_double;
   for (const Result& result : results) {
     if (!IsFloat(rows.dtype)) {
@@ -54,9 +56,6 @@ void FoldResults(const Rows& rows, const FoldPlan& plan, const std::vector<Resul
 
 void Pool(const Problem& problem, const std::vector<Result>& results, const std::string& fault,
           Device& device) {
-  if (!problem.missing.is_default()) {
-    throw DeviceError("skipna, min_count and ddof have no GPU kernels");
-  }
   const Layout layout = Lower(problem, device);
   const Rows rows = RowsOf(problem, layout, device);
   const int64_t size = SizeOf(problem.dtype), groups = problem.all_groups();
@@ -68,7 +67,7 @@ void Pool(const Problem& problem, const std::vector<Result>& results, const std:
   const auto census = [&] { return taken ? *taken : taken.emplace(TakeCensus(layout, device)); };
   std::vector<Result> folded;
   for (const Result& result : results) {
-    switch (FamilyOf(result.reduction)) {
+    switch (problem.missing.skipna ? Family::kFold : FamilyOf(result.reduction)) {
       case Family::kCount:
         Count(result, census(), groups, problem.width, device);
         break;

@@ -58,11 +58,31 @@ struct KeyedItems {
 
 KeyedItems AllocateKeyedItems(Device& device, int64_t count, int64_t greatest_key);
 
+struct CubScratch {
+  void* data = nullptr;
+  size_t bytes = 0;
+};
+
+// The memory that several sorts of the same items share. The first allocates it.
+struct SortScratch {
+  uint64_t* words = nullptr;
+  CubScratch of_cub;
+};
+
 // Sorts by key. Items with equal keys keep their order.
-void Sort(Device& device, KeyedItems& items);
+void Sort(Device& device, KeyedItems& items, SortScratch& shared);
+
+inline void Sort(Device& device, KeyedItems& items) {
+  SortScratch own;
+  Sort(device, items, own);
+}
 
 // For each rank in [0, count] of sorted items, how many distinct keys below `limit` come before it.
 const int64_t* DistinctKeysBefore(Device& device, const KeyedItems& items, int64_t limit);
+
+// Writes for each of `count` words how many bits are set in those before it.
+void CountOnesBefore(Device& device, const uint32_t* words, int64_t count, int64_t* totals,
+                     CubScratch& scratch);
 
 // The sort keeps 1 KiB for each tile of over 2,000 items and 16 KiB of bins for each 2^28, and the
 // scan far less.

@@ -12,6 +12,19 @@
 
 namespace tps::cuda {
 
+// When a group counts as empty, and what it then gets.
+struct Emptiness {
+  static Emptiness Of(const Result& result, const Missing& missing) {
+    return {result.empty, missing.Fewest(result.reduction), missing.Ddof(result.reduction)};
+  }
+
+  // The bits for a group with fewer rows than `fewest`, or with kBadCount.
+  __device__ uint64_t Filler(int64_t count) const { return count < 0 ? kSpoiledBits : empty; }
+
+  uint64_t empty;
+  int64_t fewest, ddof;
+};
+
 // Where each slot's row and weights are.
 struct Rows {
   template <class A>
@@ -25,6 +38,7 @@ struct Rows {
   const void* weights;
   Sequence sequence;
   int64_t width, heads, head_width;
+  Missing missing;
   bool skips_minus_zero = false;  // if so a weight of -0 drops its values, even NaN
 };
 
@@ -39,7 +53,8 @@ inline Rows RowsOf(const Problem& problem, const Layout& layout, Device& device)
           layout.sequence,
           problem.width,
           problem.heads,
-          problem.head_width()};
+          problem.head_width(),
+          problem.missing};
 }
 
 // For the floats whose Real is A.
@@ -53,6 +68,10 @@ struct FloatFolds {
   static void Summarize(const Rows& rows, const FoldPlan& plan, Reduction reduction,
                         const Totals<A>& summaries, Device& device);
 };
+
+// For skipna, and the reductions that CanSkip names.
+void PoolPresent(const Rows& rows, const FoldPlan& plan, const std::vector<Result>& results,
+                 Device& device);
 
 void PoolIntegers(const Rows& rows, const FoldPlan& plan, const Result& result, Device& device);
 

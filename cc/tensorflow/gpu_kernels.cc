@@ -10,6 +10,7 @@
 #include "cc/core/edges.h"
 #include "cc/cuda/backend.h"
 #include "cc/tensorflow/kernels.h"
+#include "cc/tensorflow/rolling.h"
 #include "tensorflow/core/framework/device.h"
 #include "tensorflow/core/platform/threadpool.h"
 #include "xla/stream_executor/stream.h"
@@ -178,11 +179,14 @@ bool RegisterKernels() {
   using ::tensorflow::DEVICE_GPU;
   TPS_REGISTER_WITH_NUM_GROUPS("PartialSum>Pool", PoolOp);
   TPS_REGISTER_WITH_NUM_GROUPS("PartialSum>Softmax", SoftmaxOp);
+  TPS_REGISTER_WITH_NUM_GROUPS("PartialSum>Select", SelectOp);
   REGISTER_KERNEL_BUILDER(Name("PartialSum>Spread").Device(DEVICE_GPU).HostMemory("x_shape"),
                           GpuKernel<SpreadOp>);
   REGISTER_KERNEL_BUILDER(Name("PartialSum>SortEdges").Device(DEVICE_GPU), NoSortKernel);
   REGISTER_KERNEL_BUILDER(Name("PartialSum>WindowRanges").Device(DEVICE_GPU).HostMemory("window"),
                           GpuKernel<WindowRangesOp>);
+  REGISTER_KERNEL_BUILDER(Name("PartialSum>RollingRanges").Device(DEVICE_GPU),
+                          GpuKernel<RollingRangesOp>);
   return true;
 }
 

@@ -50,9 +50,21 @@ Sizes ReadSizes(XlaOpKernelContext& context, const char* name, int input, size_t
   return sizes;
 }
 
+// In a rehearsal, whatever has elements has an address.
+void* AddressFor(const Array& array) {
+  return array.bytes() > 0 ? cuda::Rehearsal::Nowhere() : nullptr;
+}
+
+Array RehearsedInput(XlaOpKernelContext& context, int input) {
+  Array array = {ElementOf(context.input_type(input)), BoundsOf(SizesOf(context.Input(input)))};
+  array.data = AddressFor(array);
+  return array;
+}
+
 class Kernel : public tensorflow::XlaOpKernel {
  public:
-  using XlaOpKernel::XlaOpKernel;
+  explicit Kernel(OpKernelConstruction* construction)
+      : XlaOpKernel(construction), device_(construction->device_type().type_string()) {}
 
   void Compile(XlaOpKernelContext* context) override {
     OP_REQUIRES_OK(context, ToStatus([&] {
@@ -65,13 +77,30 @@ class Kernel : public tensorflow::XlaOpKernel {
  protected:
   // Returns the outputs.
   virtual std::vector<xla::XlaOp> Emit(XlaOpKernelContext& context) const = 0;
+
+  // Returns the results, which have been added. On a GPU, rehearsed() gives the call for the core
+  // whose scratch XLA must reserve.
+  template <class Rehearsed>
+  std::vector<xla::XlaOp> JoinGraphAndEmit(XlaCall call,
+                                           [[maybe_unused]] Rehearsed rehearsed) const {
+#ifdef TPS_WITH_CUDA
+    if (device_ == "XLA_GPU_JIT" && call.CanJoinGraph()) {
+      cuda::Rehearsal rehearsal;
+      Run(rehearsed(), [](int, const Array& form) { return AddressFor(form); }, rehearsal);
+      call.JoinGraph(rehearsal.bytes());
+    }
+#endif
+    return std::move(call).Emit();
+  }
+
+  std::string device_;
 };
 
 template <Op kOp>
 class GroupKernel : public Kernel {
  public:
   explicit GroupKernel(OpKernelConstruction* construction, bool selects = false)
-      : Kernel(construction), device_(construction->device_type().type_string()) {
+      : Kernel(construction) {
     OP_REQUIRES_OK(construction, ToStatus([&] { attributes_ = {kOp, *construction, selects}; }));
   }
 
@@ -111,40 +140,27 @@ class GroupKernel : public Kernel {
     return call;
   }
 
-  // Returns the results, which have been added.
   std::vector<xla::XlaOp> EndCall(XlaOpKernelContext& context, XlaCall call) const {
-#ifdef TPS_WITH_CUDA
-    if (device_ == "XLA_GPU_JIT" && call.CanJoinGraph()) call.JoinGraph(ScratchOnGpu(context));
-#endif
-    return std::move(call).Emit();
+    int64_t groups = 0;
+    return JoinGraphAndEmit(std::move(call), [&] { return RehearsedCall(context, groups); });
   }
 
-#ifdef TPS_WITH_CUDA
-  int64_t ScratchOnGpu(XlaOpKernelContext& context) const {
-    const auto address = [](const Array& array) {
-      return array.bytes() > 0 ? cuda::Rehearsal::Nowhere() : nullptr;
-    };
-    Call call = attributes_.Filled([&](int input, Array& array) {
-      array.shape = BoundsOf(SizesOf(context.Input(input)));
-      array.data = address(array);
-    });
+  // Its num_groups is kept in `groups`.
+  Call RehearsedCall(XlaOpKernelContext& context, int64_t& groups) const {
+    Call call = attributes_.Filled(
+        [&](int input, Array& array) { array = RehearsedInput(context, input); });
     call.sparse = false;
     if (kOp == Op::kSpread) {
       call.like_x.shape = BoundsOf(ReadSizes(context, "x_shape", *attributes_.inputs.x_shape, 1));
     }
-    int64_t groups = 0;
     if (call.num_groups) call.num_groups->data = &(groups = NumGroups(context).bound);
-    cuda::Rehearsal rehearsal;
-    Run(call, [&](int, const Array& form) { return address(form); }, rehearsal);
-    return rehearsal.bytes();
+    return call;
   }
-#endif
 
   Size NumGroups(XlaOpKernelContext& context) const {
     return ReadSizes(context, "num_groups", *attributes_.inputs.num_groups, 0)[0];
   }
 
-  std::string device_;
   Attributes attributes_;
 };
 
@@ -250,7 +266,13 @@ class SelectKernel : public PoolKernel {
     for (int at = 0; at < context.num_outputs(); ++at) {
       call.AddResult(context.output_xla_type(at), sizes);
     }
-    return std::move(call).Emit();
+    int64_t groups = 0;
+    return JoinGraphAndEmit(std::move(call), [&] {
+      SelectCall rehearsed = select_;
+      rehearsed.rows = RehearsedCall(context, groups);
+      rehearsed.empty = RehearsedInput(context, context.num_inputs() - 1);
+      return rehearsed;
+    });
   }
 
   SelectCall select_;
@@ -356,7 +378,14 @@ class RollingRangesKernel : public Kernel {
     call.AddResult(xla::S64, rows);
     call.AddResult(xla::S64, {queries[0], queries[1], {2}});
     call.AddResult(xla::S64, queries);
-    return std::move(call).Emit();
+    return JoinGraphAndEmit(std::move(call), [&] {
+      RollingCall rehearsed = op_.call;
+      for (int at = 0; at < RollingCall::kOperands; ++at) {
+        if (op_.inputs[at]) rehearsed.operands[at] = RehearsedInput(context, *op_.inputs[at]);
+      }
+      rehearsed.window = RehearsedInput(context, context.num_inputs() - 1);
+      return rehearsed;
+    });
   }
 
   const RollingRangesOp op_;

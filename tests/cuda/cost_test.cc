@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cc/cuda/primitives.h"
 #include "cc/cuda/scratch.h"
 #include "tests/cuda/driver.h"
 #include "tests/cuda/expect.h"
@@ -161,6 +162,36 @@ TPS_TEST(TakesFewStepsForRanges) {
     for (const int64_t size : {1, 20, 1000}) ExpectStepsForRanges(rows, size, 4, {7, 9, 12});
   }
   ExpectStepsForRanges(2000, 20, 2, {6, 8, 9});
+}
+
+Cost CostOfMedian(const Example& example, int64_t& bytes) {
+  void* const nowhere = cuda::Rehearsal::Nowhere();
+  Problem problem = ProblemOf(example);
+  problem.x = problem.index.data = nowhere;
+  const Selection selection = {{{Statistic::kQuantile, {1, 2}, nowhere}}};
+  cuda::Rehearsal rehearsal;
+  cuda::Select(problem, selection, rehearsal);
+  bytes = rehearsal.bytes();
+  Counter counter(Mode::kRaises);
+  shim::steps = shim::most_blocks = 0;
+  cuda::Select(problem, selection, counter);
+  return {shim::steps, shim::most_blocks};
+}
+
+// These follow the shapes, and no loop of a kernel follows a range's length.
+TPS_TEST(SelectsInFewStepsAndLittleScratch) {
+  for (const int64_t rows : {100'000, 16'000'000}) {
+    for (const G grouping : {G::kSplits, G::kRanges}) {
+      const bool overlaps = grouping == G::kRanges;
+      const Example example = Shaped(grouping, 1, rows, overlaps ? rows : rows / 20, 4);
+      int64_t bytes;
+      const Cost cost = CostOfMedian(example, bytes);
+      Expect(cost.steps <= 8 + (overlaps ? 3 * cuda::BitWidth(rows) : 0) && cost.most_blocks >= 264,
+             cost.steps, " steps of up to ", cost.most_blocks, " blocks for ", example.Describe());
+      Expect(bytes <= (overlaps ? 42 : 19) * rows * example.width, bytes, " bytes for ",
+             example.Describe());
+    }
+  }
 }
 
 // Counts and picks are left out forward: they read no more of x than they write.

@@ -103,6 +103,7 @@ Problem ProblemOf(const Example& example) {
   if (example.gather) signature.gather = rows;
   Problem problem(signature, example.dtype);
   problem.SetGroups(example.groups);
+  problem.missing = example.missing;
   return problem;
 }
 
@@ -249,6 +250,32 @@ Spreading RunSpread(const Example& example, const std::vector<Seed>& seeds, Mode
   return {device.Download(dtype, output.values, rows * example.width),
           device.Download(RealOf(dtype), gradients.weights, weights),
           device.Download(DType::kInt64, output.rows, output.rows ? rows : 0)};
+}
+
+std::vector<Numbers> RunSelect(const Example& example, Selection selection, Mode mode) {
+  TestDevice device(mode != Mode::kNeverRaises, example.is_misaligned);
+  const Problem problem = Upload(example, device);
+  const int64_t count = example.results() * (selection.is_top() ? selection.k : 1);
+  std::vector<DType> dtypes;
+  Numbers empty;
+  for (Selected& result : selection.results) {
+    const Statistic statistic = result.statistic;
+    const bool is_value = statistic == Statistic::kQuantile || statistic == Statistic::kTop;
+    const bool is_real = statistic == Statistic::kQuantile || statistic == Statistic::kFraction;
+    const DType dtype = dtypes.emplace_back(is_real    ? RealOf(example.dtype)
+                                            : is_value ? example.dtype
+                                                       : DType::kInt64);
+    result.data = device.NewArray(dtype, count);
+    empty.push_back(Encode(dtype, is_value ? example.empty : -1));
+  }
+  selection.empty = static_cast<int64_t*>(device.Upload(DType::kUInt64, empty));
+  device.Complete(
+      [&](cuda::Device& lent) { cuda::Select(Problem(problem), Selection(selection), lent); });
+  std::vector<Numbers> numbers;
+  for (const Selected& result : selection.results) {
+    numbers.push_back(device.Download(dtypes[numbers.size()], result.data, count));
+  }
+  return numbers;
 }
 
 int64_t RunCountGroups(const Example& example) {

@@ -64,6 +64,8 @@ Problem ProblemOf(const Example& example);
 std::vector<Numbers> RunPool(const Example& example, const std::vector<Reduction>& reductions,
                              Mode mode);
 Spreading RunSpread(const Example& example, const std::vector<Seed>& seeds, Mode mode);
+// `selection` has no addresses. All but the values are filled with -1.
+std::vector<Numbers> RunSelect(const Example& example, Selection selection, Mode mode);
 int64_t RunCountGroups(const Example& example);
 
 DType ResultType(const Example& example, Reduction reduction);

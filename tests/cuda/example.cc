@@ -186,4 +186,16 @@ Example RandomExample(Random& random, DType dtype, Grouping grouping,
   return example;
 }
 
+void AddJunkIndices(Random& random, Example& example) {
+  const int64_t huge = example.has_64_bit_indices ? INT64_MAX : INT32_MAX;
+  for (Integers* indices : {&example.index, example.gather ? &*example.gather : &example.index}) {
+    const int64_t rarity = random.Of<int64_t>({2, int64_t(indices->size()) / 2 + 1});
+    for (int64_t& index : *indices) {
+      if (!random.OneIn(rarity)) continue;
+      index = random.Of<int64_t>({-huge - 1, -1, random.Between(0, example.rows), example.groups,
+                                  example.table_rows, example.rows, example.rows + 1, huge});
+    }
+  }
+}
+
 }  // namespace tps::testing

@@ -36,6 +36,7 @@ struct Example {
   std::optional<Numbers> mask, weights;
   std::optional<Integers> gather;
   Number empty = 0;
+  Missing missing;  // of a pool
   Wanted wanted = Wanted::kBoth;
   bool has_64_bit_indices = true;
   bool is_misaligned = false;  // the data starts one element past an aligned address
@@ -74,6 +75,9 @@ class Random {
 // their gather indices are bad.
 Example RandomExample(Random& random, DType dtype, Grouping grouping,
                       const std::vector<Reduction>& reductions, bool weighted);
+
+// Overwrites some entries of the grouping and the gather, mostly with bad ones.
+void AddJunkIndices(Random& random, Example& example);
 
 }  // namespace tps::testing
 

@@ -151,15 +151,7 @@ TPS_TEST(StaysInBoundsWithJunkIndices) {
     Example example = RandomExample(random, DType::kFloat32, grouping, {reduction}, weighted);
     std::fill(example.x.begin(), example.x.end(), 1);
     if (weighted) std::fill(example.weights->begin(), example.weights->end(), 1);
-    const int64_t huge = example.has_64_bit_indices ? kHuge : std::numeric_limits<int32_t>::max();
-    for (Integers* indices : {&example.index, example.gather ? &*example.gather : &example.index}) {
-      const int64_t rarity = random.Of<int64_t>({2, int64_t(indices->size()) / 2 + 1});
-      for (int64_t& index : *indices) {
-        if (!random.OneIn(rarity)) continue;
-        index = random.Of<int64_t>({-huge - 1, -1, random.Between(0, example.rows), example.groups,
-                                    example.table_rows, example.rows, example.rows + 1, huge});
-      }
-    }
+    AddJunkIndices(random, example);
     const std::string results = NanPattern(RunPool(example, {reduction}, Mode::kNeverRaises)[0]);
     const std::string gradient =
         NanPattern(RunSpread(example, {{reduction}}, Mode::kNeverRaises).x);

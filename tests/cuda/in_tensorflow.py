@@ -12,7 +12,7 @@ from compiling import BACKEND, ROOT, SHIM, WITH_SHIM, compile_all, run, sources
 EMULATION = ROOT / "tests/cuda/tensorflow"
 SUITE = [
     *("layers_in_models", "derivatives", "gpu", "layers", "cases", "errors", "raw_ops"),
-    *("sparse", "windows", "layer_misuse", "rows", "heads"),
+    *("sparse", "windows", "layer_misuse", "rows", "heads", "gpu_events", "missing"),
 ]
 GLUE = sources(*(f"cc/tensorflow/{name}.cc" for name in ("gpu_*", "ops", "attributes")))
 

@@ -183,10 +183,19 @@ Column ColumnOf(const Example& example, const Integers& members, int64_t column)
   return values;
 }
 
-Truth TrueResult(const Example& example, R reduction, const Integers& members, int64_t at) {
-  if (members.empty()) return {example.empty};
+Truth TrueResult(const Example& example, R reduction, Integers members, int64_t at) {
+  const auto is_missing = [&](int64_t position) {
+    return example.missing.skipna &&
+           std::isnan(example.x[RowOfX(example, position) * example.width + at]);
+  };
+  members.erase(std::remove_if(members.begin(), members.end(), is_missing), members.end());
+  const Number count = members.size();
+  const Number ddof = reduction == R::kVar || reduction == R::kStd ? example.missing.ddof : 0;
+  if (count <= ddof || (reduction != R::kCount && count < example.missing.min_count)) {
+    return {example.empty};
+  }
   const Column column = ColumnOf(example, members, at);
-  if (reduction == R::kCount) return {static_cast<Number>(members.size())};
+  if (reduction == R::kCount) return {count};
   if (reduction == R::kArgMin || reduction == R::kArgMax) {
     return {static_cast<Number>(members[Winner(column.x, reduction == R::kArgMax)] % example.rows)};
   }
@@ -195,7 +204,9 @@ Truth TrueResult(const Example& example, R reduction, const Integers& members, i
     return {IntegerArithmetic(example.dtype, reduction, column.x)};
   }
   const Answer answer = Solve(reduction, column);
-  return answer.is_empty ? Truth{example.empty} : answer.result;
+  if (answer.is_empty) return {example.empty};
+  const Number correction = std::pow(count / (count - ddof), reduction == R::kStd ? 0.5L : 1);
+  return {answer.result.value * correction, answer.result.scale * correction};
 }
 
 void AddTo(Truth& total, Number upstream, Truth derivative) {

@@ -154,6 +154,55 @@ TPS_TEST(PoolsLists) {
                       {{R::kSum, R::kCount, R::kMean, R::kVar, R::kLast, R::kStd}}, true);
 }
 
+TPS_TEST(PoolsWithMissingValues) {
+  using G = Grouping;
+  Random random(12);
+  const Reductions skipping = {R::kCount, R::kSum, R::kMean, R::kSqrtN, R::kMin,
+                               R::kMax,   R::kVar, R::kStd,  R::kSum};
+  for (int round = 0; round < 100; ++round) {
+    const bool skipna = random.OneIn(2), weighted = !skipna && random.OneIn(4);
+    const DType dtype = skipna || weighted
+                            ? random.Of({DType::kFloat32, DType::kFloat64})
+                            : random.Of({DType::kFloat32, DType::kBFloat16, DType::kInt16});
+    Reductions reductions = skipna           ? skipping
+                            : weighted       ? kWeighted
+                            : IsFloat(dtype) ? kDifferentiable
+                                             : kOfIntegers;
+    if (weighted || random.OneIn(2))
+      reductions = {reductions[random.Between(0, reductions.size() - 1)]};
+    const G grouping = random.Of({G::kRanges, G::kSplits, G::kLengths, G::kIds, G::kWhole});
+    Example example = RandomExample(random, dtype, grouping, reductions, weighted);
+    example.missing = {skipna, random.Of({1, 2, 5}), weighted ? 0 : random.Of({0, 1, 3})};
+    for (Number& value : example.x) {
+      if (skipna && random.OneIn(3)) value = NAN;
+    }
+    CheckPool(example, reductions);
+  }
+}
+
+// A float32 could not count so many rows. The emulation takes the same path, over a few of them.
+TPS_TEST(CountsManyPresentRows) {
+  constexpr int64_t kRows = (1 << 24) + 1;
+#ifdef TPS_CUDA_SHIM
+  constexpr int64_t kHeld = 5000;
+#else
+  constexpr int64_t kHeld = kRows;
+#endif
+  TestDevice device(true);
+  Problem problem({Grouping::kRanges, 0, {kRows}, {1, 2}}, DType::kFloat32);
+  void* x = device.NewArray(DType::kFloat32, kRows);
+  cudaMemsetAsync(x, 0x40, 4 * kRows, static_cast<cudaStream_t>(device.stream()));
+  problem.x = x;
+  problem.index = device.Upload({0, kHeld}, true);
+  problem.missing.skipna = true;
+  const Result count = {R::kCount, device.NewArray(DType::kInt64, 1), 0};
+  const Result mean = {R::kMean, device.NewArray(DType::kFloat32, 1), 0};
+  device.Complete([&](cuda::Device& lent) { cuda::Pool(problem, {count, mean}, "", lent); });
+  Expect(device.Download(DType::kInt64, count.data, 1)[0] == kHeld, "the count is off");
+  Expect(device.Download(DType::kFloat32, mean.data, 1) == device.Download(DType::kFloat32, x, 1),
+         "the mean is off");
+}
+
 TPS_TEST(Spreads) { CheckRandomExamples(kBackward, kFloats, OneByOne(kDifferentiable), false); }
 
 TPS_TEST(SpreadsWithWeights) { CheckRandomExamples(kBackward, kFloats, OneByOne(kWeighted), true); }

@@ -90,6 +90,31 @@ def check_softmax(random, call):
     assert_close(call("softmax", operands, [x], grouping="ids"), [expected])
 
 
+def check_select(random, call):
+    x = random.integers(0, 40, (ROWS, WIDTH)).astype(np.float32)
+    ranges = random.integers(0, ROWS // 2, (GROUPS, 2)) + np.array([0, ROWS // 2])
+    medians = np.stack([np.median(x[start:end], 0) for start, end in ranges])
+    distinct = np.int64([[len(set(each)) for each in x[start:end].T] for start, end in ranges])
+    operands = [("x", x), ("groups", ranges), ("empty", np.int64([0, 0]))]
+    attributes = {"grouping": "ranges", "statistics": "quantile nunique", "skipna": False}
+    attributes |= {
+        "numerators": np.int64([1, 0]),
+        "denominators": np.int64([2, 1]),
+        "k": np.int64(0),
+    }
+    assert_close(call("select", operands, [medians, distinct], **attributes), [medians, distinct])
+
+
+def check_rolling_ranges(random, call):
+    times = random.integers(0, 200, ROWS)
+    order = np.argsort(times, stable=True)
+    ranges = np.searchsorted(times[order], np.stack([times[order] - 7, times[order]], 1), "right")
+    expected = [order[None], ranges[None], np.argsort(order)[None]]
+    operands = [("times", times[None]), ("window", np.int64(7))]
+    attributes = {"closed": "right", "max_rows": np.int64(-1)}
+    assert_close(call("rolling_ranges", operands, expected, **attributes), expected)
+
+
 def check_window_ranges(random):
     times = np.sort(random.integers(0, 200, ROWS))
     expected = np.searchsorted(times, np.stack([times - 7, times], 1), "right")
@@ -153,6 +178,8 @@ def main(device, library):
     for way in [call, call_in_graph] if device == "gpu" else [call]:
         check_pool_and_spread(random, way)
         check_softmax(random, way)
+        check_select(random, way)
+        check_rolling_ranges(random, way)
     check_window_ranges(random)
     check_dynamic_sizes()
     check_that_the_entry_refuses()

@@ -17,9 +17,9 @@ DRIVER = runpy.run_path(str(Path(__file__).with_name("driver.py")))
 # NVIDIA's wheels for CUDA 12 hold no compiler. Every driver for CUDA 13 reads the PTX of 13.0.
 FROM_PYPI = "cuda-toolkit[nvcc,cccl,cudart]==13.0.*"
 OLDEST_ARCHITECTURE = 60
-# A build that sees no card adds these to the oldest that nvcc knows. Each one lengthens the
-# install, and the other cards compile PTX.
-WITHOUT_A_CARD = [80, 90]
+# A build that sees no card adds this to the oldest that nvcc knows: the first with bfloat16. Each
+# more would add a minute to the install, and spare only the driver's compiling on first use.
+WITHOUT_A_CARD = 80
 FLAGS = ["-std=c++17", "-O2", "--extended-lambda", "-Xcompiler=-fPIC,-fvisibility=hidden"]
 # The warning is for `unsigned < 0` in templates that serve signed types too.
 FLAGS += ["-Xfatbin=-compress-all", "-Wno-deprecated-gpu-targets", "-diag-suppress=186"]
@@ -106,7 +106,7 @@ def choose_architectures(nvcc: str) -> list[int]:
             f"{nvcc} needs compute capability {known[0] / 10}, and the GPU has {max(seen) / 10}"
         )
     # A card that is newer than nvcc gets the last architecture before it.
-    usable = [card for card in seen or [known[0], *WITHOUT_A_CARD] if card >= known[0]]
+    usable = [card for card in seen or [known[0], WITHOUT_A_CARD] if card >= known[0]]
     return sorted({max(number for number in known if number <= card) for card in usable})
 
 

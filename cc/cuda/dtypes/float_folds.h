@@ -19,7 +19,7 @@ void FloatFolds<A>::Pool(const Rows& rows, const FoldPlan& plan, std::vector<Res
     StatisticsSink<A> sink = {{}, rows.dtype};
     std::vector<Result> others;
     for (const Result& result : results) {
-      if (!sink.Take(result)) others.push_back(result);
+      if (!sink.Take(result, rows.missing)) others.push_back(result);
     }
     if (!rows.weighted && results.size() - others.size() > 1) {
       FoldRows<Statistics<A>, A>(plan, rows, sink, {}, device);

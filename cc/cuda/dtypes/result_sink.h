@@ -22,10 +22,11 @@ struct ResultSink {
   __device__ void operator()(int64_t at, const StatePack<M, kColumns>& totals,
                              int64_t count) const {
     using A = std::decay_t<decltype(totals.at[0].at[0])>;
-    Group<A> group = {static_cast<A>(Greatest<int64_t>(count, 1))};
+    Group<A> group = {static_cast<A>(Greatest<int64_t>(count - emptiness.ddof, 1))};
     if constexpr (M::kReadsWeights) {
       output.Visit([&](auto* typed) {
-        group.empty = Convert<A>(FromLowBits<std::remove_pointer_t<decltype(typed)>>(empty));
+        group.empty =
+            Convert<A>(FromLowBits<std::remove_pointer_t<decltype(typed)>>(emptiness.empty));
       });
     }
     Pack<A, kColumns> values;
@@ -37,12 +38,12 @@ struct ResultSink {
     });
     output.Visit([&](auto* typed) {
       using T = std::remove_pointer_t<decltype(typed)>;
-      const T filler = FromLowBits<T>(count == 0 ? empty : kSpoiledBits);
+      const T filler = FromLowBits<T>(emptiness.Filler(count));
       Pack<T, kColumns> pack = ConvertPack<T>(values);
 #pragma unroll
       for (T& value : pack.at) {
         if constexpr (M::kReadsPositions) value %= Greatest<int64_t>(rows_per_slice, 1);
-        if (count <= 0) value = filler;
+        if (count < emptiness.fewest) value = filler;
       }
       StorePack(typed + at, pack);
     });
@@ -50,7 +51,7 @@ struct ResultSink {
 
   Kin kin;
   Output output;
-  uint64_t empty;
+  Emptiness emptiness;
   int64_t rows_per_slice;
 };
 
@@ -82,8 +83,10 @@ void FoldInto(const Result& result, Totals<A> totals, const Rows& rows, const Fo
   using M = typename On::Forward;
   using Output = std::conditional_t<M::kReadsPositions, Elements<A, int64_t>,
                                     std::conditional_t<kIsFloat<A>, Floats<A>, AnyIntegers<A>>>;
-  const ResultSink<decltype(KinOf<On, A>()), Output> sink = {
-      KinOf<On, A>(), {result.data, rows.dtype}, result.empty, plan.bounds.rows};
+  const ResultSink<decltype(KinOf<On, A>()), Output> sink = {KinOf<On, A>(),
+                                                             {result.data, rows.dtype},
+                                                             Emptiness::Of(result, rows.missing),
+                                                             plan.bounds.rows};
   FoldRows<M>(plan, rows, sink, totals, device);
 }
 

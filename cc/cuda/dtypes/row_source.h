@@ -57,7 +57,6 @@ struct RowSource {
 template <class M, class A, class Sink>
 void FoldRows(const FoldPlan& plan, const Rows& rows, const Sink& sink, Totals<A> totals,
               Device& device) {
-  using AnyFloats = Elements<double, float, Float16, BFloat16, double>;
   using Data = std::conditional_t<!kIsFloat<A>, AnyIntegers<A>,
                                   std::conditional_t<M::kReadsPositions, AnyFloats, Floats<A>>>;
   const auto fold = [&](auto source) { Fold(plan, source, sink, totals, device); };

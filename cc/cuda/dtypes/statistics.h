@@ -14,13 +14,21 @@ namespace tps::cuda {
 // Finishes any of the reductions `Over`, whose monoids are all parts of Statistics.
 template <class A, template <class> class... Over>
 struct FusedSink {
+  struct Output {
+    void* data;
+    Emptiness emptiness;
+  };
+
   // Whether the sink will write this result.
-  bool Take(const Result& result) {
+  bool Take(const Result& result, const Missing& missing) {
     bool taken = false;
     VisitRecipe<A>(result.reduction, false, [&](auto recipe) {
-      Result* output = outputs;
+      Output* output = outputs;
       for (const bool matches : {std::is_same_v<decltype(recipe), Recipe<Over, A, A>>...}) {
-        if (matches && !output->data) *output = result, taken = true;
+        if (matches && !output->data) {
+          *output = {result.data, Emptiness::Of(result, missing)};
+          taken = true;
+        }
         ++output;
       }
     });
@@ -28,7 +36,7 @@ struct FusedSink {
   }
 
   bool IsAligned() const {
-    for (const Result& output : outputs) {
+    for (const Output& output : outputs) {
       if (!DividesIntoPacks(1, 1, output.data)) return false;
     }
     return true;
@@ -42,7 +50,7 @@ struct FusedSink {
   }
 
   template <template <class> class One, int kColumns>
-  __device__ void Write(Result output, int64_t at, const StatePack<Statistics<A>, kColumns>& totals,
+  __device__ void Write(Output output, int64_t at, const StatePack<Statistics<A>, kColumns>& totals,
                         int64_t count) const {
     if (!output.data) return;
     using M = typename One<A>::Forward;
@@ -52,10 +60,11 @@ struct FusedSink {
       parts.at[column] =
           Statistics<A>::template Part<M, kFirstField<Statistics<A>, M>>(totals[column]);
     }
-    ResultSink<OneOf<One<A>>, Floats<A>>{{}, {output.data, dtype}, output.empty}(at, parts, count);
+    ResultSink<OneOf<One<A>>, Floats<A>>{{}, {output.data, dtype}, output.emptiness}(at, parts,
+                                                                                     count);
   }
 
-  Result outputs[sizeof...(Over)];
+  Output outputs[sizeof...(Over)];
   DType dtype;
 };
 

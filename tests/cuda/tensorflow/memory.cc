@@ -26,6 +26,8 @@ Memory::Memory()
     : start_(static_cast<char*>(mmap(nullptr, kAddresses, PROT_NONE,
                                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))) {
   if (start_ == MAP_FAILED) Abort("found no addresses for its memory");
+  // Each opening changes the protection of every page in use, so the fewer the better.
+  madvise(start_, kAddresses, MADV_HUGEPAGE);
 }
 
 bool Memory::Holds(const void* data) const { return data >= start_ && data < start_ + kAddresses; }

@@ -93,6 +93,26 @@ def test_a_graph_copies_nothing_for_the_numbers_that_the_host_reads(card):
     assert (counts.downloaded_bytes, counts.uploaded_bytes, counts.waits) == (0, 0, 0)
 
 
+@pytest.mark.parametrize("grouping", ["lengths", "ranges", "ids", "gather"])
+def test_order_statistics_and_rolling_copy_nothing_and_do_not_drain_it(grouping, card):
+    @tf.function(autograph=False)
+    def step(x, keywords, times):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            median = tps.pool(x, "median", axis=0, **keywords)
+        mean = tps.pool(x, "mean", axis=0, skipna=True, min_count=2, **keywords)
+        return median, mean, tps.rolling(x, 3, "max", times=times, keys=times)
+
+    keywords = on_the_card(GROUPINGS[grouping], tf.int64)
+    operands = tf.constant(np.ones(ROWS)), keywords, tf.constant(np.arange(ROWS))
+    step(*operands)
+    counted = counter(card)
+    step(*operands)
+    counts = counted()
+    assert counts.launches > 0
+    assert (counts.downloaded_bytes, counts.uploaded_bytes, counts.waits) == (0, 0, 0)
+
+
 def run_at_once(function, card):
     """Gives the counts when each call in the function has recorded an event, and its future.
 
