@@ -7,7 +7,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from compiling import BACKEND, ROOT, SHIM, WITH_SHIM, compile_all, run, sources
+from compiling import ROOT, SHIM, WITH_SHIM, compile_all, compile_backend, run, sources
 
 EMULATION = ROOT / "tests/cuda/tensorflow"
 SUITE = [
@@ -53,7 +53,7 @@ def build(folder: Path, site: Path) -> Path:
     emulation += compile_all([*compiler, "-O2"], SHIM, folder)
     # The first definition counts, so the shim gives only the calls that the cards lack.
     run("g++", "-shared", "-Wl,-z,muldefs", *emulation, *linked, "-o", cards)
-    objects = glue + compile_all([*compiler, "-Og"], BACKEND, folder)
+    objects = glue + compile_backend([*compiler, "-Og"], folder)
     run(
         "g++", "-shared", "-Wl,-z,defs", *objects, cards, *linked, "-o", native / install["LIBRARY"]
     )

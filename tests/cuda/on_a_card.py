@@ -2,15 +2,11 @@
 
 import importlib.util
 import os
-import runpy
 import shutil
 import sys
 from pathlib import Path
 
-from compiling import ROOT, TESTS, compile_all, run, sources
-
-# Importing the package would need TensorFlow.
-NVCC = runpy.run_path(str(ROOT / "tf_partial_sum/_install/nvcc.py"))
+from compiling import NVCC, ROOT, TESTS, compile_all, compile_backend, run, sources
 
 
 def toolchain() -> tuple[list[str], Path]:
@@ -24,9 +20,7 @@ def toolchain() -> tuple[list[str], Path]:
 def build(folder: Path, compiler: list[str], runtime: Path) -> tuple[Path, Path, Path | None]:
     """Returns the test program, the benchmark's library and, if there is JAX, the XLA handler."""
     linker = [*compiler, f"-L{runtime.parent}"]
-    backend = compile_all(compiler, sources("cc/core/*.cc"), folder)
-    for *command, source in NVCC["commands"](compiler, ROOT):
-        backend += compile_all(command, [Path(source)], folder)
+    backend = compile_backend(compiler, folder)
     run(*linker, *backend, *compile_all(compiler, TESTS, folder), "-o", folder / "check")
     exporting = [*compiler, "-Xcompiler=-fvisibility=default"]
     bindings = compile_all(exporting, sources("benchmarks/gpu/*.cu"), folder)

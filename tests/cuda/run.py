@@ -12,14 +12,14 @@ from pathlib import Path
 
 import in_tensorflow
 import on_a_card
-from compiling import BACKEND, ROOT, SHIM, TESTS, WITH_SHIM, compile_all, run
+from compiling import ROOT, SHIM, TESTS, WITH_SHIM, compile_all, compile_backend, run
 
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
 def on_cpu(folder: Path, only: str) -> None:
     compiler = [*WITH_SHIM, "-Og", "-g1", *SANITIZERS, "-Wall", "-Werror", "-Wno-unknown-pragmas"]
-    objects = compile_all(compiler, BACKEND + TESTS + SHIM, folder)
+    objects = compile_backend(compiler, folder) + compile_all(compiler, TESTS + SHIM, folder)
     run("g++", *SANITIZERS, *objects, "-o", folder / "check")
     run(folder / "check", only)
 
