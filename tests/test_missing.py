@@ -271,6 +271,9 @@ def test_a_bad_index_is_named_and_not_skipped(name):
     ):
         tps.pool([1.0, NAN], name, gather=[0, 5, 9], ids=[0, 0, -1], skipna=True)
 
+
+@pytest.mark.parametrize("name", ["mean", "prod"])
+def test_a_bad_index_is_not_skipped_in_a_portable_graph(name):
     @tf.function(jit_compile=True)
     @tps.portable()
     def compiled(gather):
@@ -279,7 +282,7 @@ def test_a_bad_index_is_named_and_not_skipped(name):
     np.testing.assert_array_equal(compiled(tf.constant([0, 5, 0])), [NAN, 1])
 
 
-def test_too_few_rows_do_not_hide_a_bad_index():
+def test_too_few_rows_do_not_hide_a_bad_index_in_a_portable_graph():
     @tf.function(jit_compile=True)
     @tps.portable()
     def compiled(splits, gather):

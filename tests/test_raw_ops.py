@@ -137,8 +137,7 @@ def mutate(random, value):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "op",
-    ["pool", "spread", "softmax", "select", "sort_edges", "window_ranges", "rolling_ranges"],
+    "op", ["pool", "spread", "softmax", "select", "window_ranges", "rolling_ranges"]
 )
 def test_no_input_ends_the_process(op, random):
     call, refused = getattr(library.ops, f"partial_sum_{op}"), 0
@@ -160,6 +159,6 @@ def test_no_input_ends_the_process(op, random):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.usefixtures("on_the_cpu")
-@pytest.mark.parametrize("op", ["scan", "pool_last_rows"])
+@pytest.mark.parametrize("op", ["scan", "pool_last_rows", "sort_edges"])
 def test_nor_for_the_ops_that_only_the_cpu_has(op, random):
     test_no_input_ends_the_process(op, random)
