@@ -82,6 +82,10 @@ def the_others():
         yield lambda times=times, window=window: tps.window_ranges(
             times([0, 1, 2**40, 2**41]), window, lengths=[3, 1]
         )
+    yield lambda: tps.rolling(np.float32(X), 2, ["std", "argmax"], closed="left")
+    for times in (np.uint64(IDS + 1), IDS / 2):
+        events = {"times": times, "keys": IDS % 2, "at": times[:2], "at_keys": IDS[:2]}
+        yield lambda events=events: tps.rolling(X, 2**40, "sum", max_rows=2, halflife=2, **events)
     for values, axis in zip([np.float16, np.int8, np.uint64], [0, 1, None], strict=True):
         matrix = tps.CSR(values([1, 2, 40]), np.int32([0, 3, 3]), np.int32([0, 2, 3]), (2, 4))
         yield lambda matrix=matrix, axis=axis: tps.sparse_reduce(matrix, "mean", axis)

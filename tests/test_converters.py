@@ -120,6 +120,17 @@ def test_missing_values_and_scans(convert):
     np.testing.assert_allclose(convert(features, given, is_static=True)(given), [wanted], 1e-6)
 
 
+def test_rolling_windows_by_key_and_time(convert, random):
+    times, keys = np.int32(random.integers(0, [[[20]], [[2]]], (2, 2, 12)))
+    given = {"x": np.float32(random.normal(size=(2, 12, 3))), "times": times, "keys": keys}
+    layer = tps.layers.RollingPooling(9)
+    converted = convert(lambda x, **events: layer(x, **events), given, is_static=True)
+    ages = times[..., None] - times[:, None]
+    holds = (ages >= 0) & (ages < 9) & (keys[..., None] == keys[:, None])
+    means = holds @ given["x"] / holds.sum(-1, keepdims=True)
+    np.testing.assert_allclose(converted(given), means, 1e-5, 1e-6)
+
+
 def test_a_bad_index_turns_its_group_nan(convert):
     given = {"x": np.float32([[1], [2], [4]]), "lengths": np.int32([2, 2])}
     results = convert(pooling, given, is_static=True)(given)

@@ -401,6 +401,23 @@ def test_running_predict():
     assert answers[-1] is None
 
 
+def test_running_training():
+    answers = []
+
+    def loss(targets, outputs):
+        answers.append(internals.running_training())
+        return outputs - targets
+
+    x, model = np.ones((4, 1)), keras.Sequential([keras.layers.Dense(1)])
+    model.compile("sgd", loss, run_eagerly=True)
+    for method, given, size in ((model.fit, None, 32), (model.evaluate, 2, 2)):
+        method(x, x, given, verbose=0)
+        assert answers[-1][0] is x
+        assert answers[-1][1] == size
+    model.train_on_batch(x, x)
+    assert answers[-1] is None
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_the_name_of_a_caller_changes_nothing(name):
     def caller(self, x, batch_size):

@@ -21,6 +21,8 @@ DEFINITIONS = {
     "argmax": lambda values, weights, rows: rows[values.argmax()],
     "first": lambda values, weights, rows: values[0],
     "last": lambda values, weights, rows: values[-1],
+    "median": lambda values, weights, rows: np.median(values),
+    "nunique": lambda values, weights, rows: len(np.unique(values)),
     "count": lambda values, weights, rows: len(values),
 }
 
@@ -53,7 +55,7 @@ def defined(x, window, name, **options):
                 weights = 0.5 ** (ages[kept] / options.get("halflife", np.inf))
                 ddof = options.get("ddof", 0) if name == "std" else 0
                 if kept.sum() < max(options.get("min_count", 1), ddof + 1) and name != "count":
-                    results.append(-1 if name == "argmax" else options.get("empty", 0))
+                    results.append({"argmax": -1, "nunique": 0}.get(name, options.get("empty", 0)))
                 elif name == "std":
                     results.append(column[kept].std(ddof=ddof))
                 else:
@@ -61,9 +63,9 @@ def defined(x, window, name, **options):
     return np.reshape(results, (len(x), np.shape(options.get("at", x))[1], x.shape[2]))
 
 
-def draw(random, turn):
+def draw(random, turn, sizes=(0, 1, 7, 7, 7, 40, 40, 40, 40, 40)):
     """The turns go through the operands, and the rest is left to chance."""
-    shape = random.integers(1, 4), random.choice([0, 1, 7, 40], p=[0.1, 0.1, 0.3, 0.5])
+    shape = random.integers(1, 4), random.choice(sizes)
     x = random.normal(size=(*shape, random.integers(1, 3)))
     x[random.random(x.shape) < 0.05] = np.nan
     dtype, operands = random.choice([np.int32, np.int64, np.float64]), {}
@@ -111,8 +113,8 @@ def test_against_the_definition(run, random, tune):
 
 @pytest.mark.parametrize("way", ["sizes", "ranks", "portable under XLA"])
 def test_unknown_shapes_and_stock_ops_under_xla(way, random):
-    for turn in (1, 3):
-        x, window, names, operands, options = draw(random, turn)
+    for turn in {"sizes": (1, 6), "ranks": (3, 5), "portable under XLA": (9,)}[way]:
+        x, window, names, operands, options = draw(random, turn, [7])
 
         def compute(x, operands, window, names=names[:2], options=options):
             return tps.rolling(x, window, names, **operands, **options)
@@ -176,6 +178,7 @@ def test_only_the_last_rows_of_a_cpu_take_the_shortcut(tmp_path):
 GRADIENTS = {
     "rows": ("std", {"closed": "left", "ddof": 1, "min_count": 3}),
     "keys": ("max", {"keys": [[0, 1] * 4], "times": [[3, 1, 4, 1, 5, 9, 2, 6]]}),
+    "median": ("median", {"keys": [[0, 1] * 4]}),
     "at": ("std", {"times": [[3, 1, 4, 1, 5, 9, 2, 6]], "at": [[4, 0, 6, 5]]}),
     "halflife": ("sum", {"mask": [[True] * 7 + [False]], "halflife": 2, "empty": np.nan}),
 }
@@ -267,6 +270,18 @@ def test_a_halflife_loses_nothing_at_epoch_times(dtype, random):
     )
 
 
+def test_a_halflife_starts_again_at_each_key():
+    keys = np.arange(10**5) // 2
+    times = keys * 10**4 + np.arange(10**5) % 2
+    result = tps.rolling(np.ones(10**5), None, "sum", times=times, keys=keys, halflife=1)
+    np.testing.assert_allclose(result[1::2], 1.5, 1e-15)
+
+
+def test_any_byte_of_a_mask_but_0_is_true():
+    mask = np.uint8([255, 0, 2]).view(bool)
+    assert tps.rolling([1, 2, 4], 2, "sum", mask=mask).numpy().tolist() == [1, 0, 5]
+
+
 def test_a_mean_of_old_rows_outlives_their_weights():
     result = tps.rolling([3.0, np.nan], None, times=[0, 10**9], halflife=1, skipna=True)
     assert result.numpy().tolist() == [3, 3]
@@ -324,6 +339,7 @@ INVALID = tf.errors.InvalidArgumentError
             {"halflife": 1, "reduce": "max"},
         ),
         (ValueError, "rolling does not take", {"reduce": "attention"}),
+        (TypeError, "as frame['user'], not its name", {"keys": "user"}),
         (ValueError, "at needs times", {"at": [1]}),
         (ValueError, "at needs at_keys", {"times": [1, 2], "keys": [1, 2], "at": [1]}),
         (ValueError, "at_keys needs both", {"keys": [1, 2], "at_keys": [1]}),
@@ -332,7 +348,7 @@ INVALID = tf.errors.InvalidArgumentError
         (ValueError, "times[1] is missing", {"times": [1, None]}),
         (TypeError, "keys must be integers, not float64", {"keys": np.array([0.5, 1])}),
         (TypeError, "keys must be integers, not float32", {"keys": tf.constant([0.0, 1])}),
-        (TypeError, "times is int64, and does not fit", {"times": [2**60, 0], "at": [0.5]}),
+        (TypeError, "times is int64, and may not fit", {"times": [2**60, 0], "at": [0.5]}),
         (INVALID, "times[1] is NaN", {"times": [1, np.nan]}),
         (INVALID, "at[0] is NaN", {"times": [1, 2], "at": [np.nan]}),
     ],
@@ -360,7 +376,7 @@ def test_faults_that_only_a_run_reveals():
 
 
 def test_the_layer_with_masks_and_queries(random):
-    x, window, _, operands, _ = draw(np.random.default_rng(1), 1)
+    x, window, _, operands, _ = draw(np.random.default_rng(1), 1, [20])
     x, names = np.nan_to_num(x) + 5, ["max", "count"]
     carried, operands["mask"] = random.random((2, *x.shape[:2])) < 0.8
     operands["times"] = np.nan_to_num(operands["times"])
@@ -402,3 +418,19 @@ def test_mistakes_with_the_layer():
     model = keras.Model([x, times], RollingPooling(2)(x, times=times))
     with pytest.raises(ValueError, match="predict is cutting"):
         model.predict([np.ones((40, 1)), np.arange(40)], verbose=0)
+    model.compile(loss="mse")
+    with pytest.raises(ValueError, match="fit or evaluate is cutting"):
+        model.fit([np.ones((40, 1)), np.arange(40)], np.ones(40), verbose=0)
+    with pytest.raises(ValueError, match="is a NumPy masked array"):
+        RollingPooling(2)(np.ma.array([[1.0, 999, 4]], mask=[[0, 1, 0]]))
+    with pytest.raises(TypeError, match="times is float16, so it has been rounded"):
+        RollingPooling(2)(np.ones((1, 3)), times=tf.ones([1, 3], tf.float16))
+    with pytest.raises(TypeError, match="Give times and at one dtype"):
+        RollingPooling(2)(x, times=times, at=keras.Input(()))
+
+
+def test_keras_masks_of_other_ranks():
+    tokens = keras.layers.Masking()(np.ones((2, 2, 2, 1)))
+    at = keras.layers.Masking(-1)(np.array([[-1.0, -1], [0, 1]]))
+    result = RollingPooling(None, "sum")(tokens, times=[[0.0, 1], [0, 1]], at=at)
+    assert result[:, :, 0, 0].numpy().tolist() == [[0, 0], [1, 2]]

@@ -15,7 +15,7 @@ import tf_partial_sum as tps
 from tf_partial_sum._operands.durations import length_of
 
 CLOSED = ["right", "left", "both", "neither"]
-NAMES = ["count", "mean", "std", "max"]
+NAMES = ["count", "mean", "std", "max", "median", "p90"]
 LIKE_PANDAS = {"skipna": True, "ddof": 1, "empty": np.nan}
 ZONE = "America/New_York"
 
@@ -29,11 +29,15 @@ def draw_events(random, rows):
     return pd.DataFrame({"time": times, "key": pd.array(keys, "string"), "value": values})
 
 
+def reduced(windows, name):
+    return windows.quantile(0.9) if name == "p90" else getattr(windows, name)()
+
+
 def by_pandas(events, window, name, closed="right"):
     """In the order of the rows. pandas shows a row only the ties before it, unlike polars."""
     ordered = events.dropna(subset="key").sort_values(["key", "time"], kind="stable")
     windows = ordered.groupby("key").rolling(window, on="time", closed=closed)["value"]
-    found = windows.quantile(0.9) if name == "p90" else getattr(windows, name)()
+    found = reduced(windows, name)
     ordered["found"] = np.nan_to_num(found) if name == "count" else found.to_numpy()
     ties = ordered.groupby(["key", "time"])["found"]
     shared = ties.transform("last" if closed in ("right", "both") else "first", skipna=False)
@@ -80,7 +84,7 @@ def test_windows_of_rows(closed, random):
     results = tps.rolling(events["value"], 5, NAMES[1:], keys=events["key"], **options)
     windows = events.groupby("key")["value"].rolling(5, min_periods=3, closed=closed)
     for name, result in zip(NAMES[1:], results, strict=True):
-        expected = getattr(windows, name)().droplevel(0).reindex(events.index)
+        expected = reduced(windows, name).droplevel(0).reindex(events.index)
         np.testing.assert_allclose(result, expected, 1e-9, err_msg=name)
 
 
@@ -302,3 +306,22 @@ def test_dates_out_of_order_are_shown_as_dates():
         tps.window_ranges(ZONED, "1h")
     for lengths in ([2, 1], [2]):
         assert tps.window_ranges(ZONED, "1h", lengths=lengths)[1].numpy().tolist() == [1, 2]
+
+
+def test_tables_of_keys_must_agree_column_by_column():
+    keys, events = pd.DataFrame({"user": [1], "shop": [2]}), {"times": [0], "at": [0]}
+    for error, message, at_keys in [
+        (ValueError, "in another order", keys[["shop", "user"]]),
+        (TypeError, "none would match", keys.astype({"user": str})),
+        (TypeError, "none would match", keys.assign(more=0)),
+    ]:
+        with pytest.raises(error, match=message):
+            tps.rolling([1.0], 1, keys=keys, at_keys=at_keys, **events)
+
+
+def test_dates_within_containers_keep_their_zone_and_range():
+    for times in ([ZONED], pl.Series(ZONED).implode()):
+        with pytest.raises(TypeError, match="times holds dates with a time zone but at"):
+            tps.rolling([[1, 2, 4]], "1h", times=times, at=[NAIVE])
+    with pytest.raises(ValueError, match="times holds 9999-12-31"):
+        tps.rolling([1, 2], "1h", times=[pd.Timestamp(1), datetime.datetime.max])

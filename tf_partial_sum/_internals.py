@@ -231,3 +231,9 @@ def running_predict() -> tuple[Any, int] | None:
     """The input and batch size of `Model.predict`, whose layers see only the pieces that it cut."""
     given = _arguments_of_running(keras.Model.predict)
     return None if given is None else (given["x"], given["batch_size"] or 32)
+
+
+def running_training() -> tuple[Any, int] | None:
+    """The same for `Model.fit` and `Model.evaluate`."""
+    given = _arguments_of_running(keras.Model.fit, keras.Model.evaluate)
+    return None if given is None else (given["x"], given["batch_size"] or 32)

@@ -20,11 +20,11 @@ struct Sorted {
 Sorted Arrange(const Rolling& rolling, const Events& given, int64_t example, Event* events,
                Event* spare, Crew crew) {
   const int64_t origin = example * given.count;
+  // As bytes, since NumPy lets a true bool be any of them, and the two passes must agree.
+  const auto* mask = given.mask ? reinterpret_cast<const uint8_t*>(given.mask) + origin : nullptr;
   int64_t used_before[Crew::kMostWorkers + 1] = {};
   crew.ForEachShard(given.count, [&](int shard, int64_t at, int64_t end) {
-    used_before[shard + 1] =
-        given.mask ? std::count(given.mask + origin + at, given.mask + origin + end, true)
-                   : end - at;
+    used_before[shard + 1] = end - at - (mask ? std::count(mask + at, mask + end, 0) : 0);
   });
   for (int shard = 0; shard < crew.workers; ++shard) used_before[shard + 1] += used_before[shard];
   const int64_t used = used_before[crew.workers];
@@ -34,7 +34,7 @@ Sorted Arrange(const Rolling& rolling, const Events& given, int64_t example, Eve
       int64_t next = used_before[shard], next_masked = used + at - next;
       bool has_nan = false;
       for (; at < end; ++at) {
-        const bool is_used = own.IsUsed(origin + at);
+        const bool is_used = !mask || mask[at] != 0;
         const auto time = times ? times[origin + at] : 0;
         has_nan |= is_used & (time != time);
         events[is_used ? next++ : next_masked++] = {own.keys ? SortCode(own.keys[origin + at]) : 0,

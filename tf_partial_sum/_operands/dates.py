@@ -39,7 +39,8 @@ def dates_of(name: str, given: Any, array: np.ndarray) -> Dates | None:
         kinds = {each.kind for each in converted}
         if len(kinds) > 1:
             raise TypeError(f"{name} mixes {' and '.join(sorted(kinds))}")
-        present = np.array([each.values for each in converted])
+        unit = np.result_type(*{each.values.dtype for each in converted})
+        present = np.array([in_unit(name, each, unit).values for each in converted])
         missing, is_zoned = np.ma.getmaskarray(array), converted[0].is_zoned
         array = np.full(array.shape, "NaT", present.dtype)
         array[~missing] = present

@@ -11,7 +11,7 @@ from tf_partial_sum._operands.geometry import Geometry, Sizes, geometry_of_rolli
 from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.inputs import as_axis, as_data, as_mask, as_positive
 from tf_partial_sum._operands.keys import read_keys
-from tf_partial_sum._operands.masked import refuse_used, unmask
+from tf_partial_sum._operands.masked import Hidden, refuse_used, unmask
 from tf_partial_sum._operands.times import check_closed, read_times
 
 
@@ -52,12 +52,20 @@ def read_rolling(
     max_rows: Any,
     halflife: Any,
     axis: Any,
+    hidden: Hidden | None = None,
 ) -> RollingCall:
-    """`given` has the operands by name, and None for one that is absent."""
+    """`given` has the operands by name, and None for one that is absent.
+
+    `hidden` is for a layer, which has had to unmask its arguments already.
+    """
     check_closed(closed)
     given = {name: value for name, value in given.items() if value is not None}
     _check_presence(set(given))
-    [x], hidden = unmask(x=x)
+    for name, value in given.items():
+        if isinstance(value, str):
+            raise TypeError(f"{name} takes the column itself, as frame[{value!r}], not its name")
+    [x], own = unmask(x=x)
+    hidden = own or hidden
     x, axis = as_data(x), as_axis(axis)
     operands, missing, clock = read_times({name: given.get(name) for name in ("times", "at")})
     if "keys" in given:

@@ -46,6 +46,13 @@ def columns_of(frame: Any) -> list[Any] | None:
     return list(frame.columns) if belongs_to(frame, "pyarrow", "Table", "RecordBatch") else None
 
 
+def column_names(frame: Any) -> list[Any]:
+    """Empty unless it is a table."""
+    if belongs_to(frame, "pyarrow", "Table", "RecordBatch"):
+        return list(frame.column_names)
+    return [] if columns_of(frame) is None else list(frame.columns)
+
+
 class Lists(NamedTuple):
     """A column of lists."""
 
@@ -109,8 +116,12 @@ def is_missing(entry: Any) -> bool:
 
 
 def has_zone(column: Any) -> bool:
-    """Whether a column's type names a time zone."""
+    """Whether the type of a column, or of the first one within it, names a time zone."""
     column = storage_of(column)
+    if (lists := lists_of(column)) is not None:
+        return has_zone(lists.values)
+    if parts := column if isinstance(column, list | tuple) else columns_of(column):
+        return has_zone(parts[0])
     kind = column.type if _is_arrow(column) else getattr(column, "dtype", None)
     return any(getattr(kind, name, None) is not None for name in ("tz", "time_zone"))
 

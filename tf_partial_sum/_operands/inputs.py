@@ -256,6 +256,8 @@ def as_weights(value: Any, data: tf.DType) -> tuple[tf.Tensor, tf.Tensor | None]
 
 def as_numbers(name: str, value: Any) -> tf.Tensor:
     """An int64, uint64 or float64 tensor, with nothing rounded."""
+    if isinstance(value, tf.Tensor) and value.dtype is tf.int64:
+        return value
     tensor = _tensor(name, value, tf.int64)
     if KINDS.get(tensor.dtype) not in (FLOAT, INTEGER):
         raise TypeError(f"{name} must be integers or floats, not {tensor.dtype.name}")

@@ -27,6 +27,9 @@ class _Labelled(NamedTuple):
 def read_keys(keys: Any, at_keys: Any) -> list[Keys]:
     """The keys, and any `at_keys`."""
     given = {"keys": keys} | ({} if at_keys is None else {"at_keys": at_keys})
+    own, other = map(frames.column_names, (keys, at_keys))
+    if own != other and set(own) == set(other):
+        raise ValueError(f"keys has the columns {own}, and at_keys has them in another order")
     columns = {name: _read(name, value) for name, value in given.items()}
     kinds = {name: kind for name, column in columns.items() if (kind := _kind(column))}
     if len(set(kinds.values())) > 1:
@@ -121,11 +124,14 @@ def _kind(column: Keys | _Labelled) -> str | None:
         return "strings" if column.values.dtype == tf.string else "numbers"
     if isinstance(column, Keys):
         return "numbers" if column.present.any() else None
-    kinds = {
-        "strings" if issubclass(kind, str | bytes) else "rows" if kind is tuple else "numbers"
-        for kind in set(map(type, column.labels))
-    }
+    if column.labels and isinstance(column.labels[0], tuple):
+        return f"rows of ({', '.join(_kind_of_type(type(part)) for part in column.labels[0])})"
+    kinds = set(map(_kind_of_type, set(map(type, column.labels))))
     return kinds.pop() if len(kinds) == 1 else None
+
+
+def _kind_of_type(kind: type) -> str:
+    return "strings" if issubclass(kind, str | bytes) else "numbers"
 
 
 def _plain(label: Any) -> Any:

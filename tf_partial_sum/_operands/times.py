@@ -62,6 +62,9 @@ class Clock(NamedTuple):
             if rest or whole > tf.uint64.max:  # no time lies on its left end, which is further
                 closed = {"right": "both", "neither": "left"}.get(closed, closed)
             window = np.uint64(min(whole, tf.uint64.max))
+        # The general way would take a third of a small eager call.
+        if type(window) is float or (type(window) is int and abs(window) < 2**63):
+            window = tf.convert_to_tensor(np.array(window))
         length = as_numbers("window", window)
         if length.shape.rank not in (0, None):
             raise ValueError(f"window must be a scalar, not of shape {length.shape}")
@@ -142,13 +145,12 @@ def _alike(tensors: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         (tf.float64, -(2**53), 2**53) if tf.float64 in dtypes else (tf.uint64, 0, math.inf)
     )
     for name, tensor in tensors.items():
-        if tensor.dtype == dtype:
+        if tensor.dtype == dtype or tensor.shape.num_elements() == 0:
             continue
         known = tf.get_static_value(tensor)
-        fits = dtype == tf.float64 if known is None else np.all((least <= known) & (known <= most))
-        if not fits:
+        if known is None or not np.all((least <= known) & (known <= most)):
             raise TypeError(
-                f"{name} is {tensor.dtype.name}, and does not fit the {dtype.name} that it is "
+                f"{name} is {tensor.dtype.name}, and may not fit the {dtype.name} that it is "
                 f"compared with. Give {' and '.join(tensors)} one dtype."
             )
     return {name: tf.cast(tensor, dtype) for name, tensor in tensors.items()}

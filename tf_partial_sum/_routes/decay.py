@@ -10,8 +10,8 @@ from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.inputs import as_count
 from tf_partial_sum._operands.missing import Missing
 from tf_partial_sum._routes import dispatch
+from tf_partial_sum._routes.portable.folds import take_each
 from tf_partial_sum._routes.portable.layout import length
-from tf_partial_sum._routes.portable.reductions import in_unsigned_order
 from tf_partial_sum._routes.scalars import scalar
 from tf_partial_sum._routes.windows import Frame, Windows, at_places
 
@@ -38,22 +38,21 @@ def _at_last(flags: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     runs = tf.cumsum(tf.cast(flags, tf.int32), 1)
     grouping = Grouping("ids", runs, as_count("rows", length(values, 1) + 1))
     [firsts] = dispatch.pool(read_call(values, grouping, warns=False), ("first",), (None,))
-    return tf.gather(firsts, runs, batch_dims=1)
+    return take_each(firsts, runs)
 
 
-def _logits(times: tf.Tensor, halflife: float) -> tf.Tensor:
-    """Of sorted times. They are kept small, since their rounding is the error of a weight.
+def _logits(times: tf.Tensor, keys: tf.Tensor | None, halflife: float) -> tf.Tensor:
+    """Of sorted rows. They are kept small, since their rounding is the error of a weight.
 
-    So they start again where the times go back, which is at a new key, and skip most of a long gap.
+    So they start again at each key, and skip most of a long gap.
     """
-    ranks = in_unsigned_order(times) if times.dtype == tf.uint64 else times
-    goes_back = ranks < _previous(ranks)
+    is_new = tf.zeros_like(times, tf.bool) if keys is None else tf.not_equal(keys, _previous(keys))
     is_far = _age(times, _previous(times), halflife) > _FORGOTTEN
-    within = _age(times, _at_last(goes_back | is_far, times), halflife)
+    within = _age(times, _at_last(is_new | is_far, times), halflife)
     # Whole numbers add up exactly.
     steps = tf.where(is_far, tf.math.ceil(_previous(within)) + _FORGOTTEN, tf.zeros_like(within))
     offsets = tf.cumsum(steps, 1)
-    return (offsets - _at_last(goes_back, offsets)) + within
+    return (offsets - _at_last(is_new, offsets)) + within
 
 
 def pool_decayed(
@@ -72,8 +71,9 @@ def pool_decayed(
         now = tf.stop_gradient(times if now is None else now)
         if frame.rows.mask is not None:
             times = tf.where(frame.rows.mask, times, tf.zeros_like(times))
-        times = tf.gather(tf.stop_gradient(times), windows.order, batch_dims=1)
-    logits, wide = _logits(times, halflife), tf.cast(x, tf.float64)
+        times = take_each(tf.stop_gradient(times), windows.order)
+    keys = None if frame.rows.keys is None else take_each(frame.rows.keys, windows.order)
+    logits, wide = _logits(times, keys, halflife), tf.cast(x, tf.float64)
     [mean] = windows.pool(wide, ("attention",), (empties.get("mean"),), missing, logits[:, None])
     results = {"mean": mean}
     if "sum" in empties:
@@ -81,7 +81,7 @@ def pool_decayed(
         if missing.skipna:
             terms = tf.where(tf.math.is_nan(wide), scalar(math.nan, tf.float64), terms)
         [total] = windows.pool(terms, ("logsumexp",), (None,), missing)
-        newest = tf.gather(windows.ranges[..., 1], windows.places, batch_dims=1) - 1
+        newest = take_each(windows.ranges[..., 1], windows.places) - 1
         age = _age(now, at_places(times, newest, 0), halflife)
         exponent = (total - at_places(logits, newest, 0)[:, None, :, None]) - age[:, None, :, None]
         is_empty = tf.equal(total, -math.inf)

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
-from tf_partial_sum._routes.scalars import scalar
 from tf_partial_sum._routes.sizes import Size
 
 
@@ -16,7 +16,6 @@ class LastRows(NamedTuple):
 
     def ranges(self, rows: Size) -> tf.Tensor:
         """`[rows, 2]`."""
-        ends = tf.range(rows) + (1 - self.lag)
-        return tf.stack(
-            [tf.maximum(ends - scalar(min(self.size, tf.int32.max), tf.int32), 0), ends], 1
-        )
+        steps = np.array([[max(1 - self.lag - self.size, -(2**31))], [1 - self.lag]], np.int32)
+        # A stack on the last axis would copy one number at a time.
+        return tf.transpose(tf.maximum(tf.range(rows) + steps, 0))

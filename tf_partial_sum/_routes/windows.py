@@ -3,8 +3,10 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
+from tf_partial_sum._internals import shape_of
 from tf_partial_sum._operands.call import read_call
 from tf_partial_sum._operands.events import QUERIES, ROWS, Events, RollingCall, Window, by_side
 from tf_partial_sum._operands.geometry import geometry_of_rolling
@@ -16,9 +18,20 @@ from tf_partial_sum._operands.reductions import PLACE, REDUCTIONS
 from tf_partial_sum._routes import dispatch
 from tf_partial_sum._routes.choice import route
 from tf_partial_sum._routes.last_rows import LastRows
+from tf_partial_sum._routes.portable.folds import take_each
 from tf_partial_sum._routes.portable.layout import CheckedSizes, dimensions, extent, length
 from tf_partial_sum._routes.scalars import scalar
 from tf_partial_sum._routes.sizes import Size
+
+
+def _is_known(shape: Any) -> bool:
+    return shape is not None and None not in shape
+
+
+def _reshape(tensor: tf.Tensor, sizes: list[Size]) -> tf.Tensor:
+    """Eager TensorFlow takes five times as long over a list as over an array."""
+    is_known = all(type(size) is int and size < 2**31 for size in sizes)
+    return tf.reshape(tensor, np.array(sizes, np.int32) if is_known else sizes)
 
 
 class Frame:
@@ -28,7 +41,7 @@ class Frame:
         x, operands, geometry = call.x, call.operands, call.geometry
         sizes = CheckedSizes()
         with on_the_host():
-            if not all(each.shape.is_fully_defined() for each in [x, *operands.values()]):
+            if not all(_is_known(shape_of(each)) for each in [x, *operands.values()]):
                 shapes = {name: tf.shape(operand) for name, operand in operands.items()}
                 measured = geometry_of_rolling(call.axis, tf.shape(x), *by_side(shapes), sizes)
                 geometry = geometry or measured
@@ -38,7 +51,7 @@ class Frame:
             shape = [self._batch, extent(x, self._batch_rank, axis), extent(x, axis, axis + 1)]
             shape.append(extent(x, axis + 1))
         with tf.control_dependencies(sizes.checks):
-            self.x = tf.reshape(x, shape)
+            self.x = _reshape(x, shape)
             self.rows, self.queries = (self._events(operands, side) for side in (ROWS, QUERIES))
 
     def _events(self, operands: dict[str, tf.Tensor], side: tuple[str, ...]) -> Events:
@@ -51,20 +64,20 @@ class Frame:
 
     def _matrix(self, operand: tf.Tensor) -> tf.Tensor:
         x, batch_rank, count = self._x, self._batch_rank, length(operand, -1)
-        front = None if tf.is_tensor(batch_rank) else operand.shape[:-1]
-        if front is None or not front.is_fully_defined() or front != x.shape[:batch_rank]:
+        front = (shape_of(operand) or (None, None))[:-1]
+        if tf.is_tensor(batch_rank) or None in front or front != (shape_of(x) or ())[:batch_rank]:
             with on_the_host():
                 ones = tf.ones([batch_rank + 1 - tf.rank(operand)], tf.int32)
                 own = tf.concat([tf.shape(operand)[:-1], ones, [count]], 0)
                 full = tf.concat([dimensions(x, 0, batch_rank), [count]], 0)
             operand = tf.broadcast_to(tf.reshape(operand, own), full)
-        return tf.reshape(operand, [self._batch, count])
+        return _reshape(operand, [self._batch, count])
 
     def restore(self, result: tf.Tensor) -> tf.Tensor:
         x, axis, count = self._x, self._axis, length(result, 2)
         if not tf.is_tensor(axis) and x.shape.rank is not None:
             sizes = [count if at == axis else length(x, at) for at in range(x.shape.rank)]
-            return tf.reshape(result, sizes)
+            return _reshape(result, sizes)
         with on_the_host():
             shape = tf.concat([dimensions(x, 0, axis), [count], dimensions(x, axis + 1)], 0)
         return tf.reshape(result, shape)
@@ -97,7 +110,7 @@ class Windows(NamedTuple):
         return cls(order, ranges, places, is_mask_sound)
 
     def in_order(self, x: tf.Tensor) -> tf.Tensor:
-        return x if self.order is None else _take(x, self.order)
+        return x if self.order is None else take_each(x, self.order, 2)
 
     def pool(
         self,
@@ -121,16 +134,12 @@ class Windows(NamedTuple):
             if is_place[at]:
                 [empty] = plan_for((name,), (empties[at],), x.dtype, False).empties
                 results[at] = at_places(self.order, results[at], empty)
-            results[at] = _take(results[at], self.places)
+            results[at] = take_each(results[at], self.places, 2)
         return results
-
-
-def _take(values: tf.Tensor, picks: tf.Tensor) -> tf.Tensor:
-    return tf.gather(values, picks, axis=2, batch_dims=1)
 
 
 def at_places(values: tf.Tensor, places: tf.Tensor, fill: Any) -> tf.Tensor:
     """Of `[batch, count]` values. A place of -1 gives `fill`."""
     batch: Size = length(values)
     filler = tf.fill([batch, 1], scalar(fill, values.dtype))
-    return tf.gather(tf.concat([filler, values], 1), places + 1, batch_dims=1)
+    return take_each(tf.concat([filler, values], 1), places + 1)

@@ -1,15 +1,20 @@
 """Keras and tf.distribute cut batches along axis 0, which in a packed batch runs through groups."""
 
 import warnings
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tf_partial_sum._internals import running_predict
+from tf_partial_sum._internals import running_predict, running_training
 
 _BY_PREDICT = (
     "predict is cutting packed arrays every {size} rows, in the middle of groups. Pass a "
     "tf.data.Dataset of whole batches, as tps.pack makes, or call predict_on_batch."
+)
+_BY_TRAINING = (
+    "fit or evaluate is cutting the rows into batches of {size}, and a window sees only its own "
+    "batch. Pass a tf.data.Dataset whose batches hold their history, or a padded batch of series."
 )
 _BY_STRATEGY = (
     "A packed batch is pooled on several replicas. tf.distribute cuts the batches of a plain "
@@ -19,18 +24,24 @@ _BY_STRATEGY = (
 )
 
 
-def _size_of_cut_batches() -> int | None:
-    """The batch size, if `predict` is cutting arrays into several batches."""
-    inputs, size = running_predict() or ((), 0)
+def _size_of_cut_batches(running: tuple[Any, int] | None) -> int | None:
+    """The batch size, if Keras is cutting arrays into several batches."""
+    inputs, size = running or ((), 0)
     shapes = (getattr(each, "shape", ()) for each in keras.tree.flatten(inputs))
     return int(size) if any(shape and shape[0] > size for shape in shapes) else None
 
 
-def guard_packed(index: tf.Tensor) -> None:
-    """Looks for signs that the packed batch with this grouping is a piece of a larger one."""
+def guard_packed(index: tf.Tensor, keeps_rows: bool = False) -> None:
+    """Looks for signs that the packed batch with this grouping is a piece of a larger one.
+
+    Targets of another length stop `fit` from cutting it, unless the layer `keeps_rows`.
+    """
     if tf.distribute.get_strategy().num_replicas_in_sync > 1:
         # Padding can make each piece look like a whole batch, so the values cannot tell.
         warnings.warn(_BY_STRATEGY, stacklevel=1)
     is_fed = not tf.executing_eagerly() and tf.get_static_value(index) is None
-    if is_fed and (size := _size_of_cut_batches()) and index.shape[0] == size:
+    if is_fed and (size := _size_of_cut_batches(running_predict())) and index.shape[0] == size:
         raise ValueError(_BY_PREDICT.format(size=size))
+    size = _size_of_cut_batches(running_training()) if is_fed and keeps_rows else None
+    if size and index.shape[0] == size:
+        raise ValueError(_BY_TRAINING.format(size=size))

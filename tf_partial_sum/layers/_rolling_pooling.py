@@ -16,7 +16,7 @@ from tf_partial_sum._operands.missing import read_missing
 from tf_partial_sum._operands.reductions import REDUCTIONS, names_of
 from tf_partial_sum._operands.times import Clock, check_closed
 from tf_partial_sum._routes.rolling import check_rolling, pool_windows
-from tf_partial_sum.layers._arguments import is_symbolic
+from tf_partial_sum.layers._arguments import hidden_entries, is_symbolic
 from tf_partial_sum.layers._base import GroupLayer, register
 from tf_partial_sum.layers._cut_batches import guard_packed
 from tf_partial_sum.layers._group_pooling import read_reduce, side_by_side
@@ -33,6 +33,11 @@ def _number(name: str, value: Any) -> Any:
 
 def _is_on_the_host(value: Any) -> bool:
     return not (value is None or tf.is_tensor(value) or is_symbolic(value))
+
+
+def _mask_of(operand: Any) -> tf.Tensor | None:
+    """The Keras mask, in the operand's own shape."""
+    return None if operand is None else mask_up_to(operand, operand.shape.rank)
 
 
 @register
@@ -127,11 +132,16 @@ class RollingPooling(GroupLayer):
         x, is_list = self._autocast(inputs), not isinstance(self.reduce, str)
         carried = keras_mask(inputs)
         mask, is_mask_sound = (None, None) if mask is None or mask is carried else as_mask(mask)
-        per_row = [each for each in (times, keys, mask, carried) if each is not None]
-        ranks = [each.shape.rank for each in (x, *per_row)]
+        for name, each in (("times", times), ("at", at)):
+            if each is not None and each.dtype in (tf.float16, tf.bfloat16):
+                raise TypeError(
+                    f"{name} is {each.dtype.name}, so it has been rounded. Give it as int64, or "
+                    "make the model or layer around this one with autocast=False."
+                )
+        ranks = [each.shape.rank for each in (x, times, keys, mask) if each is not None]
         if None in ranks:
             raise ValueError("a layer needs to know the ranks of its input, times and keys")
-        axis = max(ranks[1:], default=min(ranks[0], 2)) - 1
+        axis = (ranks[1:] or [min((x if carried is None else carried).shape.rank, 2)])[0] - 1
         if is_list and axis + 1 == ranks[0]:
             raise ValueError(
                 f"a list of reductions needs a feature axis after the rows, but the input has "
@@ -140,15 +150,13 @@ class RollingPooling(GroupLayer):
         if mask is not None and mask.shape.rank != axis + 1:
             raise ValueError(f"mask must have one entry per row, shape {x.shape[: axis + 1]}")
         if axis == 0:
-            guard_packed(x)
+            guard_packed(x, keeps_rows=True)
         mask = both(mask, mask_up_to(with_keras_mask(x, carried), axis + 1))
+        mask, at_mask = both(mask, _mask_of(times)), _mask_of(at)
         given = {"times": times, "keys": keys, "mask": mask, "at": at, "at_keys": at_keys}
-        given |= {
-            "has_key": keras_mask(keys),
-            "at_mask": keras_mask(at),
-            "has_at_key": keras_mask(at_keys),
-        }
-        call = read_rolling(x, given, self.window, self.closed, self.max_rows, self.halflife, axis)
+        given |= {"has_key": _mask_of(keys), "at_mask": at_mask, "has_at_key": _mask_of(at_keys)}
+        options = self.window, self.closed, self.max_rows, self.halflife
+        call = read_rolling(x, given, *options, axis, hidden_entries.get())
         # An infinite default is 0 here, so that padding stays finite.
         empties = {
             name: 0 if self.empty is None and math.isinf(REDUCTIONS[name].empty) else self.empty
@@ -159,7 +167,7 @@ class RollingPooling(GroupLayer):
         results = pool_windows(call._replace(is_mask_sound=is_mask_sound), reduce, empties, missing)
         is_float = is_list or results[0].dtype.is_floating
         outputs = side_by_side(results, self.compute_dtype) if is_float else results[0]
-        return with_keras_mask(outputs, mask if at is None else keras_mask(at))
+        return with_keras_mask(outputs, mask if at is None else at_mask)
 
     def get_config(self) -> dict[str, Any]:
         names = "window", "closed", "max_rows", "halflife", "empty", "skipna", "min_count", "ddof"

@@ -83,6 +83,12 @@ class Runs {
     ForEachOther(0, shared, [=](int64_t own, int64_t at) { result[at] = lanes[own]; });
   }
 
+  // Moving rows waits for memory and folding them does not, so each step of a fold fetches a vector
+  // for a later move. Over one column the runs lie end to end, and `step` counts from their start.
+  TPS_INLINE void Fetch(const void* array, int64_t step) const {
+    Prefetch<false>(array, (origins_[0] + starts_[0] + step * kCount) * sizeof(T));
+  }
+
  private:
   // The steps of a lane that lie in its strand.
   TPS_INLINE Span Inside(int lane, int64_t back) const {
@@ -133,7 +139,8 @@ void Summarize(const Blocks& blocks, int64_t first, void* scratch) {
   using State = typename Monoid::State;
   using V = Vector<T>;
   V* rows = static_cast<V*>(scratch);
-  Runs<T>(blocks, first).Read(0, rows);
+  const Runs<T> runs(blocks, first);
+  runs.Read(0, rows);
   const int64_t block = blocks.block, tail = blocks.size % block;
   StoreState(Monoid::Identity(), blocks.tails, first);
   Scan<Monoid>(
@@ -141,6 +148,7 @@ void Summarize(const Blocks& blocks, int64_t first, void* scratch) {
       [&](int64_t at)
           __attribute__((always_inline)) { return Monoid::Lift({rows[block - 1 - at], V{}, V{}}); },
       [&](int64_t at, State state) __attribute__((always_inline)) {
+        runs.Fetch(blocks.x, block + at);
         if (at + 1 == tail) StoreState(state, blocks.tails, first);
         if (at + 1 == block) StoreState(state, blocks.totals, first);
       });
@@ -200,6 +208,7 @@ void Slide(const Blocks& blocks, int64_t first, void* scratch) {
   const V absent = runs.Each([=](int64_t start) { return Least(size - 1 - start, run); });
   const V before = runs.Each([&](int64_t start) { return start - blocks.ddof; });
   const V full = Splat<V>(size - blocks.ddof);
+  const void *const x = blocks.x, *const result = blocks.result;
   V step = {};
   for (int64_t start = 0; start < run; start += block) {
     FoldSuffixes<Monoid>(oldest + start, absent - step, block, middles, suffixes);
@@ -209,6 +218,8 @@ void Slide(const Blocks& blocks, int64_t first, void* scratch) {
         [&](int64_t at)
             __attribute__((always_inline)) { return Monoid::Lift({rows[at], V{}, V{}}); },
         [&](int64_t at, State prefix) __attribute__((always_inline)) {
+          runs.Fetch(x, run + start + at);
+          runs.Fetch(result, start + at);
           step += 1;
           const V count = Lanes<V>::Min(before + step, full);
           rows[at] = Over<V>::Finish(Monoid::Combine(suffixes[at], prefix), {count, V{}});

@@ -1,5 +1,6 @@
 """The two ways to combine the rows of each group: segments if they are disjoint, or else a tree."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -73,6 +74,21 @@ def take(
     """Gathers rows. A pick of -1 gives a row of `fill`."""
     filler = tf.fill([1, length(values, 1)], scalar(fill, values.dtype))
     return gather(tf.concat([filler, values], 0), picks + 1)
+
+
+def take_each(values: tf.Tensor, picks: tf.Tensor, axis: int = 1) -> tf.Tensor:
+    """`tf.gather` with one batch dimension, which tf2onnx would get wrong.
+
+    The dimensions of `picks` after the first take the place of the axis.
+    """
+    sizes = [length(values, at) for at in range(values.shape.rank)]
+    slices, rows = math.prod(sizes[:axis]), sizes[axis]
+    for _ in range(1, axis):
+        picks = tf.expand_dims(picks, 1)
+    if tf.is_tensor(slices) or slices != 1:
+        origins = tf.cast(tf.range(slices), picks.dtype) * tf.cast(rows, picks.dtype)
+        picks += tf.reshape(origins, sizes[:axis] + [1] * (picks.shape.rank - axis))
+    return tf.gather(tf.reshape(values, [slices * rows, *sizes[axis + 1 :]]), picks)
 
 
 def take_states(

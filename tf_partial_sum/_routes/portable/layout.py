@@ -1,9 +1,11 @@
 """Sees the data as `[batch, outer, rows, width]`, however little is known of its shape."""
 
+import math
 from typing import Any
 
 import tensorflow as tf
 
+from tf_partial_sum._internals import shape_of
 from tf_partial_sum._operands.call import Call
 from tf_partial_sum._routes.portable.checks import require
 from tf_partial_sum._routes.sizes import Size, TensorSizes
@@ -18,15 +20,18 @@ def dimensions(tensor: tf.Tensor, start: Size = 0, stop: Size | None = None) -> 
 
 
 def length(tensor: tf.Tensor, axis: int = 0) -> Size:
-    known = None if tensor.shape.rank is None else tensor.shape[axis]
+    shape = shape_of(tensor)
+    known = None if shape is None else shape[axis]
     return tf.shape(tensor)[axis] if known is None else known
 
 
 def extent(tensor: tf.Tensor, start: Size, stop: Size | None = None) -> Size:
     """The product of some dimensions."""
-    is_static = not (tf.is_tensor(start) or tf.is_tensor(stop))
-    known = tensor.shape[start:stop].num_elements() if is_static else None
-    return tf.reduce_prod(dimensions(tensor, start, stop)) if known is None else known
+    shape: Any = shape_of(tensor)
+    is_static = shape is not None and isinstance(start, int) and isinstance(stop, int | None)
+    if is_static and None not in shape[start:stop]:
+        return math.prod(shape[start:stop])
+    return tf.reduce_prod(dimensions(tensor, start, stop))
 
 
 class CheckedSizes(TensorSizes):

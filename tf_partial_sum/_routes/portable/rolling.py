@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tf_partial_sum._operands.events import Events, Window
 from tf_partial_sum._routes.portable.checks import require
+from tf_partial_sum._routes.portable.folds import take_each
 from tf_partial_sum._routes.portable.layout import length
 from tf_partial_sum._routes.portable.reductions import in_unsigned_order
 from tf_partial_sum._routes.portable.windows import reaches, search
@@ -30,9 +31,9 @@ def _sorted(events: Events) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor]
     order = places = tf.cast(zeros, tf.int32) + tf.range(length(some, 1))
     for given, values in zip(events, (times, keys, tf.cast(~mask, tf.int32)), strict=True):
         if given is not None:
-            step = _ascending(tf.gather(values, order, batch_dims=1))
-            order = tf.gather(order, step, batch_dims=1)
-    times, keys, mask = (tf.gather(each, order, batch_dims=1) for each in (times, keys, mask))
+            step = _ascending(take_each(values, order))
+            order = take_each(order, step)
+    times, keys, mask = (take_each(each, order) for each in (times, keys, mask))
     return order, tf.cast(places, tf.int64) if events.times is None else times, keys, mask
 
 
@@ -75,7 +76,7 @@ def rolling_ranges(rows: Events, queries: Events, window: Window) -> tuple[tf.Te
     starts = search(is_held, low, ends)
     if window.max_rows is not None:
         starts = tf.maximum(starts, ends - min(window.max_rows, tf.int32.max))
-    ranges = tf.reshape(tf.stack([starts, ends], 1), [examples, count, 2]) - origins[..., None]
+    ranges = tf.reshape(tf.stack([starts, ends], 1), [examples, count, 2]) - origins[:, :, None]
     # Where nothing can raise, a reversed range turns what is pooled over it NaN.
     results = order, tf.where(sound, ranges, [1, 0]), _ascending(asked)
     return tuple(tf.cast(result, tf.int64) for result in results)

@@ -30,11 +30,13 @@ def reaches(now: tf.Tensor, window: tf.Tensor, closed: bool) -> Test:
         )
         whole -= tf.cast(is_endless, tf.int64)
 
-    limit = in_unsigned_order(whole)
+    limit = tf.cast(whole, tf.int64)
 
     def test(then: tf.Tensor) -> tf.Tensor:
-        age = in_unsigned_order(now - then)  # unsigned, the difference of any two times fits
-        return (age < limit) | (tf.equal(age, limit) & covers_whole)
+        # Unsigned, the difference of any two times fits. Converters have no 64-bit xor.
+        age = now - then
+        is_less = tf.math.logical_xor(age < limit, tf.math.logical_xor(age < 0, limit < 0))
+        return is_less | (tf.equal(age, limit) & covers_whole)
 
     return test
 
