@@ -72,16 +72,17 @@ def glue_commands(root: Path, cuda: bool = False) -> list[Command]:
     base = [*compiler(), *FLAGS, "-DNDEBUG", *defines, f"-I{root}"]
     include = tf.sysconfig.get_include()
     base += ["-isystem", include]
-    commands = []
+    units = [sorted(set(root.glob("cc/tensorflow/*.cc")) - set(root.glob("cc/*/xla_*")))]
     if has_xla():
-        flags = [f"-isystem{include}/external/{name}" for name in XLA_INCLUDES]
-        flags += ["-DTPS_WITH_CUDA"] if cuda else []
-        commands.append([*base, *flags, str(root / "cc/tensorflow/xla_kernels.cc")])
-    sources = [*root.glob("cc/tensorflow/*.cc"), *(root.glob("cc/xla/*.cc") if commands else ())]
-    left_out = ("xla_",) if cuda else ("xla_", "gpu_")
-    return commands + [
-        [*base, str(path)] for path in sorted(sources) if not path.name.startswith(left_out)
-    ]
+        base += [f"-isystem{include}/external/{name}" for name in XLA_INCLUDES]
+        units += [sorted(root.glob(files)) for files in ("cc/*/xla_*.cc", "cc/xla/*.cc")]
+    base += ["-DTPS_WITH_CUDA"] if cuda else []
+    commands = []
+    # Several files are compiled as one, as most of the time goes to TensorFlow's headers.
+    for unit in units:
+        *others, last = (str(path) for path in unit if cuda or not path.name.startswith("gpu_"))
+        commands.append([*base, *(f"-include{source}" for source in others), last])
+    return commands
 
 
 def compile_all(commands: Sequence[Command], folder: Path) -> list[str]:
@@ -103,7 +104,11 @@ def link(glue: Sequence[str], core: Path, library: Path) -> None:
     folder, framework = tf.sysconfig.get_link_flags()
     inputs += [folder, framework]
     if has_xla():
-        inputs.append(framework.replace("tensorflow_framework", "tensorflow_cc"))
+        # The name is all that we need of this library, and GNU ld takes long over its symbols.
+        name = framework.removeprefix("-l:").replace("tensorflow_framework", "tensorflow_cc")
+        empty = ["-xc++", os.devnull, f"-Wl,-soname,{name}", "-o", str(library.with_name(name))]
+        subprocess.check_call([*compiler(), "-shared", *empty])
+        inputs += ["-Wl,--no-as-needed", empty[-1]]
     subprocess.check_call([*compiler(), "-shared", *inputs, "-o", str(library)])
 
 
