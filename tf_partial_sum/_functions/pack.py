@@ -91,7 +91,6 @@ def pack(
         def choose(numbers: tf.Tensor, batch: Any) -> Examples:
             return examples.at(numbers)
 
-    @tf.autograph.experimental.do_not_convert
     def packed(numbers: tf.Tensor, batch: Any = None) -> Any:
         return batch_of(choose(numbers, batch), numbers.shape[0], shifts, multiple)
 

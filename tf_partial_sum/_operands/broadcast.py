@@ -21,7 +21,6 @@ def _geometry(
     return geometry_of_broadcast(kind, axis, dict(shapes), rows, Sizes())
 
 
-@tf.autograph.experimental.do_not_convert
 def read_broadcast(
     x: Any, grouping: Grouping, mask: Any = None, num_rows: Any = None, axis: Any = None
 ) -> tuple[Call, int | tf.Tensor]:

@@ -46,7 +46,6 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, _SCALARS + _TENSORS)
 
 
-@tf.autograph.experimental.do_not_convert
 def _read_plain(name: str, value: Any) -> Any:
     if isinstance(value, list | tuple):
         parts = tf.nest.flatten(value)
@@ -71,14 +70,12 @@ def as_plain(name: str, value: Any) -> Any:
     return value if _is_plain(value) else _read_plain(name, value)
 
 
-@tf.autograph.experimental.do_not_convert
 def as_array(name: str, value: Any) -> np.ndarray:
     """The same for an operand that may hold dates or strings."""
     refuse_foreign(name, value)
     return arrays.filled(name, arrays.read(name, value))
 
 
-@tf.autograph.experimental.do_not_convert
 def as_ragged_lists(name: str, value: Any) -> Any:
     """The same for a mask or weights whose rows differ in length."""
     is_list = isinstance(value, list | tuple)
@@ -88,7 +85,6 @@ def as_ragged_lists(name: str, value: Any) -> Any:
     return arrays.as_lists(name, value) if is_nested else value
 
 
-@tf.autograph.experimental.do_not_convert
 def as_ragged(name: str, value: Any, depth: int) -> Any:
     """What `as_ragged_lists` gave, with `depth` ragged dimensions. With none it is one row."""
     if isinstance(value, list) and depth and not holds_tensors(value):

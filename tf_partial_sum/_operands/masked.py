@@ -26,7 +26,6 @@ def unmask(**operands: Any) -> tuple[list[Any], Hidden]:
     return list(operands.values()), hidden
 
 
-@tf.autograph.experimental.do_not_convert
 def _split(value: Any) -> tuple[Any, np.ndarray | None]:
     parts = tf.nest.flatten(value)
     if not any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, parts))):
@@ -38,7 +37,6 @@ def _split(value: Any) -> tuple[Any, np.ndarray | None]:
     return tf.nest.pack_sequence_as(value, parts), np.concatenate(marks, None)
 
 
-@tf.autograph.experimental.do_not_convert
 def refuse_used(hidden: Hidden, x: Any, grouping: Grouping, weights: Any = None) -> None:
     """Warns instead where that depends on a tensor whose value the trace does not know."""
     gather = grouping.gather

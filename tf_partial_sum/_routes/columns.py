@@ -18,7 +18,6 @@ def is_nan(x: tf.Tensor) -> tf.Tensor:
     return tf.not_equal(x, x) if x.dtype.is_complex else tf.math.is_nan(x)
 
 
-@tf.autograph.experimental.do_not_convert
 def checked_axis(call: Call) -> tuple[Size, list[tf.Tensor]]:
     """The axis of the rows, and the checks of shapes that must come before any broadcasting."""
     with on_the_host():
@@ -65,7 +64,6 @@ def _gathered_rows(call: Call, pool: Pool) -> tf.Tensor:
     return pool(each, plan_for(("first",), (None,), call.x.dtype, False))[0]
 
 
-@tf.autograph.experimental.do_not_convert
 def gathered(call: Call, pool: Pool) -> Call:
     """The same call with only the rows that it uses, so that a step on x need not copy a table."""
     gather = call.grouping.gather
@@ -82,7 +80,6 @@ def gathered(call: Call, pool: Pool) -> Call:
     return call._replace(x=rows, grouping=call.grouping._replace(gather=numbers))
 
 
-@tf.autograph.experimental.do_not_convert
 def by_column(call: Call, pool: Pool) -> tuple[Call, Callable[[tf.Tensor], tf.Tensor]]:
     """A call whose mask leaves out each NaN, and what gives its results the shape of `call`'s."""
     grouping, gather, (axis, checks) = call.grouping, call.grouping.gather, checked_axis(call)

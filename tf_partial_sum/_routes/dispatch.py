@@ -78,13 +78,11 @@ def softmax(call: Call, name: str | None = None) -> Any:
     return per_row(call, route().softmax(prepared(call), name))
 
 
-@tf.autograph.experimental.do_not_convert
 def log_softmax(call: Call, name: str | None = None) -> Any:
     require_floats("log_softmax", call.x.dtype)
     return per_row(call, route().log_softmax(prepared(call), name))
 
 
-@tf.autograph.experimental.do_not_convert
 def dot(call: Call, name: str | None = None) -> Any:
     products = route().dot(prepared(call), name)
     if call.geometry is not None:
@@ -92,7 +90,6 @@ def dot(call: Call, name: str | None = None) -> Any:
     return per_row(call, products)
 
 
-@tf.autograph.experimental.do_not_convert
 def broadcast(call: Call, rows: Size, name: str | None = None) -> tf.Tensor:
     """Takes what `read_broadcast` gives."""
     x, grouping, geometry = call.x, call.grouping, call.geometry

@@ -14,7 +14,6 @@ from tf_partial_sum._routes.choice import route
 from tf_partial_sum._routes.sizes import TensorSizes, shape_tensor
 
 
-@tf.autograph.experimental.do_not_convert
 def precise_attention(call: Call, empty: Any, name: str | None) -> tf.Tensor:
     logits, dtype = tf.cast(call.logits, tf.float64), call.x.dtype
     if call.grouping.kind == "ranges":  # a row has another share in each of its ranges

@@ -24,7 +24,6 @@ from tf_partial_sum._routes.ways import Empties, Names, results_of
 from tf_partial_sum._routes.windows import Windows
 
 
-@tf.autograph.experimental.do_not_convert
 def scan(
     call: Call, names: Names, empties: Empties, order: ScanOrder, skipna: bool, name: str | None
 ) -> list[Any]:

@@ -32,7 +32,6 @@ def stretch_call(call: Call) -> Call:
     return call._replace(**changes) if changes else call
 
 
-@tf.autograph.experimental.do_not_convert
 def stretched(
     operand: tf.Tensor,
     geometry: Geometry | None,

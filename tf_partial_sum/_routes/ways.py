@@ -36,7 +36,6 @@ def results_of(call: Call, names: Names, empties: Empties) -> Plan:
     return plan_for(names, empties, call.x.dtype, call.weights is not None)
 
 
-@tf.autograph.experimental.do_not_convert
 def pool_dense(
     call: Call, names: Names, empties: Empties, missing: Missing, name: str | None = None
 ) -> list[tf.Tensor]:

@@ -110,7 +110,6 @@ def numbered(dataset: tf.data.Dataset) -> tf.data.Dataset:
     if not isinstance(spec.fields, Mapping) and shapes[0].rank == 0:
         raise ValueError("sequences[0] must have at least one dimension, but is a scalar")
 
-    @tf.autograph.experimental.do_not_convert
     def prepare(number: tf.Tensor, element: Any) -> Any:
         flat = []
         for at, (entry, shape) in enumerate(zip(tf.nest.flatten(element), shapes, strict=True)):

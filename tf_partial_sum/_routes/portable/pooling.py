@@ -26,7 +26,6 @@ def fill(values: tf.Tensor, filled: tf.Tensor, empty: Any) -> tf.Tensor:
     return _fill(values, filled, empty, by_column=True)
 
 
-@tf.autograph.experimental.do_not_convert
 def pool(call: Call, plan: Plan, name: str | None = None) -> list[tf.Tensor]:
     with tf.name_scope(name or "pool"):
         matrix = Matrix(call)

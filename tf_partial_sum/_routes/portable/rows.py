@@ -36,13 +36,11 @@ def _normalize(
     return tf.reshape(result, dimensions(call.x))
 
 
-@tf.autograph.experimental.do_not_convert
 def softmax(call: Call, name: str | None = None) -> tf.Tensor:
     with tf.name_scope(name or "softmax"):
         return _normalize(call, shares, 0)
 
 
-@tf.autograph.experimental.do_not_convert
 def log_softmax(call: Call, name: str | None = None) -> tf.Tensor:
     with tf.name_scope(name or "log_softmax"):
         return _normalize(call, log_shares, -math.inf)
@@ -71,7 +69,6 @@ def _down_the_tree(matrix: Matrix, per_range: tf.Tensor) -> tf.Tensor:
     return tree.descend(messages.sum(messages.x))
 
 
-@tf.autograph.experimental.do_not_convert
 def broadcast(call: Call, rows: Size, name: str | None = None) -> tf.Tensor:
     with tf.name_scope(name or "broadcast"):
         x, grouping, geometry, sizes = call.x, call.grouping, call.geometry, CheckedSizes()
@@ -97,7 +94,6 @@ def broadcast(call: Call, rows: Size, name: str | None = None) -> tf.Tensor:
         return tf.reshape(_finish(matrix, _to_rows(matrix, per_group), x.dtype), shape)
 
 
-@tf.autograph.experimental.do_not_convert
 def dot(call: Call, name: str | None = None) -> tf.Tensor:
     with tf.name_scope(name or "dot"):
         matrix = Matrix(call._replace(grouping=with_groups_of(call.queries, call.grouping)))

@@ -55,7 +55,6 @@ def search(test: Test, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
     )[0]
 
 
-@tf.autograph.experimental.do_not_convert
 def window_ranges(
     times: tf.Tensor,
     window: tf.Tensor,
