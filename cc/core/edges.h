@@ -6,6 +6,8 @@
 //
 // They only spare work. A call still has its ids and gather, and sorts those itself if the sorted
 // edges have no columns, or a key of kUnsorted. So it is also the call that names a bad index.
+// It cannot afford to compare the two. With the edges of other indices its results mean nothing,
+// but it stays in bounds and writes all of them.
 
 #ifndef TPS_CORE_EDGES_H_
 #define TPS_CORE_EDGES_H_

@@ -61,7 +61,7 @@ std::optional<SortedEdges> ReadSortedEdges(const Problem& problem, bool by_rows,
   const int64_t count = std::partition_point(sorted, sorted + size, is_used) - sorted;
   const SortedEdges edges = {count, sorted, sorted + size, sorted + 2 * size};
   const bool is_sound =
-      (!problem.weighted() || AreBelow(host, {edges.positions}, count, size)) &&
+      AreBelow(host, {edges.positions}, count, size) &&
       AreBelow(host, {edges.values}, count, by_rows ? problem.groups : problem.rows_of_x());
   return is_sound ? std::optional(edges) : std::nullopt;
 }

@@ -67,7 +67,10 @@ void WithWeightGradients(const Pass& pass, Sink sink,
   const bool starts_at_zero = !uses_heads || sequence.groups.lengths.total < positions;
   const bool is_direct = job.wants_weights && !(sequence.positions && ShouldPickWeights(job));
   void* out = pass.gradients.weights;
-  if (job.wants_weights && starts_at_zero) Zero(pass.host, out, positions * bytes);
+  const bool may_repeat_positions = pass.problem.by_group != nullptr;  // if the edges are foreign
+  if (job.wants_weights && (starts_at_zero || may_repeat_positions)) {
+    Zero(pass.host, out, positions * bytes);
+  }
   sink.weights = is_direct ? out : pass.host.New<char>(sequence.entries * bytes);
   if (!is_direct && starts_at_zero) Zero(pass.host, sink.weights, sequence.entries * bytes);
   send(sink);

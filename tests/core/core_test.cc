@@ -302,8 +302,7 @@ std::vector<int32_t> SortedEdges(const Problem& problem, bool by_rows) {
   std::vector<int32_t> sorted(kRowsOfSortedEdges * problem.rows);
   ThreadHost host;
   cpu::SortEdges(call, sorted.data(), host);
-  const int64_t checked = sorted.size() - (problem.weighted() ? 0 : problem.rows);
-  if (Below(4) == 0) sorted[Below(checked)] = OneOf({5000, INT32_MAX});
+  if (Below(4) == 0) sorted[Below(sorted.size())] = OneOf({5000, INT32_MAX});
   return sorted;
 }
 

@@ -85,7 +85,7 @@ TPS_INLINE void FoldEachMore(const Source& source, const Reader& reader, int64_t
 
 // The furthest end of the ranges that start before the end of the first, which has entries. Empty
 // ones do not count: a mask leaves them anywhere.
-__attribute__((noinline)) int64_t FurthestEnd(Bounds ranges) {
+__attribute__((noinline, unused)) int64_t FurthestEnd(Bounds ranges) {
   using Longs = Vector<int64_t>;
   int64_t last = ranges.count - 1;
   for (int64_t at = 0; at < ranges.count; at += kLanes<Longs>) {
