@@ -106,7 +106,7 @@ def test_the_mask_of_pooled_groups_reaches_the_next_layer(convert, random):
 
 def test_missing_values_and_scans(convert):
     def scans(both):
-        return tf.concat(tps.scan(both[0], ["sum", "prod"], lengths=both[1]), 2)
+        return tf.concat(tps.scan(both[0], ["sum", "prod"], lengths=both[1], reverse=True), 2)
 
     def features(x, lengths):
         running = keras.layers.Lambda(scans, output_shape=(5, 2))
@@ -114,10 +114,13 @@ def test_missing_values_and_scans(convert):
         pooled = tps.layers.GroupPooling(["mean", "var"], **options)(x, lengths=lengths)
         return keras.ops.concatenate([pooled, running([x, lengths])], 1)
 
-    x = np.float32([2, 4, np.nan, np.inf, np.nan])
-    given = {"x": x[None, :, None], "lengths": np.int32([[3, 2]])}
-    wanted = [[3, 2], [-1, -1], [2, 2], [6, 8], [np.nan] * 2, [np.inf] * 2, [np.nan] * 2]
-    np.testing.assert_allclose(convert(features, given, is_static=True)(given), [wanted], 1e-6)
+    x = np.float32([[np.nan, 4, 2, np.nan, np.inf], [1, 2, 3, 4, 5]])
+    given = {"x": x[..., None], "lengths": np.int32([[3, 2], [1, 4]])}
+    wanted = [
+        [[3, 2], [-1, -1], [np.nan] * 2, [6, 8], [2, 2], [np.nan] * 2, [np.inf] * 2],
+        [[-1, -1], [3.5, 5 / 3], [1, 1], [14, 120], [12, 60], [9, 20], [5, 5]],
+    ]
+    np.testing.assert_allclose(convert(features, given, is_static=True)(given), wanted, 1e-6)
 
 
 def test_rolling_windows_by_key_and_time(convert, random):

@@ -249,11 +249,15 @@ def test_xla_cannot_know_where_the_last_group_ends():
         function(tf.constant([2]))
 
 
-def test_log_softmax_of_extreme_logits(run):
+@pytest.mark.parametrize(
+    "grouping",
+    [{"lengths": [2] * 6}, {"ids": [5, 5, 4, 4, 3, 3, 2, 2, 1, 1, 0, 0, -1], "num_groups": 6}],
+)
+def test_log_softmax_of_extreme_logits(grouping, run):
     def compute(x, upstream):
         with tf.GradientTape() as tape:
             tape.watch(x)
-            result = tps.log_softmax(x, lengths=[2] * 6)
+            result = tps.log_softmax(x, **grouping)
         return result, tape.gradient(result, x, upstream)
 
     x = np.float32([3e38, 3e38, 1e9, 0, -INF, -INF, -INF, 7, INF, 1, NAN, 1, 5])

@@ -14,7 +14,7 @@ from test_derivatives import Smooth
 from test_vectorize import assert_vectorizes
 
 import tf_partial_sum as tps
-from tf_partial_sum._routes.native import scans as shortcut
+from tf_partial_sum._routes.native import shortcuts
 
 GROUPINGS = ["splits", "lengths", "ids", "sorted_ids", "whole"]
 ORDERS = [{"reverse": a, "exclusive": b} for a, b in itertools.product([False, True], repeat=2)]
@@ -24,7 +24,7 @@ NAN = np.nan
 
 @pytest.fixture(params=["shortcut", "composed"])
 def way(request, monkeypatch):
-    monkeypatch.setattr(shortcut, "is_usable", lambda: request.param == "shortcut")
+    monkeypatch.setattr(shortcuts, "are_usable", lambda: request.param == "shortcut")
     with tf.device("CPU" if request.param == "shortcut" else None):
         yield request.param
 
@@ -119,7 +119,7 @@ def test_composed_under_xla(route, random, run_eagerly, monkeypatch):
             tps.portable()(function) if route == "portable" else function, jit_compile=True
         )
 
-    monkeypatch.setattr(shortcut, "is_usable", lambda: False)
+    monkeypatch.setattr(shortcuts, "are_usable", lambda: False)
     check(draw(random, "splits", ["prod", "sum"], np.float32, sizes=[6]), random, run_eagerly, wrap)
 
 
@@ -281,6 +281,16 @@ def test_an_export_has_no_op_that_a_gpu_lacks(tmp_path):
     tf.saved_model.save(module, tmp_path)
     assert b"PartialSum>Scan" not in (tmp_path / "saved_model.pb").read_bytes()
     assert tf.saved_model.load(tmp_path).scan([1.0, 2, 4]).numpy().tolist() == [1, 3, 4]
+
+
+def test_export_warns_of_a_shortcut_that_was_traced_earlier(tmp_path, monkeypatch):
+    module = tf.Module()
+    with monkeypatch.context() as patch:
+        patch.setattr(shortcuts, "are_usable", lambda: True)  # as where no GPU is visible
+        both = tf.function(lambda x: tps.scan(x) + tps.rolling(x, 2))
+        module.both = both.get_concrete_function(tf.TensorSpec([3]))
+    with pytest.warns(UserWarning, match="PoolLastRows, PartialSum>Scan, which a GPU lacks"):
+        tps.export(module, tmp_path)
 
 
 def test_rows_with_no_groups_at_all(way):

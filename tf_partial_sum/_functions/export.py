@@ -15,7 +15,7 @@ from tf_partial_sum._export import ownership, transaction
 from tf_partial_sum._install import build
 from tf_partial_sum._internals import ops_of_saved_model
 from tf_partial_sum._routes import choice
-from tf_partial_sum._routes.native import library
+from tf_partial_sum._routes.native import library, shortcuts
 
 
 def export(
@@ -78,11 +78,19 @@ def _write(model: Any, folder: Path, portable: bool, kwargs: dict[str, Any]) -> 
                 model.export(str(folder), **kwargs)
         else:
             tf.saved_model.save(model, str(folder), **kwargs)
-    if portable and (found := _custom_ops(folder)):
+    found = _custom_ops(folder)
+    if portable and found:
         raise ValueError(
             f"the export is not portable: it holds {', '.join(sorted(found))}, from a function "
             "that was traced outside tps.portable(). Export a new copy of the model, or make "
             "its first calls inside `with tps.portable():`."
+        )
+    if found & shortcuts.OPS:
+        warnings.warn(
+            f"the export holds {', '.join(sorted(found & shortcuts.OPS))}, which a GPU lacks, from "
+            "a concrete function that was traced earlier. To serve it on a GPU, export a "
+            "tf.function with an input_signature instead.",
+            stacklevel=3,
         )
     if not portable and library.path:
         (folder / ownership.LIBRARY).parent.mkdir(exist_ok=True)

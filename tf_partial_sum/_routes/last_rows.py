@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
+from tf_partial_sum._routes.scalars import scalar
 from tf_partial_sum._routes.sizes import Size
 
 
@@ -14,8 +14,8 @@ class LastRows(NamedTuple):
     size: int
     lag: int
 
-    def ranges(self, rows: Size) -> tf.Tensor:
-        """`[rows, 2]`."""
-        steps = np.array([[max(1 - self.lag - self.size, -(2**31))], [1 - self.lag]], np.int32)
+    def ranges(self, rows: Size, dtype: tf.DType) -> tf.Tensor:
+        """`[rows, 2]`. TensorFlow builds them on a GPU only as int64."""
+        steps = scalar([[max(1 - self.lag - self.size, dtype.min)], [1 - self.lag]], dtype)
         # A stack on the last axis would copy one number at a time.
-        return tf.transpose(tf.maximum(tf.range(rows) + steps, 0))
+        return tf.transpose(tf.maximum(tf.range(tf.cast(rows, dtype)) + steps, scalar(0, dtype)))

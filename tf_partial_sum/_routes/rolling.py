@@ -72,7 +72,7 @@ def _pool(
     if last_rows is None:
         windows = Windows.of(frame, call.window, call.is_mask_sound)
     else:
-        windows = Windows(None, last_rows.ranges(length(frame.x, 2)), None)
+        windows = Windows(None, last_rows.ranges(length(frame.x, 2), route().COUNTER), None)
     x = windows.in_order(frame.x)
     if call.halflife is not None and (asked := {n: empties[n] for n in DECAYING if n in dtypes}):
         data = tf.cast(x, dtypes[next(iter(asked))])

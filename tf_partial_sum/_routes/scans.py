@@ -16,6 +16,8 @@ from tf_partial_sum._operands.reductions import BOOL, FLOAT, INTEGER, PLACE, RED
 from tf_partial_sum._routes import dispatch, native
 from tf_partial_sum._routes.choice import route
 from tf_partial_sum._routes.native import scans as shortcut
+from tf_partial_sum._routes.native import shortcuts
+from tf_partial_sum._routes.portable.folds import take_each
 from tf_partial_sum._routes.portable.layout import Layout
 from tf_partial_sum._routes.portable.matrix import nan_unless
 from tf_partial_sum._routes.products import running_products
@@ -54,7 +56,7 @@ class _Scan:
     def __init__(self, call: Call, order: ScanOrder, skipna: bool) -> None:
         self._call, self._order, self._kind = call, order, KINDS[call.x.dtype]
         self._skipna = skipna and self._kind not in (INTEGER, BOOL)
-        self._has_shortcut = route() is native and shortcut.is_usable()
+        self._has_shortcut = route() is native and shortcuts.are_usable()
 
     @functools.cached_property
     def _ranges(self) -> "_Ranges":
@@ -173,16 +175,18 @@ class _Ranges:
             factors, starts = factors[::-1], slices * rows - 1 - starts[::-1]
         products = running_products(factors, starts, rows, self._order.exclusive)
         products = tf.reshape(products[::-1] if self._order.reverse else products, self._shape)
-        return self._restore(tf.gather(products, self._windows.places, axis=2, batch_dims=1))
+        return self._restore(take_each(products, self._windows.places, 2))
 
 
 def _owners(grouping: Grouping, rows: Any) -> tuple[tf.Tensor, tf.Tensor]:
     """Each row's group or -1, and whether the index is sound, for where nothing can raise."""
     kind, index = grouping.kind, grouping.index
+    dtype = route().COUNTER  # TensorFlow would take int32 off a GPU for each step
     if index is None or kind == "ids":
-        owners = tf.zeros([rows], tf.int32) if index is None else index
+        owners = tf.zeros([rows], dtype) if index is None else index
+        owners = tf.cast(owners, dtype) if owners.dtype.size < dtype.size else owners
         return owners, tf.ones_like(owners, tf.bool)
-    ones, plain = tf.ones_like(index[..., int(kind == "splits") :], tf.int32), Grouping(kind, index)
+    ones, plain = tf.ones_like(index[..., int(kind == "splits") :], dtype), Grouping(kind, index)
     owners = _to_rows(tf.cumsum(ones, -1), plain, rows) - 1
     return owners, ~tf.math.is_nan(_to_rows(tf.cast(ones, tf.float32), plain, rows))
 
@@ -193,4 +197,4 @@ def _sizes(starts: tf.Tensor, steps: tf.Tensor, rows: Any) -> tf.Tensor:
         by_start = Grouping("ids", starts, tf.cast(rows + 1, tf.int64))
     call = read_call(tf.cast(steps, route().COUNTER), by_start, warns=False)
     [sizes] = dispatch.pool(call, ("sum",), (None,))
-    return tf.cast(tf.gather(sizes, starts, batch_dims=1), starts.dtype)
+    return tf.cast(take_each(sizes, starts), starts.dtype)

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_partial_sum._internals import loop_output, tracing_for_a_saved_model, vectorizes
+from tf_partial_sum._internals import loop_output, vectorizes
 from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.missing import Missing
 from tf_partial_sum._operands.plan import plan_for
 from tf_partial_sum._operands.reductions import REDUCTIONS
 from tf_partial_sum._routes.last_rows import LastRows
-from tf_partial_sum._routes.native import library, ops
+from tf_partial_sum._routes.native import library, ops, shortcuts
 from tf_partial_sum._routes.scalars import scalar
 from tf_partial_sum._routes.sizes import shape_tensor
 
@@ -33,8 +33,7 @@ def can_take(
         and not (missing.skipna and x.dtype.is_floating)
         # Eager TensorFlow would keep a kernel for each further value.
         and (not empty or not np.isfinite(empty))
-        # A GPU has no such op, and an export may run on one.
-        and not (tf.config.get_visible_devices("GPU") or tracing_for_a_saved_model())
+        and shortcuts.are_usable()
     )
 
 
@@ -51,7 +50,7 @@ def _gradient(op: tf.Operation, gradient: Any) -> tf.Tensor:
     """That of `pool` over the same ranges, where those with too few rows are empty."""
     name, size, lag, min_count, ddof, _ = map(op.get_attr, _ATTRIBUTES)
     [x], name = op.inputs, tf.compat.as_str(name)
-    ranges = LastRows(size, lag).ranges(tf.shape(x)[-2])
+    ranges = LastRows(size, lag).ranges(tf.shape(x)[-2], tf.int32)
     counts = tf.cast(ranges[:, 1:] - ranges[:, :1], tf.int64)
     is_filled = counts >= scalar(min_count, tf.int64)
     upstream = tf.convert_to_tensor(gradient)

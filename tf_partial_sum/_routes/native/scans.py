@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_partial_sum._internals import loop_output, tracing_for_a_saved_model, vectorizes
+from tf_partial_sum._internals import loop_output, vectorizes
 from tf_partial_sum._operands.events import Events, Window
 from tf_partial_sum._operands.grouping import Grouping, ScanOrder
 from tf_partial_sum._routes.native import library, ops
@@ -18,11 +18,6 @@ def running_ranges(keys: tf.Tensor, used: tf.Tensor) -> tuple[tf.Tensor, ...]:
     """For the scans that the shortcut lacks."""
     whole_past = Window(scalar(math.inf, tf.float64), "right")
     return rolling_ranges(Events(None, tf.cast(keys, tf.int64), used), Events(), whole_past)
-
-
-def is_usable() -> bool:
-    """A GPU has no such op, and an export may run on one."""
-    return not (tf.config.get_visible_devices("GPU") or tracing_for_a_saved_model())
 
 
 def scan(
