@@ -434,3 +434,19 @@ def test_keras_masks_of_other_ranks():
     at = keras.layers.Masking(-1)(np.array([[-1.0, -1], [0, 1]]))
     result = RollingPooling(None, "sum")(tokens, times=[[0.0, 1], [0, 1]], at=at)
     assert result[:, :, 0, 0].numpy().tolist() == [[0, 0], [1, 2]]
+
+
+def test_the_layer_warns_of_a_cut_table_after_a_whole_one():
+    amounts, times = keras.Input((1,)), keras.Input((), dtype="int64")
+    model = keras.Model([amounts, times], tps.layers.RollingPooling(3)(amounts, times=times))
+    table = [np.ones((40, 1)), np.arange(40)]
+    model.predict(table, batch_size=40, verbose=0)
+    with pytest.warns(UserWarning, match="predict is cutting the rows into batches of 32"):
+        model.predict(table, verbose=0)
+
+
+@pytest.mark.parametrize("names", [(), ("times",)])
+def test_the_layer_warns_of_series_of_one_row(names):
+    columns = {name: keras.Input((1,), dtype="int64") for name in names}
+    with pytest.warns(UserWarning, match="series of one row each"):
+        tps.layers.RollingPooling(3)(keras.Input((1,)), **columns)

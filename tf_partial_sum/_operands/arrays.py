@@ -16,7 +16,7 @@ from tf_partial_sum._operands import frames
 _TAKE_NAN = ("x", "weights", "times", "sequences", "targets", "row_targets")
 _NESTED = (list, tuple, np.ndarray)
 MISSING_LIST = "is missing. Drop it, or fill it in with an empty list."
-TO_NUMBER_IDS = "Number them first, with tf.unique(ids).idx or np.unique(ids, return_inverse=True)."
+TO_NUMBER_IDS = 'Number them first, with tf.unique(ids).idx, or in pandas ids.astype("category").'
 
 
 def read(name: str, value: Any) -> np.ndarray:

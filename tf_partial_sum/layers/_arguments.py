@@ -42,7 +42,7 @@ def check_one_input(
     if is_several:
         raise TypeError(
             f"{layer} takes one input. Pass the grouping as a keyword, as in layer(x, ids=ids) or "
-            "layer(x, lengths=lengths), and likewise mask= and weights=."
+            "layer(x, lengths=lengths), and likewise mask=, weights= or times=."
         )
 
 

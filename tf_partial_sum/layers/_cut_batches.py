@@ -12,9 +12,10 @@ _BY_PREDICT = (
     "predict is cutting packed arrays every {size} rows, in the middle of groups. Pass a "
     "tf.data.Dataset of whole batches, as tps.pack makes, or call predict_on_batch."
 )
-_BY_TRAINING = (
-    "fit or evaluate is cutting the rows into batches of {size}, and a window sees only its own "
-    "batch. Pass a tf.data.Dataset whose batches hold their history, or a padded batch of series."
+_OF_WINDOWS = (
+    "{method} is cutting the rows into batches of {size}, and a window sees only its own batch. "
+    "Pass batch_size=len(x), a tf.data.Dataset whose batches hold their history, or a padded batch "
+    "of series. After a failed fit, compile the model again."
 )
 _BY_STRATEGY = (
     "A packed batch is pooled on several replicas. tf.distribute cuts the batches of a plain "
@@ -31,17 +32,36 @@ def _size_of_cut_batches(running: tuple[Any, int] | None) -> int | None:
     return int(size) if any(shape and shape[0] > size for shape in shapes) else None
 
 
-def guard_packed(index: tf.Tensor, keeps_rows: bool = False) -> None:
-    """Looks for signs that the packed batch with this grouping is a piece of a larger one.
-
-    Targets of another length stop `fit` from cutting it, unless the layer `keeps_rows`.
-    """
+def _warn_of_replicas() -> None:
     if tf.distribute.get_strategy().num_replicas_in_sync > 1:
         # Padding can make each piece look like a whole batch, so the values cannot tell.
         warnings.warn(_BY_STRATEGY, stacklevel=1)
-    is_fed = not tf.executing_eagerly() and tf.get_static_value(index) is None
-    if is_fed and (size := _size_of_cut_batches(running_predict())) and index.shape[0] == size:
-        raise ValueError(_BY_PREDICT.format(size=size))
-    size = _size_of_cut_batches(running_training()) if is_fed and keeps_rows else None
+
+
+def _is_fed(tensor: tf.Tensor) -> bool:
+    return not tf.executing_eagerly() and tf.get_static_value(tensor) is None
+
+
+def guard_packed(index: tf.Tensor) -> None:
+    """Looks for signs that the packed batch with this grouping is a piece of a larger one.
+
+    Targets of another length stop `fit` from cutting it.
+    """
+    _warn_of_replicas()
+    size = _size_of_cut_batches(running_predict()) if _is_fed(index) else None
     if size and index.shape[0] == size:
-        raise ValueError(_BY_TRAINING.format(size=size))
+        raise ValueError(_BY_PREDICT.format(size=size))
+
+
+def guard_table(rows: tf.Tensor) -> None:
+    """The same for windows down a table, which has a target for each row."""
+    _warn_of_replicas()
+    if not _is_fed(rows):
+        return
+    for method, running in (("predict", running_predict), ("fit or evaluate", running_training)):
+        if size := _size_of_cut_batches(running()):
+            message = _OF_WINDOWS.format(method=method, size=size)
+            if rows.shape[0] == size:
+                raise ValueError(message)
+            if rows.shape[0] is None:  # after a call of another size, so these may be other rows
+                warnings.warn(message, stacklevel=1)

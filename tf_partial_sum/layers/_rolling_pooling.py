@@ -1,6 +1,7 @@
 """RollingPooling: `rolling` as a layer."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from tf_partial_sum._operands.times import Clock, check_closed
 from tf_partial_sum._routes.rolling import check_rolling, pool_windows
 from tf_partial_sum.layers._arguments import hidden_entries, is_symbolic
 from tf_partial_sum.layers._base import GroupLayer, register
-from tf_partial_sum.layers._cut_batches import guard_packed
+from tf_partial_sum.layers._cut_batches import guard_table
 from tf_partial_sum.layers._group_pooling import read_reduce, side_by_side
 from tf_partial_sum.layers._like import both, mask_up_to
 
@@ -142,6 +143,12 @@ class RollingPooling(GroupLayer):
         if None in ranks:
             raise ValueError("a layer needs to know the ranks of its input, times and keys")
         axis = (ranks[1:] or [min((x if carried is None else carried).shape.rank, 2)])[0] - 1
+        if 0 < axis < ranks[0] and x.shape[axis] == 1 and x.shape[0] != 1 and at is None:
+            warnings.warn(
+                f"an input of shape {x.shape.as_list()} is read as series of one row each. For "
+                "windows down a table, give times or keys as vectors, as keras.Input(()) does.",
+                stacklevel=1,
+            )
         if is_list and axis + 1 == ranks[0]:
             raise ValueError(
                 f"a list of reductions needs a feature axis after the rows, but the input has "
@@ -150,7 +157,7 @@ class RollingPooling(GroupLayer):
         if mask is not None and mask.shape.rank != axis + 1:
             raise ValueError(f"mask must have one entry per row, shape {x.shape[: axis + 1]}")
         if axis == 0:
-            guard_packed(x, keeps_rows=True)
+            guard_table(x)
         mask = both(mask, mask_up_to(with_keras_mask(x, carried), axis + 1))
         mask, at_mask = both(mask, _mask_of(times)), _mask_of(at)
         given = {"times": times, "keys": keys, "mask": mask, "at": at, "at_keys": at_keys}
