@@ -73,7 +73,7 @@ inline void CheckScan(Problem problem, Reduction reduction, const Numbers& numbe
   std::vector<int64_t> far_apart;
   if (problem.grouping() == Grouping::kIds && random() % 2) {
     for (int64_t at = 0; at < problem.batch * problem.rows; ++at) {
-      far_apart.push_back(problem.index[at] * 1'000'000'007);
+      far_apart.push_back(Greatest<int64_t>(problem.index[at], -1) * 1'000'000'007);
     }
     problem.index = {far_apart.data(), true};
   }
