@@ -68,7 +68,7 @@ def test_the_reference_names_all_that_is_public():
 
 def test_the_reference_has_the_table_of_reductions():
     reference = PAGES["reference.md"].read_text()
-    [table] = re.findall(r"^\| `reduce` \|.*\n.*\n((?:\|.*\n)+)", reference, re.MULTILINE)
+    [table] = re.findall(r"^\| `reduce` \| Data .*\n.*\n((?:\|.*\n)+)", reference, re.MULTILINE)
     kinds_of = {"numbers": (*REAL, COMPLEX), "real": REAL, "any": ANY}
     documented = []
     for line in table.splitlines():
