@@ -102,14 +102,12 @@ def stack_of(kind, packed):
     return [*layers, keras.layers.Dense(1)]
 
 
-@keras.saving.register_keras_serializable("tests")
-class ExampleOfRow(keras.Operation):
-    def call(self, lengths, x):
-        ends = tf.cumsum(tf.cast(lengths, tf.int32))
-        return tf.searchsorted(ends, tf.range(tf.shape(x)[0]), "right")
-
-    def compute_output_spec(self, lengths, x):
-        return keras.KerasTensor(x.shape[:1], "int32")
+def example_of_each_row(lengths, x):
+    """In Keras's own ops, which a fresh process can load."""
+    ops = keras.ops
+    ends = ops.cumsum(ops.cast(lengths, "int32"))
+    counts = ops.cumsum(ops.cast(ops.ones_like(ops.sum(x, -1)), "int32"))
+    return ops.sum(ops.cast(ops.expand_dims(counts, 1) > ops.expand_dims(ends, 0), "int32"), 1)
 
 
 def through(layers, inputs):
@@ -123,7 +121,7 @@ def through(layers, inputs):
     for layer in layers:
         takes_lengths = isinstance(inputs, dict) and type(layer).__name__ in KINDS
         if takes_lengths and isinstance(layer, RollingPooling):
-            x = layer(x, keys=ExampleOfRow()(inputs["lengths"], x))
+            x = layer(x, keys=example_of_each_row(inputs["lengths"], x))
         else:
             x = layer(x, lengths=inputs["lengths"]) if takes_lengths else layer(x)
     return x

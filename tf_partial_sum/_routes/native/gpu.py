@@ -2,6 +2,8 @@
 
 import ctypes
 import functools
+import inspect
+import itertools
 import warnings
 
 import tensorflow as tf
@@ -28,4 +30,7 @@ def obstacle() -> str:
 def warn_if_unusable() -> None:
     """Not for import time: listing GPUs starts CUDA, which fixes the cards that a process sees."""
     if library.path and tf.config.get_visible_devices("GPU") and (reason := obstacle()):
-        warnings.warn(f"tf_partial_sum cannot use the GPU: {reason}", RuntimeWarning, stacklevel=6)
+        modules = (frame.frame.f_globals.get("__name__", "") for frame in inspect.stack(0))
+        ours = itertools.takewhile(lambda name: name.startswith("tf_partial_sum."), modules)
+        message = f"tf_partial_sum cannot use the GPU: {reason}"
+        warnings.warn(message, RuntimeWarning, stacklevel=len(list(ours)) + 1)
