@@ -110,6 +110,12 @@ def example_of_each_row(lengths, x):
     return ops.sum(ops.cast(ops.expand_dims(counts, 1) > ops.expand_dims(ends, 0), "int32"), 1)
 
 
+@keras.saving.register_keras_serializable("tests")
+def mse(targets, outputs):
+    """Keras compiles a float16 mean with XLA, which the emulated cards lack."""
+    return keras.losses.mean_squared_error(targets, keras.ops.cast(outputs, "float32"))
+
+
 def through(layers, inputs):
     if isinstance(inputs, dict) and "receivers" in inputs:
         return graph_network.through(layers, inputs)
@@ -204,7 +210,7 @@ class Case:
         """Returns the trained weights."""
         is_lazy = self.kind == TABLE
         optimizer = LazyAdam(0.02, epsilon=1e-3) if is_lazy else keras.optimizers.SGD(0.05)
-        metrics = ["mse"] if is_lazy else None
+        metrics = [mse] if is_lazy else None
         self.model.compile(optimizer, "mse", metrics=metrics, jit_compile=jit_compile)
         assert self.model.jit_compile == jit_compile
         before, first_loss = self.model.get_weights(), np.mean((self.expected() - TARGETS) ** 2)
