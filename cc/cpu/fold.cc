@@ -71,13 +71,14 @@ Bundling::Bundling(const Host& host, int64_t count, double entries, int64_t row_
   size = Least(size, CeilDivide(tuning.bundle_results, width));
   // Narrow kernels fill a vector with groups.
   if (width < kSlack) size = CeilDivide(size, kSlack) * kSlack;
-  workers = static_cast<int>(std::clamp<int64_t>(
-      CeilDivide(groups, size), 1, WorkersFor(host, elements + 4 * entries + kGroupCost * groups)));
+  cost = elements + 4 * entries + kGroupCost * groups;
+  workers =
+      static_cast<int>(std::clamp<int64_t>(CeilDivide(groups, size), 1, WorkersFor(host, cost)));
 }
 
 void Bundling::Run(Host& host, const Groups& all, const Consumer& consume) const {
   const int64_t at_once = kMostGroupsPerBundle / size * size;
-  Share(host, workers, CeilDivide(groups, size), [&](int64_t bundle, int64_t end, int worker) {
+  const auto run = [&](int64_t bundle, int64_t end, int worker) {
     Groups::Room room;
     const int64_t stop = Least(end * size, groups);
     for (int64_t first = bundle * size; first < stop; first += at_once) {
@@ -87,7 +88,8 @@ void Bundling::Run(Host& host, const Groups& all, const Consumer& consume) const
         consume({first + at, bounds.Part(at, count), nullptr, worker, stop - first - at - count});
       }
     }
-  });
+  };
+  Share(host, workers, CeilDivide(groups, size), run, cost);
 }
 
 Pieces::Pieces(Host& host, const Groups& groups, int64_t longest) {

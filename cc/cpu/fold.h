@@ -76,6 +76,7 @@ struct Bundling {
 
   int64_t groups, width;
   int64_t size;
+  double cost;  // in elements
   int workers;
 };
 

@@ -27,11 +27,15 @@ Readers WithAllRows(Readers readers, int64_t table, Host& host) {
 Edges EdgesByIds(const Problem& problem, Host& host) {
   const int64_t positions = problem.positions();
   Sequence sequence;
-  sequence.entries = positions;
   Indices owners = problem.index;
-  const Lengths ids = ExtremesOf(host, problem.index, problem.batch * problem.rows);
+  const bool is_one_list = !problem.masked() && problem.slices() == 1;
+  int64_t count = problem.batch * problem.rows;
+  while (is_one_list && count > 0 && owners[count - 1] < 0) --count;  // padding
+  const Lengths ids = ExtremesOf(host, owners, count);
   if (ids.longest >= problem.groups) ValidateGrouping(problem);
-  if (ids.shortest < 0 || problem.masked() || problem.slices() > 1) {
+  if (is_one_list && ids.shortest >= 0) {
+    sequence.entries = count;
+  } else {
     const IndexArray all(host, positions, problem.all_groups());
     uint64_t* kept = host.New<uint64_t>(WordsFor(positions));
     ParallelFor(host, WordsFor(positions), 4 * kWordBits, [&](int64_t word, int64_t end) {

@@ -16,9 +16,10 @@ namespace {
 // the same huge page. Then it helps with the others' stretches.
 class Loop {
  public:
-  Loop(int workers, int64_t count, const std::function<void(int64_t, int64_t, int)>& body)
+  Loop(int workers, int64_t count, int64_t claims,
+       const std::function<void(int64_t, int64_t, int)>& body)
       : stretches_(workers),
-        claim_(std::max<int64_t>(count / (workers * kClaimsPerWorker), 1)),
+        claim_(std::max<int64_t>(count / (workers * claims), 1)),
         unfinished_(count),
         body_(body) {
     for (int worker = 0; worker < workers; ++worker) {
@@ -44,8 +45,6 @@ class Loop {
   }
 
  private:
-  static constexpr int64_t kClaimsPerWorker = 64;
-
   struct alignas(64) Stretch {
     std::atomic<int64_t> next;
     int64_t end;
@@ -65,11 +64,13 @@ int WorkersFor(const Host& host, double elements) {
 }
 
 void Share(Host& host, int workers, int64_t count,
-           const std::function<void(int64_t, int64_t, int)>& body) {
+           const std::function<void(int64_t, int64_t, int)>& body, double elements) {
   if (count == 0) return;
   workers = static_cast<int>(std::min<int64_t>(workers, count));
   if (workers == 1) return body(0, count, 0);
-  const auto loop = std::make_shared<Loop>(workers, count, body);
+  const double shares = std::max(elements / tuning.elements_per_worker / workers, 1.0);
+  const double claims = std::min<double>(kFewestClaimsPerWorker * shares, kMostClaimsPerWorker);
+  const auto loop = std::make_shared<Loop>(workers, count, static_cast<int64_t>(claims), body);
   for (int worker = 1; worker < workers; ++worker) {
     host.Schedule([loop, worker] { loop->Work(worker); });
   }

@@ -3,6 +3,7 @@
 #ifndef TPS_CPU_PARALLEL_H_
 #define TPS_CPU_PARALLEL_H_
 
+#include <cmath>
 #include <cstdint>
 #include <functional>
 
@@ -14,14 +15,16 @@ namespace tps::cpu {
 int WorkersFor(const Host& host, double elements);
 
 // Calls body(begin, end, worker) on parts of [0, count). No two threads share a worker number.
+// Work that is known to touch few elements is cut into fewer parts.
 void Share(Host& host, int workers, int64_t count,
-           const std::function<void(int64_t, int64_t, int)>& body);
+           const std::function<void(int64_t, int64_t, int)>& body, double elements = INFINITY);
 
 // Calls body(begin, end) on parts of [0, count).
 template <class Body>
 void ParallelFor(Host& host, int64_t count, int64_t elements_each, Body body) {
-  Share(host, WorkersFor(host, 1.0 * count * elements_each), count,
-        [&body](int64_t begin, int64_t end, int) { body(begin, end); });
+  const double elements = 1.0 * count * elements_each;
+  const auto part = [&body](int64_t begin, int64_t end, int) { body(begin, end); };
+  Share(host, WorkersFor(host, elements), count, part, elements);
 }
 
 // Calls body(shard, begin, end) on equal parts of [0, count): the same parts on every call, for

@@ -66,6 +66,11 @@ void Compact(const Job& job, const uint64_t* kept, Sequence& sequence, Host& hos
 void DropUnused(const Job& job, Sequence& sequence, Host& host) {
   const Problem& problem = job.problem;
   const int64_t positions = sequence.entries;
+  if (problem.gathers() && !problem.masked() && sequence.is_disjoint() &&
+      sequence.groups.are_consecutive() && sequence.groups.Hull().start == 0) {
+    sequence.entries = sequence.groups.Hull().end;  // padding at the end needs no renumbering
+    return;
+  }
   uint64_t* kept = problem.masked() ? Unmasked(problem.mask, positions, host) : nullptr;
   if (sequence.is_disjoint() ? problem.gathers() && sequence.groups.lengths.total < positions
                              : (problem.gathers() || job.backward) && !sequence.covers_all) {

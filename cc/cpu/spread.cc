@@ -353,7 +353,12 @@ void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
     };
     return SpreadInBands(problem, upstreams, gradients, problem.head_width(), host, spread);
   }
-  if (LookUnsorted(problem) && Take(ChooseStrategy(job, kUnsortedIds)) == Strategy::kScatter) {
+  // A gathered sum has no use for the groups, even if the ids are sorted.
+  const bool sums_edges = problem.gathers() && problem.grouping() == Grouping::kIds &&
+                          job.reductions[0] == Reduction::kSum &&
+                          ChooseStrategy(job, kUnsortedIds) == Strategy::kScatter;
+  if ((sums_edges || LookUnsorted(problem)) &&
+      Take(ChooseStrategy(job, kUnsortedIds)) == Strategy::kScatter) {
     if (!problem.gathers()) return SpreadByIds(problem, upstreams[0], gradients.x, host);
     const Host::Scope scope(host);
     const Readers readers = ReadersByIds(problem, host);

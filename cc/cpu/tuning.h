@@ -63,6 +63,10 @@ struct Tuning {
 
 inline Tuning tuning;
 
+// A worker takes its share in so many parts. More balance the load, but each moves a line of cache
+// between cores, and folds its last bundle through a copy.
+inline constexpr int64_t kFewestClaimsPerWorker = 4, kMostClaimsPerWorker = 64;
+
 // With kChunk, these bound the roundings that a row passes through.
 inline constexpr int64_t kMostRowsPerPiece = 1024;
 inline constexpr int64_t kMostStatesPerPiece = 8;
