@@ -9,6 +9,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import store_release
 import tensorflow as tf
 from stored import write
 
@@ -38,40 +39,61 @@ RELEASED_CSR = (
 )
 
 
-@pytest.fixture(
-    params=sorted(Path(__file__).parent.glob("stored/*/results.json")),
-    ids=lambda path: path.parent.name,
-)
-def release(request):
-    return request.param.parent
+def releases_with(name):
+    files = sorted(Path(__file__).parent.glob(f"stored/*/{name}.json"))
+    assert files
+    return pytest.mark.parametrize(
+        "release", [pytest.param(file.parent, id=file.parent.name) for file in files]
+    )
 
 
 def read(release, name):
     return json.loads((release / f"{name}.json").read_text())
 
 
-def assert_as_stored(results, release):
-    stored = read(release, "results")
+def assert_as_stored(results, stored):
     for name, result in results.items():
         np.testing.assert_allclose(result, stored[name], 1e-5, 1e-6, err_msg=name)
 
 
+@releases_with("results")
 def test_the_keras_file(release):
     results = keras.saving.load_model(release / "model.keras")(write.BATCH)
     assert len(results) == 4
-    assert_as_stored(results, release)
+    assert_as_stored(results, read(release, "results"))
 
 
+@releases_with("results")
 def test_the_saved_model(release):
     loaded = tf.saved_model.load(release / "saved_model")
     results = loaded.layers(write.BATCH) | loaded.ops(write.X)
     assert results.keys() == read(release, "results").keys()
-    assert_as_stored(results, release)
+    assert_as_stored(results, read(release, "results"))
 
 
+@releases_with("functions")
+def test_the_saved_functions(release):
+    loaded, stored = tf.saved_model.load(release / "functions"), read(release, "functions")
+    with tf.device("CPU"):
+        with_shortcuts = loaded.on_the_cpu(tf.constant(store_release.X))
+    for results in (loaded.anywhere(store_release.X), with_shortcuts):
+        assert results.keys() == stored.keys()
+        assert_as_stored(results, stored)
+
+
+@releases_with("training")
+@pytest.mark.parametrize("optimizer", ["LazyAdam", "LazyAdagrad"])
+def test_training_goes_on_from_a_keras_file(release, optimizer):
+    model = keras.saving.load_model(release / f"{optimizer}.keras")
+    assert type(model.optimizer) is getattr(tps.optimizers, optimizer)
+    predictions = store_release.predictions_around_a_step(model)
+    np.testing.assert_allclose(predictions, read(release, "training")[optimizer], 1e-4, 1e-5)
+
+
+@releases_with("ops")
 def test_ops_have_only_gained_allowed_values_and_attributes_with_defaults(release):
     for name, stored in read(release, "ops").items():
-        current = write.op_definitions()[name]
+        current = store_release.op_definitions()[name]
         attributes = {attribute["name"]: attribute for attribute in current.pop("attr")}
         for old in stored.pop("attr"):
             new = attributes.pop(old["name"])
@@ -83,9 +105,10 @@ def test_ops_have_only_gained_allowed_values_and_attributes_with_defaults(releas
         assert current == stored
 
 
+@releases_with("signatures")
 def test_signatures_have_only_gained_arguments_with_defaults(release):
     for name, stored in read(release, "signatures").items():
-        current = write.signatures()[name]
+        current = store_release.signatures()[name]
         by_position = [each for each in stored if each.startswith("POSITIONAL")]
         assert current[: len(by_position)] == by_position
         assert set(stored) <= set(current)
