@@ -11,7 +11,8 @@ from benchmarks.cpu.race import PEERS, by_family, race, upstream_for
 from benchmarks.cpu.report import figure, print_header, print_row, progress
 from benchmarks.cpu.workloads import WORKLOADS, Workload
 
-FAMILIES = ("ours", "ours under XLA", *PEERS, "limit", "sketch", "inexact")
+SKETCHES = ("sketch", "dispatched sketch")
+FAMILIES = ("ours", "ours under XLA", *PEERS, "limit", *SKETCHES, "inexact")
 STREAMED = ("graphs", "words", "skewed")
 
 
@@ -68,7 +69,7 @@ def _contenders(work: Workload, names: Sequence[str], options: Options) -> list[
         from benchmarks.cpu import in_jax, in_torch
 
         frameworks += [in_torch.contenders] + [in_jax.contenders] * (not options.quick)
-    frameworks += [sketches.contenders] * options.sketches
+    frameworks += [sketches.bare_and_dispatched] * options.sketches
     contenders = [one for make in frameworks for one in make(work, names, upstream_for(work))]
     if not options.quick:
         return contenders
@@ -89,7 +90,7 @@ def _measure(case: Case, options: Options) -> tuple[Times, Times]:
     pooled = [peer for peer in PEERS if peer != "TF"]
     forward = race([*contenders, *limits], False, slack, options.pace, pooled)
     if options.quick:
-        contenders = [one for one in contenders if one.family in ("ours", "XLA", "sketch")]
+        contenders = [one for one in contenders if one.family in ("ours", "XLA", *SKETCHES)]
     both = race(contenders, True, slack, options.pace, PEERS, forward)
     return by_family(forward), by_family(both)
 
@@ -147,7 +148,7 @@ def run(labels: Sequence[str], options: Options) -> None:
         times = zip(FAMILIES, _milliseconds(measured[case], FAMILIES), strict=True)
         progress("    ms: " + ", ".join(f"{family} {text}" for family, text in times if text))
 
-    families = [one for one in FAMILIES if one != "sketch" or options.sketches]
+    families = [one for one in FAMILIES if one not in SKETCHES or options.sketches]
     header = ["Workload", *families[:-1], "cumsum (inexact)"]
     print_header(header, "Milliseconds, forward / with backward:")
     for case, pair in measured.items():

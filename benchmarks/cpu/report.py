@@ -52,6 +52,8 @@ class Targets:
         if ratio < target and "sketch" in times:
             sketch = peer / times["sketch"]
             beside = self._beside(sketch, sketch >= target, sketch > ratio)
+            if sketch >= target and (dispatched := times.get("dispatched sketch")):
+                beside += f", dispatched {peer / dispatched:.2f}×"
         return self.mark(f"{figure(ratio)}×", f"{target:g}", ratio >= target, beside)
 
     def at_most(self, ratio: float, target: float, sketch: float | None = None) -> str:

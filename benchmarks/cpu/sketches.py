@@ -72,3 +72,15 @@ def contenders(work: Workload, names: Sequence[str], upstream: Array) -> Iterato
 
     with_backward = (lambda: call(rows)) if gather is None or list(names) == ["sum"] else None
     yield Contender("sketch", "", lambda: call(None), with_backward)
+
+
+def bare_and_dispatched(work: Workload, names: Sequence[str], upstream: Array) -> list[Contender]:
+    """The second also calls an empty `tf.function`, as no op in a graph can cost less than that."""
+    [bare] = contenders(work, names, upstream)
+    empty, operand = tf.function(tf.negative, autograph=False), tf.constant(0)
+
+    def dispatched(call: Any) -> Any:
+        return call and (lambda: (empty(operand), call())[1])
+
+    calls = dispatched(bare.forward), dispatched(bare.with_backward)
+    return [bare, Contender("dispatched sketch", "", *calls)]

@@ -90,7 +90,7 @@ def run(labels: Sequence[str], options: Options) -> None:
             [
                 next(in_tensorflow.ours(work, names, upstream)),
                 *in_tensorflow.stock(work, names, upstream),
-                *(sketches.contenders(work, names, upstream) if options.sketches else ()),
+                *(sketches.bare_and_dispatched(work, names, upstream) if options.sketches else ()),
             ]
             for names in (["sum"], ["max"])
         ]

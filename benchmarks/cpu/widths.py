@@ -35,7 +35,7 @@ def _measure(width: int, variant: str, name: str, options: Options) -> dict[str,
     if variant != "bags":
         contenders += limit.contenders(work.x.nbytes, upstream.nbytes)
     if options.sketches:
-        contenders += sketches.contenders(work, [name], upstream)
+        contenders += sketches.bare_and_dispatched(work, [name], upstream)
     slack = 0.05 if variant == "bfloat16" else 0.005
     return by_family(race(contenders, False, slack, options.pace))
 
