@@ -7,45 +7,11 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from benchmarks.cpu import (
-    attention,
-    headline,
-    limit,
-    missing,
-    networks,
-    order,
-    rolling,
-    scaling,
-    scans,
-    scratch,
-    sweep,
-    tasks,
-    training,
-    widths,
-)
+from benchmarks.cpu import limit
 from benchmarks.cpu.options import Options
+from benchmarks.cpu.parts import PARTS, run
 from benchmarks.cpu.report import Targets
 from tf_partial_sum._routes.native import library
-
-# A part has CASES, by label, and run(labels, options).
-PARTS = {
-    part.__name__.split(".")[-1]: part
-    for part in (
-        headline,
-        widths,
-        attention,
-        missing,
-        scans,
-        tasks,
-        order,
-        rolling,
-        networks,
-        training,
-        scaling,
-        scratch,
-        sweep,
-    )
-}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -81,8 +47,6 @@ def main() -> None:
 
     targets = Targets(given.targets or given.sketches)
     options = Options(targets, given.quick, given.tensorflow_only, given.sketches, given.chart)
-    tf.config.set_visible_devices([], "GPU")
-    tf.get_logger().setLevel("ERROR")  # it takes the many contenders for retracing
     processor = re.search(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())
     peers = [] if options.tensorflow_only else ["torch", "jax"]
     print(
@@ -90,10 +54,11 @@ def main() -> None:
         f"TensorFlow {tf.__version__}",
         *(f"{peer} {metadata.version(peer)}" for peer in peers),
         sep=", ",
+        flush=True,
     )
     for part in parts:
         if by_part[part]:
-            PARTS[part].run(by_part[part], options)
+            targets = run(part, by_part[part], options._replace(targets=targets))
     if verdicts := targets.verdicts:
         print(f"\n{sum(verdicts)} of {len(verdicts)} targets are met.")
     if given.sketches:
