@@ -99,7 +99,10 @@ class _Lazy(OptimizerStages):
             step += self._decay(take(variable, rows, mask), rate)
         for slot, state in zip(slots, states, strict=True):
             self.assign(slot, _with_values(slices, state))
-        self.assign_sub(variable, _with_values(slices, step))
+        if tracing_for_xla():
+            self.assign_sub(variable, _with_values(slices, step))
+        else:  # TensorFlow's own `scatter_sub` is slower than a read and a write
+            self.assign(variable, _with_values(slices, take(variable, rows) - step))
 
     def _step(self, gradient: tf.Tensor, rate: tf.Tensor, *states: Any) -> tuple[Any, list[Any]]:
         """What to subtract from some rows, and the new values of their slots."""
