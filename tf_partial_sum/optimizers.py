@@ -1,5 +1,6 @@
 """Optimizers whose step costs what the batch used, however large the table."""
 
+import functools
 from typing import Any
 
 import keras
@@ -95,14 +96,15 @@ class _Lazy(OptimizerStages):
         step, states = self._step(
             tf.cast(slices.values, rate.dtype), rate, *(take(slot, rows, mask) for slot in slots)
         )
+        values = functools.cache(lambda: take(variable, rows, mask))
         if self.decays(variable):
-            step += self._decay(take(variable, rows, mask), rate)
+            step += self._decay(values(), rate)
         for slot, state in zip(slots, states, strict=True):
             self.assign(slot, _with_values(slices, state))
         if tracing_for_xla():
             self.assign_sub(variable, _with_values(slices, step))
         else:  # TensorFlow's own `scatter_sub` is slower than a read and a write
-            self.assign(variable, _with_values(slices, take(variable, rows) - step))
+            self.assign(variable, _with_values(slices, values() - step))
 
     def _step(self, gradient: tf.Tensor, rate: tf.Tensor, *states: Any) -> tuple[Any, list[Any]]:
         """What to subtract from some rows, and the new values of their slots."""

@@ -52,6 +52,6 @@ def _run(part: str, labels: list[str], options: Options) -> Targets:
 
 
 def run(part: str, labels: list[str], options: Options) -> Targets:
-    """Allocators keep what a part used, which would change the next one's times or starve it."""
+    """Allocators keep what a part used, so one process would run out of memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(_run, part, labels, options).result()
