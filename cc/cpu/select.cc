@@ -29,19 +29,48 @@ constexpr int64_t kHullPerSorted = 4;
 struct Tiles {
   int64_t* firsts;
   int64_t count = 0;
-  int64_t room = 0;  // no hull has more entries
+  int64_t room = 0;      // no hull has more entries
+  Indices numbers = {};  // of each group in the results, unless that is its own
 };
 
-Tiles CutTiles(const Problem& problem, const Sequence& sequence, Host& host) {
+// For long ranges in any order. It puts those that start near each other together.
+Tiles SortIntoTiles(const Problem& problem, Sequence& sequence, Host& host) {
+  const Groups groups = sequence.groups;
+  const int64_t longest = groups.lengths.longest;
+  const int64_t step =
+      Least(Greatest(tuning.sorted_tile_entries, kWindowsPerSortedTile * longest), problem.rows);
+  // A range that is empty may lie anywhere.
+  const auto key_of = [=](int64_t at) { return groups[at].size() ? groups.starts[at] / step : 0; };
+  const IndexArray numbers(host, groups.count, groups.count);
+  const Groups buckets = CountingSort(
+      host, groups.count, sequence.entries / step + 1,
+      [=](int64_t at, int64_t end, int64_t* counts) {
+        for (; at < end; ++at) ++counts[key_of(at)];
+      },
+      [=](int64_t at, int64_t end, int64_t* next) {
+        for (; at < end; ++at) numbers.Set(next[key_of(at)]++, at);
+      });
+  const Indices order = numbers;
+  sequence.groups = FromSpans(host, groups.count, [=](int64_t at) { return groups[order[at]]; });
+
+  // Threads share a crowded bucket, although each must then sort its entries.
+  const int64_t room = Least(step + longest, sequence.entries);
+  const int64_t most =
+      Greatest(CeilDivide<int64_t>(groups.count, host.threads()), room / kSortsOfSlide + 1);
+  Tiles tiles = {host.New<int64_t>(buckets.count + groups.count / most + 1), 0, room, order};
+  for (int64_t bucket = 0; bucket < buckets.count; ++bucket) {
+    for (int64_t first = buckets.starts[bucket]; first < buckets.ends[bucket]; first += most) {
+      tiles.firsts[tiles.count++] = first;
+    }
+  }
+  tiles.firsts[tiles.count] = groups.count;
+  return tiles;
+}
+
+Tiles CutTiles(const Sequence& sequence, Host& host) {
   const Groups groups = sequence.groups;
   Tiles tiles = {host.New<int64_t>(groups.count + 1)};
   tiles.firsts[0] = 0;
-  if (sequence.order == Order::kAny &&
-      !ShouldSortEach(sequence.order, groups.lengths.total, groups.count, sequence.entries)) {
-    while (++tiles.count <= problem.slices())
-      tiles.firsts[tiles.count] = tiles.count * problem.groups;
-    return {tiles.firsts, problem.slices(), problem.rows};
-  }
   const int64_t windows = sequence.order == Order::kSliding ? kWindowsPerSortedTile : 1;
   const int64_t fewest = tuning.sorted_tile_entries / (windows > 1 ? kSmallerSlidingTile : 1);
   Span hull = {INT64_MAX, 0};
@@ -113,14 +142,14 @@ class alignas(64) Worker {
   static constexpr int64_t kOverlapBytesPerEntry = 8;
 
   Worker(const Problem& problem, const Sequence& sequence, const Selection& selection, int64_t room,
-         Host& host)
+         Indices numbers, Host& host)
       : order_(sequence.order),
         result_count_(selection.results.size()),
         is_top_(selection.is_top()),
         queries_per_group_(is_top_ ? Least(selection.k, sequence.groups.lengths.longest)
                                    : 2 * result_count_),
         keys_(sequence.source, is_top_, room, host),
-        output_(problem, sequence, selection, room, host),
+        output_(problem, sequence, selection, room, numbers, host),
         ranks_(host.New<Span>(result_count_)),
         left_out_(host.New<int64_t>(result_count_)) {
     for (const Selected& result : selection.results) {
@@ -329,10 +358,15 @@ void Select(const Problem& problem, const Selection& selection, Host& host) {
   // As for argmax, the entries keep their positions.
   Sequence sequence = Lower({problem, {Reduction::kArgMax}, /*backward=*/false}, host);
   sequence.groups = sequence.groups.WrittenOut(host);
-  const Tiles tiles = CutTiles(problem, sequence, host);
+  const Census census = sequence.census();
+  const bool are_scattered =
+      census.order == Order::kAny &&
+      !ShouldSortEach(census.order, census.total, census.groups, census.entries);
+  const Tiles tiles =
+      are_scattered ? SortIntoTiles(problem, sequence, host) : CutTiles(sequence, host);
   std::vector<Worker> workers;
   for (int count = CountWorkers(problem, sequence, tiles, host); count > 0; --count) {
-    workers.emplace_back(problem, sequence, selection, tiles.room, host);
+    workers.emplace_back(problem, sequence, selection, tiles.room, tiles.numbers, host);
   }
   Share(host, workers.size(), tiles.count * width, [&](int64_t task, int64_t end, int worker) {
     for (int64_t at = task / width; task < end; ++at) {

@@ -41,10 +41,11 @@ float Widen(uint16_t bits, DType dtype) {
 }  // namespace
 
 SelectOutput::SelectOutput(const Problem& problem, const Sequence& sequence,
-                           const Selection& selection, int64_t room, Host& host)
+                           const Selection& selection, int64_t room, Indices numbers, Host& host)
     : problem_(problem),
       sequence_(sequence),
       selection_(selection),
+      numbers_(numbers),
       picks_(host.New<Pick>(selection.results.size() * kGroupsPerPick)),
       known_(host.New<Known>(selection.results.size() * kKnownCounts)),
       top_(host.New<uint32_t>(Least(selection.k, room))) {
@@ -72,13 +73,13 @@ void SelectOutput::WriteQuantiles(const Column& keys, Span groups) const {
   const int64_t results = selection_.results.size();
   for (int64_t at = 0; at < results; ++at) {
     const Selected& result = selection_.results[at];
-    const auto write = [&, sources](auto value_of) {
+    const auto write = [&, sources, numbers = numbers_](auto value_of) {
       using T = decltype(value_of(Pick()));
       const T empty = FromBits<T>(selection_.empty[at]);
       T* out = static_cast<T*>(result.data) + sources.column;
       const Pick* pick = picks_ + at;
       for (int64_t group = groups.start; group < groups.end; ++group, pick += results) {
-        out[group * sources.width] = pick->lower == kNoEntry ? empty : value_of(*pick);
+        out[numbers.Map(group) * sources.width] = pick->lower == kNoEntry ? empty : value_of(*pick);
       }
     };
     const auto interpolate = [&](auto read) {
@@ -109,6 +110,7 @@ void SelectOutput::WriteQuantiles(const Column& keys, Span groups) const {
 }
 
 void SelectOutput::WriteTop(const Column& keys, int64_t group, int64_t found) const {
+  group = numbers_.Map(group);
   const Sources sources(sequence_, keys);
   const int64_t k = selection_.k;
   const uint32_t* top = top_;
@@ -143,6 +145,7 @@ void SelectOutput::WriteTop(const Column& keys, int64_t group, int64_t found) co
 
 void SelectOutput::WriteDistinct(const Column& keys, int64_t group, Span entries,
                                  int64_t count) const {
+  group = numbers_.Map(group);
   count -= selection_.skipna && count > 0 && keys.CountNaNs(entries) > 0;
   for (size_t at = 0; at < selection_.results.size(); ++at) {
     if (selection_.results[at].statistic != Statistic::kDistinct) continue;

@@ -15,9 +15,9 @@ namespace tps::cpu {
 // One thread's. It writes the column that `keys` has loaded, and counts entries as they do.
 class SelectOutput {
  public:
-  // No group has more than `room` entries.
+  // No group has more than `room` entries. `numbers` has the place of each among the results.
   SelectOutput(const Problem& problem, const Sequence& sequence, const Selection& selection,
-               int64_t room, Host& host);
+               int64_t room, Indices numbers, Host& host);
 
   // The ranks that a result reads in a group, if it reads any. It is never empty.
   Span RanksOf(const Column& keys, int result, Span entries) const;
@@ -92,6 +92,7 @@ class SelectOutput {
   const Problem& problem_;
   const Sequence& sequence_;
   const Selection& selection_;
+  Indices numbers_;
   Pick* picks_;   // [groups, results]
   Known* known_;  // [results, kKnownCounts]
   uint32_t* top_;
