@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import tf_partial_sum as tps
-from tf_partial_sum._routes.native import library
+from tf_partial_sum._routes.native import library, shortcuts
 
 # More threads than most test machines have cores, so that work is shared out on all of them.
 tf.config.threading.set_intra_op_parallelism_threads(3)
@@ -76,6 +76,13 @@ def run_eagerly():
 def on_the_cpu():
     with tf.device("CPU"):
         yield
+
+
+@pytest.fixture(params=["shortcut", "composed"])
+def way(request, monkeypatch):
+    monkeypatch.setattr(shortcuts, "are_usable", lambda: request.param == "shortcut")
+    with tf.device("CPU" if request.param == "shortcut" else None):
+        yield request.param
 
 
 @pytest.fixture

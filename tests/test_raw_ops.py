@@ -83,6 +83,8 @@ def sound_arguments(random, op):
         arguments |= {"gather": listed("gather"), "statistics": statistics, "Tresults": types}
         quantiles = {"numerators": [1, 0, 9], "denominators": [2, 1, 9]}
         return arguments | quantiles | {"empty": np.arange(3), "k": 2, "skipna": False}
+    if op == "log_softmax":
+        return arguments | {"x": problem.x.astype(pick(random, [np.float32, np.float64]))}
     if op != "softmax":
         arguments |= {"weights": listed("weights"), "gather": listed("gather"), "reductions": names}
     if grouping == "ids" and op != "softmax" and "gather" in given:
@@ -159,6 +161,6 @@ def test_no_input_ends_the_process(op, random):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.usefixtures("on_the_cpu")
-@pytest.mark.parametrize("op", ["scan", "pool_last_rows", "sort_edges"])
+@pytest.mark.parametrize("op", ["log_softmax", "scan", "pool_last_rows", "sort_edges"])
 def test_nor_for_the_ops_that_only_the_cpu_has(op, random):
     test_no_input_ends_the_process(op, random)

@@ -253,7 +253,7 @@ def test_xla_cannot_know_where_the_last_group_ends():
     "grouping",
     [{"lengths": [2] * 6}, {"ids": [5, 5, 4, 4, 3, 3, 2, 2, 1, 1, 0, 0, -1], "num_groups": 6}],
 )
-def test_log_softmax_of_extreme_logits(grouping, run):
+def test_log_softmax_of_extreme_logits(grouping, run, way):
     def compute(x, upstream):
         with tf.GradientTape() as tape:
             tape.watch(x)
@@ -271,9 +271,22 @@ def test_log_softmax_of_extreme_logits(grouping, run):
     )
 
 
-def test_log_softmax_of_a_row_alone_is_exactly_0(run):
-    found = run(lambda x: tps.log_softmax(x, ids=[2, 0, 1], num_groups=4), [0.0, -3.0, 1e30])
-    assert found.tolist() == [0, 0, 0]
+def test_log_softmax_of_a_row_alone_is_exactly_0_and_so_is_its_gradient(run, way):
+    def compute(x, upstream):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            result = tps.log_softmax(x, ids=[2, 0, 1], num_groups=4)
+        return tf.stack([result, tape.gradient(result, x, upstream)])
+
+    assert run(compute, [0.0, -3.0, 1e30], [0.0, 5.0, 0.0]).tolist() == [[0, 0, 0]] * 2
+
+
+@pytest.mark.parametrize("grouping", DISJOINT)
+def test_log_softmax_with_and_without_the_shortcut(grouping, way, random, run_eagerly):
+    for dtype in problems.FLOATS:
+        LogSoftmax(random, grouping, dtype).check(run_eagerly)
+    traced = tf.function(lambda x: tps.log_softmax(x, axis=0)).get_concrete_function([1.0])
+    assert ("PartialSum>LogSoftmax" in str(traced.graph.as_graph_def())) == (way == "shortcut")
 
 
 def test_ragged_input():

@@ -22,13 +22,6 @@ COMMON = ["sum", "mean", "prod", "min", "max", "count"]
 NAN = np.nan
 
 
-@pytest.fixture(params=["shortcut", "composed"])
-def way(request, monkeypatch):
-    monkeypatch.setattr(shortcuts, "are_usable", lambda: request.param == "shortcut")
-    with tf.device("CPU" if request.param == "shortcut" else None):
-        yield request.param
-
-
 def draw(random, grouping, names, dtype, **sizes):
     sizes = {"sizes": (0, 1, 6, 13, 13), "widths": (1, 1, 2, 4, 5)} | sizes
     while "gather" in (problem := problems.draw(random, grouping, names, dtype, **sizes)).keywords:

@@ -104,6 +104,11 @@ void Call::CheckTypes() const {
   if (num_groups) num_groups->ExpectElement("num_groups", kInt64);
   for (const Array& upstream : upstreams) upstream.ExpectElement("an upstream", like_x.element);
   switch (op) {
+    case Op::kLogSoftmax:
+      if (const Element own = like_x.element; !(own == Element::Of(RealOf(own.storage)))) {
+        Fail("the op LogSoftmax takes float32 or float64, not ", own.name());
+      }
+      [[fallthrough]];
     case Op::kSoftmax:
       if (grouping == Grouping::kRanges) Fail("softmax takes no ranges, as they may overlap");
       if (gather || weights) Fail("softmax takes no gather and no weights");

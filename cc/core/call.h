@@ -16,7 +16,9 @@
 
 namespace tps {
 
-enum class Op { kPool, kSpread, kSoftmax, kScan };
+enum class Op { kPool, kSpread, kSoftmax, kLogSoftmax, kScan };
+
+constexpr bool IsSoftmax(Op op) { return op == Op::kSoftmax || op == Op::kLogSoftmax; }
 
 // Every check throws InvalidArgument.
 struct Call {
@@ -95,6 +97,7 @@ void Solve(const Call& call, const Problem& problem, const Outputs& outputs, Dev
   if (call.op == Op::kScan) {
     return Scan(problem, call.reductions[0], call.scan_order, outputs(0, call.like_x), device);
   }
+  if (call.op == Op::kLogSoftmax) return LogSoftmax(problem, outputs(0, call.like_x), device);
   Spread(problem, UpstreamsOf(call), GradientsOf(call, outputs), device);
 }
 

@@ -277,6 +277,21 @@ struct LogSumExp {
   }
 };
 
+// No reduction, but what log_softmax sends to disjoint groups. The greatest row is subtracted
+// first, as the logsumexp of large ones would be rounded.
+template <class V>
+struct LogShares : LogSumExp<V> {
+  using State = Fields<V, 2>;
+  static TPS_INLINE State Seed(State sum, V /*upstream*/, V /*count*/) {
+    const V logarithm = Lanes<V>::LogOfAtLeastOne(sum.at[1]);
+    const auto is_void = sum.at[0] == Splat<V>(Limits<ElementOf<V>>::kLowest);
+    return {sum.at[0], is_void ? logarithm - sum.at[0] : logarithm};
+  }
+  static TPS_INLINE V Gradient(State message, Row<V> row) {
+    return (row.value == message.at[0] ? V{} : row.value - message.at[0]) - message.at[1];
+  }
+};
+
 template <class V>
 struct Attention {
   static constexpr bool kReadsCount = false;

@@ -30,6 +30,9 @@ void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
 // product. With weights, the sum so far is multiplied by a row's weight before the row is added.
 void Scan(const Problem& problem, Reduction reduction, ScanOrder order, void* out, Host& host);
 
+// Writes an array like x, which is float32 or float64. Rows in no group get -inf.
+void LogSoftmax(const Problem& problem, void* out, Host& host);
+
 // Writes call.Result(). A bad index does not throw here.
 void SortEdges(const EdgesCall& call, int32_t* sorted, Host& host);
 

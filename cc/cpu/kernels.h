@@ -208,6 +208,9 @@ struct Kernels {
   // Whether those two would only copy.
   bool finish_copies = false, seed_copies = false;
   DeliveryKernel deliver = nullptr;
+  // Of logsumexp: with these in the place of the two above, a row gets its log_softmax.
+  decltype(seed) seed_log_shares = nullptr;
+  DeliveryKernel deliver_log_shares = nullptr;
   // With a weight for each head, in the place of `rows` and `deliver`. The fold of a sum without
   // weights reads them too, and keeps only the total. The delivery takes runs with starts, and a
   // plain sink whose weights, if any, are laid out as the source's and are overwritten.

@@ -21,6 +21,18 @@ inline void FillRow(uint64_t bits, int64_t element_bytes, int64_t width, void* r
   if (element_bytes == 8) fill(bits);
 }
 
+// An array like x, of float32, float64 or int64.
+inline void FillRows(Host& host, double number, const Problem& problem, void* rows) {
+  ParallelFor(host, problem.positions() * problem.width, 1, [&](int64_t begin, int64_t end) {
+    const auto fill = [&](auto value) {
+      std::fill_n(static_cast<decltype(value)*>(rows) + begin, end - begin, value);
+    };
+    if (problem.dtype == DType::kFloat32) fill(static_cast<float>(number));
+    if (problem.dtype == DType::kFloat64) fill(number);
+    if (problem.dtype == DType::kInt64) fill(static_cast<int64_t>(number));
+  });
+}
+
 // Calls body(copy), where copy(from, to) copies a row of at least 4 bytes. As in Blank, short ones
 // take two moves and no call.
 template <class Body>

@@ -1,7 +1,6 @@
 // Each row gets the result of its group so far.
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "cc/core/validation.h"
@@ -14,14 +13,6 @@
 
 namespace tps::cpu {
 namespace {
-
-uint64_t BitsOf(int number, DType dtype) {
-  uint64_t bits = number;
-  const auto hold = [&](auto value) { std::memcpy(&bits, &value, sizeof value); };
-  if (dtype == DType::kFloat32) hold(static_cast<float>(number));
-  if (dtype == DType::kFloat64) hold(static_cast<double>(number));
-  return bits;
-}
 
 // Any ids will do for a scan. Where most numbers are unused, each example's become their ranks.
 void NumberGroups(Problem& problem, Host& host) {
@@ -59,12 +50,7 @@ void Scan(const Problem& given, Reduction reduction, ScanOrder order, void* out,
   if (has_ids) NumberGroups(problem, host);
   const int empty = reduction == Reduction::kProd;
   PreferHugePages(out, positions * problem.row_bytes());
-  const auto clear = [&] {
-    ParallelFor(host, positions, width, [&](int64_t begin, int64_t end) {
-      FillRow(BitsOf(empty, problem.dtype), SizeOf(problem.dtype), (end - begin) * width,
-              Advance(out, begin * problem.row_bytes()));
-    });
-  };
+  const auto clear = [&] { FillRows(host, empty, problem, out); };
   if (problem.groups == 0) {
     ValidateGrouping(problem);
     return clear();

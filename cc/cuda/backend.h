@@ -79,6 +79,12 @@ inline void Scan(const Problem&, Reduction, ScanOrder, void*, Device&) {
   throw DeviceError("the op Scan has no GPU kernel; trace tps.scan again with the GPU visible");
 }
 
+// So is this one.
+inline void LogSoftmax(const Problem&, void*, Device&) {
+  throw DeviceError(
+      "the op LogSoftmax has no GPU kernel; trace tps.log_softmax again with the GPU visible");
+}
+
 // Makes the card with this CUDA ordinal the thread's current one.
 void UseCard(int card);
 

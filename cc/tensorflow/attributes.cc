@@ -63,7 +63,7 @@ Attributes::Attributes(Op op, const Node& node, bool selects) {
     inputs.gather = take_typed("gather", call.gather);
     return;
   }
-  if (op != Op::kSoftmax) {
+  if (!IsSoftmax(op)) {
     inputs.weights = take_typed("weights", call.weights);
     const auto types = op == Op::kScan ? Types() : Get<Types>(node, "Tgather");
     if (!types.empty()) inputs.gather = take("gather", 1, types[0], call.gather);

@@ -81,6 +81,7 @@ REGISTER_KERNEL_BUILDER(Name("PartialSum>Pool").Device(DEVICE_CPU), CpuKernel<Po
 REGISTER_KERNEL_BUILDER(Name("PartialSum>Spread").Device(DEVICE_CPU), CpuKernel<SpreadOp>);
 REGISTER_KERNEL_BUILDER(Name("PartialSum>Select").Device(DEVICE_CPU), CpuKernel<SelectOp>);
 REGISTER_KERNEL_BUILDER(Name("PartialSum>Softmax").Device(DEVICE_CPU), CpuKernel<SoftmaxOp>);
+REGISTER_KERNEL_BUILDER(Name("PartialSum>LogSoftmax").Device(DEVICE_CPU), CpuKernel<LogSoftmaxOp>);
 REGISTER_KERNEL_BUILDER(Name("PartialSum>Scan").Device(DEVICE_CPU), CpuKernel<ScanOp>);
 REGISTER_KERNEL_BUILDER(Name("PartialSum>SortEdges").Device(DEVICE_CPU), CpuKernel<SortEdgesOp>);
 REGISTER_KERNEL_BUILDER(Name("PartialSum>WindowRanges").Device(DEVICE_CPU),

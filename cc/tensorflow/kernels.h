@@ -89,6 +89,7 @@ class GroupOp {
 using PoolOp = GroupOp<Op::kPool>;
 using SpreadOp = GroupOp<Op::kSpread>;
 using SoftmaxOp = GroupOp<Op::kSoftmax>;
+using LogSoftmaxOp = GroupOp<Op::kLogSoftmax>;
 using ScanOp = GroupOp<Op::kScan>;
 
 class SelectOp {

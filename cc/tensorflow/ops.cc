@@ -212,6 +212,21 @@ REGISTER_OP("PartialSum>Softmax")
     .Attr("Nmask: int >= 0")
     .SetShapeFn(::tensorflow::shape_inference::UnchangedShape);
 
+// A shortcut on the CPU.
+REGISTER_OP("PartialSum>LogSoftmax")
+    .Input("x: T")
+    .Input("groups: Tgroups")
+    .Input("num_groups: Nnum_groups * int64")
+    .Input("mask: Nmask * bool")
+    .Output("logarithms: T")
+    .Attr(kGrouping)
+    .Attr("axis: list(int) >= 0")
+    .Attr("T: {float, double}")
+    .Attr("Tgroups: list({int32, int64}) >= 0")
+    .Attr("Nnum_groups: int >= 0")
+    .Attr("Nmask: int >= 0")
+    .SetShapeFn(::tensorflow::shape_inference::UnchangedShape);
+
 // A shortcut on the CPU for the commonest scans; cc/cpu/backend.h has its rules. `reductions` names
 // one.
 REGISTER_OP("PartialSum>Scan")

@@ -307,19 +307,20 @@ class SpreadKernel : public GroupKernel<Op::kSpread> {
   }
 };
 
-class SoftmaxKernel : public GroupKernel<Op::kSoftmax> {
-  using GroupKernel::GroupKernel;
+template <Op kOp>
+class SoftmaxKernel : public GroupKernel<kOp> {
+  using GroupKernel<kOp>::GroupKernel;
 
   std::vector<xla::XlaOp> Emit(XlaOpKernelContext& context) const override {
-    XlaCall call = StartCall(context, "softmax");
-    if (attributes_.inputs.num_groups) {
+    XlaCall call = this->StartCall(context, kOp == Op::kSoftmax ? "softmax" : "log_softmax");
+    if (this->attributes_.inputs.num_groups) {
       // As the shape of an array with no elements, it reaches the host without a copy.
-      const Sizes sizes = {NumGroups(context), {0}};
+      const Sizes sizes = {this->NumGroups(context), {0}};
       const xla::XlaOp zero = xla::ConstantR0<int32_t>(context.builder(), 0);
       call.AddPackedOperand("num_groups", xla::Broadcast(zero, BoundsOf(sizes)), sizes);
     }
     call.AddResult(context.output_xla_type(0), SizesOf(context.Input(0)));
-    return EndCall(context, std::move(call));
+    return this->EndCall(context, std::move(call));
   }
 };
 
@@ -470,12 +471,15 @@ bool Register(const char* device, const char* platform, XLA_FFI_Handler* handler
   RegisterKernel<PoolKernel>("PartialSum>Pool", device);
   RegisterKernel<SelectKernel>("PartialSum>Select", device);
   RegisterKernel<SpreadKernel>("PartialSum>Spread", device);
-  RegisterKernel<SoftmaxKernel>("PartialSum>Softmax", device);
+  RegisterKernel<SoftmaxKernel<Op::kSoftmax>>("PartialSum>Softmax", device);
   RegisterKernel<SortEdgesKernel>("PartialSum>SortEdges", device);
   RegisterKernel<WindowRangesKernel>("PartialSum>WindowRanges", device);
   RegisterKernel<RollingRangesKernel>("PartialSum>RollingRanges", device);
-  if (handler == tps_xla_cpu) RegisterKernel<PoolLastRowsKernel>("PartialSum>PoolLastRows", device);
-  if (handler == tps_xla_cpu) RegisterKernel<ScanKernel>("PartialSum>Scan", device);
+  if (handler == tps_xla_cpu) {
+    RegisterKernel<SoftmaxKernel<Op::kLogSoftmax>>("PartialSum>LogSoftmax", device);
+    RegisterKernel<PoolLastRowsKernel>("PartialSum>PoolLastRows", device);
+    RegisterKernel<ScanKernel>("PartialSum>Scan", device);
+  }
   RegisterKernel<DisableCopyOnReadKernel>("DisableCopyOnRead", device);
   return true;
 }
@@ -498,7 +502,10 @@ REGISTER_XLA_OP(Name("PartialSum>Spread").Device("XLA_CPU_JIT").CompileTimeConst
                 SpreadKernel);
 REGISTER_XLA_OP(
     Name("PartialSum>Softmax").Device("XLA_CPU_JIT").CompileTimeConstantInput("num_groups"),
-    SoftmaxKernel);
+    SoftmaxKernel<Op::kSoftmax>);
+REGISTER_XLA_OP(
+    Name("PartialSum>LogSoftmax").Device("XLA_CPU_JIT").CompileTimeConstantInput("num_groups"),
+    SoftmaxKernel<Op::kLogSoftmax>);
 
 }  // namespace
 }  // namespace tps::glue

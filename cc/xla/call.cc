@@ -42,6 +42,7 @@ Op ParseOp(const std::string& name) {
   if (name == "pool" || name == "select") return Op::kPool;
   if (name == "spread") return Op::kSpread;
   if (name == "softmax") return Op::kSoftmax;
+  if (name == "log_softmax") return Op::kLogSoftmax;
   if (name == "scan") return Op::kScan;
   Fail("unknown op '", name, "'");
 }
@@ -107,7 +108,7 @@ Call CustomCall::Read() {
   call.upstreams = All("upstream");
   if (op_ == "select") return call;
   call.sorted_edges = All("sorted_edges");
-  if (call.op != Op::kSoftmax) {
+  if (!IsSoftmax(call.op)) {
     for (const std::string& name : Words(Text("reductions"))) {
       call.reductions.push_back(ParseReduction(name));
     }

@@ -346,6 +346,7 @@ void CheckOneProblem() {
     ThreadHost host;
     if (Below(2)) CheckMissing(problem, test.reduction, test.x, *members, generator, host);
     if (Below(2)) CheckScan(problem, test.reduction, test.x, *members, generator, host);
+    if (Below(2)) CheckLogSoftmax(problem, test.x, *members, host);
   }
   std::vector<int32_t> by_group, by_row;
   if (test.grouping == Grouping::kIds && test.gather && test.rows > 0 && problem.slices() == 1) {

@@ -1,4 +1,4 @@
-// skipna, min_count, ddof and scans, on a sound problem of core_test.cc that has no weights.
+// skipna, min_count, ddof, scans and log_softmax, on a sound, unweighted problem of core_test.cc.
 
 #ifndef TPS_TESTS_CORE_MISSING_H_
 #define TPS_TESTS_CORE_MISSING_H_
@@ -97,6 +97,32 @@ inline void CheckScan(Problem problem, Reduction reduction, const Numbers& numbe
   }
   for (size_t at = 0; at < expected.size(); ++at) {
     ExpectNear(results[at], expected[at], std::abs(expected[at]), "a scan is wrong");
+  }
+}
+
+inline void CheckLogSoftmax(const Problem& problem, const Numbers& numbers, const Members& members,
+                            cpu::Host& host) {
+  if (problem.dtype != RealOf(problem.dtype)) return;
+  if (problem.gathers() || problem.grouping() == Grouping::kRanges) return;
+  Array results(problem.dtype, numbers.size());
+  cpu::LogSoftmax(problem, results.data(), host);
+
+  Numbers expected(numbers.size(), -INFINITY);
+  for (int64_t at = 0; at < problem.all_groups() * problem.width; ++at) {
+    const int64_t first = at / problem.width / problem.groups * problem.rows;
+    const auto element = [&](int64_t row) {
+      return (first + row) * problem.width + at % problem.width;
+    };
+    const std::vector<int64_t>& rows = members[at / problem.width];
+    Number top = -INFINITY, total = 0;
+    for (const int64_t row : rows) top = std::max(top, numbers[element(row)]);
+    for (const int64_t row : rows) total += std::exp(numbers[element(row)] - top);
+    for (const int64_t row : rows) {
+      expected[element(row)] = numbers[element(row)] - top - std::log(total);
+    }
+  }
+  for (size_t at = 0; at < expected.size(); ++at) {
+    ExpectNear(results[at], expected[at], 1 + std::abs(expected[at]), "a log_softmax is wrong");
   }
 }
 

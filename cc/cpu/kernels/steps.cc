@@ -23,6 +23,10 @@ void AddSteps(Reduction reduction, DType dtype, bool weighted, Kernels& kernels)
         kernels.seed = Seed<On, T>;
         kernels.deliver = Delivery<On, T, On::Forward::kReadsWeights>::Run;
         kernels.round = RoundAll<T, V>;
+        if constexpr (kKeepsType && std::is_same_v<On, LogSumExp<V>>) {
+          kernels.seed_log_shares = Seed<LogShares<V>, T>;
+          kernels.deliver_log_shares = Delivery<LogShares<V>, T, false>::Run;
+        }
       } else if constexpr (kIsFloat<T> && std::is_same_v<On, Prod<V>>) {
         kernels.product_gradient = ProductGradient<T, V>;
       }

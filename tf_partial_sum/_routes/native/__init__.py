@@ -8,13 +8,14 @@ from tf_partial_sum._internals import read_without_copy, tracing_for_a_saved_mod
 from tf_partial_sum._operands.call import Call
 from tf_partial_sum._operands.plan import Plan
 from tf_partial_sum._routes.native import empties, gradients, ops, order, rows, vectorize  # noqa: F401
+from tf_partial_sum._routes.native.logarithms import log_softmax  # noqa: F401
 from tf_partial_sum._routes.native.rolling import rolling_ranges  # noqa: F401
 from tf_partial_sum._routes.native.scans import running_ranges  # noqa: F401
 from tf_partial_sum._routes.scalars import scalar
 from tf_partial_sum._routes.sparse_tables import with_sparse_gradient
 
 COUNTER = tf.int64  # holds the number of rows of any group
-broadcast, log_softmax, window_ranges = rows.broadcast, rows.log_softmax, ops.window_ranges
+broadcast, window_ranges = rows.broadcast, ops.window_ranges
 
 
 def _read(x: Any) -> tf.Tensor:

@@ -22,12 +22,12 @@ from tf_partial_sum._routes.sizes import shape_tensor, with_groups_of
 from tf_partial_sum._routes.sparse_tables import has_sparse_gradient, rows_to_list
 
 
-def _by_input(op: tf.Operation, **gradients: Any) -> list[Any]:
+def by_input(op: tf.Operation, **gradients: Any) -> list[Any]:
     by_number = {at: gradients.get(name) for name, at in ops.input_numbers(op).items()}
     return [by_number.get(at) for at in range(len(op.inputs))]
 
 
-def _dense(gradient: Any, output: tf.Tensor) -> tf.Tensor:
+def dense(gradient: Any, output: tf.Tensor) -> tf.Tensor:
     if gradient is None:
         return tf.zeros_like(output)
     if isinstance(gradient, tf.IndexedSlices):
@@ -117,16 +117,16 @@ def _pool_gradient(op: tf.Operation, *gradients: Any) -> list[Any]:
     call = ops.read_op(op, op.inputs)
     x = op.inputs[0]
     used = [
-        (name, _dense(gradient, output))
+        (name, dense(gradient, output))
         for name, gradient, output in zip(call.reductions, gradients, op.outputs, strict=True)
         if gradient is not None and not REDUCTIONS[name].is_index
     ]
     if not used or not (x.dtype.is_floating or x.dtype.is_complex):
-        return _by_input(op)
+        return by_input(op)
     names, upstreams = zip(*used, strict=True)
     grouping, missing = call.grouping, ops.missing_of(op)
     if missing == DEFAULTS:
-        return _by_input(op, **_pull_back(names, upstreams, x, grouping, call.weights, _wanted(op)))
+        return by_input(op, **_pull_back(names, upstreams, x, grouping, call.weights, _wanted(op)))
     grouping = with_groups_of(upstreams[0], grouping)
     names, plain = plain_upstreams(names, upstreams, x, grouping, missing)
     if missing.skipna and set(names) != {"sum"}:
@@ -137,18 +137,18 @@ def _pool_gradient(op: tf.Operation, *gradients: Any) -> list[Any]:
             found["x"] = without_nan_rows(found["x"], x)
     if is_for_forward_mode(upstreams[0]):  # which the steps above have hidden from _pull_back
         found = {name: tf.convert_to_tensor(gradient) for name, gradient in found.items()}
-    return _by_input(op, **found)
+    return by_input(op, **found)
 
 
 @tf.RegisterGradient("PartialSum>Spread")
 def _spread_gradient(op: tf.Operation, of_x: Any, _: Any, of_weights: Any = None) -> list[Any]:
     call, computed = ops.read_op(op, op.inputs), tf.compat.as_str(op.get_attr("gradients"))
     call = call._replace(grouping=with_groups_of(call.upstreams[0], call.grouping))
-    of_x = None if computed == "weights" else _dense(of_x, op.outputs[0])
+    of_x = None if computed == "weights" else dense(of_x, op.outputs[0])
     if op.get_attr("sparse"):
         of_x = ops.reduce("sum", of_x, Grouping("ids", op.outputs[1], call.x_shape[0]))
     has_weights = call.weights is not None and computed != "x"
-    of_weights = _dense(of_weights, op.outputs[2]) if has_weights else None
+    of_weights = dense(of_weights, op.outputs[2]) if has_weights else None
     others: dict[str, Any] = {}
     if call.x is None:
         upstreams = [ops.reduce(name, of_x, call.grouping) for name in call.reductions]
@@ -156,7 +156,7 @@ def _spread_gradient(op: tf.Operation, of_x: Any, _: Any, of_weights: Any = None
         upstreams, others = _differentiate_weighted_sum(op, call, of_x, of_weights)
     else:
         upstreams, others = differentiate_spread(call, of_x, of_weights)
-    return upstreams + _by_input(op, **others)[len(upstreams) :]
+    return upstreams + by_input(op, **others)[len(upstreams) :]
 
 
 def _differentiate_weighted_sum(
@@ -180,9 +180,9 @@ def _softmax_gradient(op: tf.Operation, gradient: Any) -> list[Any]:
     grouping, dtype = ops.read_op(op, op.inputs).grouping, op.outputs[0].dtype
     shares = tf.cast(op.outputs[0], accumulator(dtype))
     # A row with no share must not pass on a NaN from upstream.
-    scaled = tf.math.multiply_no_nan(tf.cast(_dense(gradient, shares), shares.dtype), shares)
+    scaled = tf.math.multiply_no_nan(tf.cast(dense(gradient, shares), shares.dtype), shares)
     totals = ops.to_rows(ops.reduce("sum", scaled, grouping), shares, grouping)
-    return _by_input(op, x=tf.cast(scaled - shares * totals, dtype))
+    return by_input(op, x=tf.cast(scaled - shares * totals, dtype))
 
 
 tf.no_gradient("PartialSum>SortEdges")

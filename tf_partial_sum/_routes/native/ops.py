@@ -119,9 +119,12 @@ def to_rows(per_group: tf.Tensor, like: tf.Tensor, grouping: Grouping) -> tf.Ten
     return spread(["sum"], [per_group], shape_tensor(like), grouping)[0]
 
 
-def softmax(x: tf.Tensor, grouping: Grouping, name: str | None = None) -> tf.Tensor:
+def softmax(
+    x: tf.Tensor, grouping: Grouping, name: str | None = None, log: bool = False
+) -> tf.Tensor:
+    """The op for the logarithm is a shortcut."""
     grouping = counted(grouping)
-    return library.ops.partial_sum_softmax(
+    return (library.ops.partial_sum_log_softmax if log else library.ops.partial_sum_softmax)(
         x,
         listed(grouping.index),
         listed(grouping.num_groups),
@@ -166,6 +169,7 @@ _INPUTS: dict[str, dict[str, str | None]] = {
         **_EXTRAS,
     },
     "PartialSum>Softmax": {"x": None, **_GROUPING},
+    "PartialSum>LogSoftmax": {"x": None, **_GROUPING},
     "PartialSum>Scan": {"x": None, "groups": "Tgroups", "mask": "Nmask", "weights": "Tweights"},
     "PartialSum>Select": {"x": None, **_GROUPING, "gather": "Tgather", "empty": None},
 }
@@ -198,9 +202,7 @@ def read_op(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> Recorded:
         next(iter(op.get_attr("axis")), None),
         "gather" in numbers and op.get_attr("dense_table"),
     )
-    names = (
-        [] if op.type in ("PartialSum>Softmax", "PartialSum>Select") else op.get_attr("reductions")
-    )
+    names = [] if op.type.endswith(("Softmax", "Select")) else op.get_attr("reductions")
     return Recorded(
         [tf.compat.as_str(name) for name in names],
         list(inputs[: min(numbers.values())]),

@@ -1,8 +1,5 @@
-"""The functions that give a result for each row, composed of Pool and Spread."""
+"""broadcast and dot, which are forms of Spread."""
 
-import math
-
-import numpy as np
 import tensorflow as tf
 
 from tf_partial_sum._operands.call import Call
@@ -11,7 +8,7 @@ from tf_partial_sum._operands.grouping import Grouping
 from tf_partial_sum._operands.inputs import on_the_host
 from tf_partial_sum._routes.native import ops
 from tf_partial_sum._routes.scalars import scalar
-from tf_partial_sum._routes.sizes import Size, TensorSizes, shape_tensor, with_groups_of
+from tf_partial_sum._routes.sizes import Size, TensorSizes, shape_tensor
 
 
 def _known_shape(call: Call) -> tf.Tensor | None:
@@ -79,25 +76,3 @@ def _dot_of_unknown_rank(call: Call, name: str | None) -> tf.Tensor:
     grouping = call.grouping._replace(mask=mask, axis=1)
     call = call._replace(x=batched(call.x), queries=batched(call.queries), grouping=grouping)
     return tf.reshape(dot(call, name), shape[:-1])
-
-
-def log_softmax(call: Call, name: str | None = None) -> tf.Tensor:
-    """The largest logit goes first, as the logsumexp of large ones would be rounded."""
-    with tf.name_scope(name or "log_softmax"):
-        x = tf.cast(call.x, accumulator(call.x.dtype))
-        zero, inf = scalar(0, x.dtype), scalar(math.inf, x.dtype)
-        tops = ops.reduce("max", tf.stop_gradient(x), call.grouping)
-        grouping, is_void = with_groups_of(tops, call.grouping), tf.equal(tops, -inf)
-        # A shift of 0 is left to the rows that have no share.
-        tiny = scalar(np.finfo(x.dtype.as_numpy_dtype).tiny, x.dtype)
-        nudges = tf.where(tf.equal(tops, zero), tiny, zero)
-        shifts = ops.to_rows(tf.where(is_void, zero, tops + nudges), x, grouping)
-        gaps = tf.where(tf.equal(x, inf), zero, x - shifts)
-        gaps = tf.where(tf.equal(shifts, zero), -inf, gaps)
-        if grouping.kind == "ids":  # unlike a logsumexp, a sum needs no sort
-            totals = ops.reduce("sum", tf.exp(gaps), grouping)
-            totals = tf.math.log(tf.where(is_void, scalar(1, x.dtype), totals)) - nudges
-        else:
-            totals = tf.where(is_void, zero, ops.reduce("logsumexp", gaps, grouping))
-        # The gradient of a difference would negate every row.
-        return tf.cast(gaps + ops.to_rows(-totals, x, grouping), call.x.dtype)

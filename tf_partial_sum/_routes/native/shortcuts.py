@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tf_partial_sum._internals import tracing_for_a_saved_model
 
-OPS = {"PartialSum>Scan", "PartialSum>PoolLastRows"}
+OPS = {"PartialSum>LogSoftmax", "PartialSum>Scan", "PartialSum>PoolLastRows"}
 
 
 def are_usable() -> bool:

@@ -79,9 +79,10 @@ def _spread(loop: Any) -> list[Any]:
 
 
 @vectorizes("PartialSum>Softmax")
+@vectorizes("PartialSum>LogSoftmax")
 def _softmax(loop: Any) -> Any:
     call = stack_operands(loop, ("num_groups",))
-    return loop_output(ops.softmax(call.x, call.grouping))
+    return loop_output(ops.softmax(call.x, call.grouping, log=loop.op.type.endswith("LogSoftmax")))
 
 
 @vectorizes("PartialSum>SortEdges")
