@@ -3,6 +3,7 @@
 
 #include "cc/cpu/select.h"
 
+#include <functional>
 #include <utility>
 #include <vector>
 
@@ -53,15 +54,10 @@ Tiles SortIntoTiles(const Problem& problem, Sequence& sequence, Host& host) {
   const Indices order = numbers;
   sequence.groups = FromSpans(host, groups.count, [=](int64_t at) { return groups[order[at]]; });
 
-  // Threads share a crowded bucket, although each must then sort its entries.
-  const int64_t room = Least(step + longest, sequence.entries);
-  const int64_t most =
-      Greatest(CeilDivide<int64_t>(groups.count, host.threads()), room / kSortsOfSlide + 1);
-  Tiles tiles = {host.New<int64_t>(buckets.count + groups.count / most + 1), 0, room, order};
-  for (int64_t bucket = 0; bucket < buckets.count; ++bucket) {
-    for (int64_t first = buckets.starts[bucket]; first < buckets.ends[bucket]; first += most) {
-      tiles.firsts[tiles.count++] = first;
-    }
+  Tiles tiles = {host.New<int64_t>(buckets.count + 1), 0, Least(step + longest, sequence.entries),
+                 order};
+  for (int64_t at = 0; at < buckets.count; ++at) {
+    if (buckets[at].size() > 0) tiles.firsts[tiles.count++] = buckets.starts[at];
   }
   tiles.firsts[tiles.count] = groups.count;
   return tiles;
@@ -141,15 +137,17 @@ class alignas(64) Worker {
   // The set and the wavelet matrix take less than these.
   static constexpr int64_t kOverlapBytesPerEntry = 8;
 
-  Worker(const Problem& problem, const Sequence& sequence, const Selection& selection, int64_t room,
-         Indices numbers, Host& host)
-      : order_(sequence.order),
+  // So many `threads` share the queries of a wavelet matrix.
+  Worker(const Problem& problem, const Sequence& sequence, const Selection& selection,
+         const Tiles& tiles, int threads, Host& host)
+      : host_(host),
+        order_(sequence.order),
         result_count_(selection.results.size()),
         is_top_(selection.is_top()),
         queries_per_group_(is_top_ ? Least(selection.k, sequence.groups.lengths.longest)
                                    : 2 * result_count_),
-        keys_(sequence.source, is_top_, room, host),
-        output_(problem, sequence, selection, room, numbers, host),
+        keys_(sequence.source, is_top_, tiles.room, host),
+        output_(problem, sequence, selection, tiles.room, tiles.numbers, host),
         ranks_(host.New<Span>(result_count_)),
         left_out_(host.New<int64_t>(result_count_)) {
     for (const Selected& result : selection.results) {
@@ -157,9 +155,12 @@ class alignas(64) Worker {
     }
     if (sequence.is_disjoint()) return;
     cursors_ = host.New<RankSet::Cursor>(result_count_);
-    set_words_ = host.New<RankSet::Word>(RankSet::WordsFor(room));
-    queries_ = host.New<Wavelet::Query>(GroupsPerDescent() * queries_per_group_);
-    wavelet_words_ = host.New<Wavelet::Word>(Wavelet::WordsFor(room));
+    set_words_ = host.New<RankSet::Word>(RankSet::WordsFor(tiles.room));
+    while (threads-- > 0) {
+      askers_.push_back({{problem, sequence, selection, tiles.room, tiles.numbers, host},
+                         host.New<Wavelet::Query>(GroupsPerDescent() * queries_per_group_)});
+    }
+    wavelet_words_ = host.New<Wavelet::Word>(Wavelet::WordsFor(tiles.room));
   }
 
   void Run(const Tile& tile, int64_t column) {
@@ -188,6 +189,24 @@ class alignas(64) Worker {
   }
 
  private:
+  struct Asker {
+    SelectOutput output;
+    Wavelet::Query* queries;
+  };
+
+  // Calls ask(so many groups as descend together, a thread's own).
+  template <class Ask>
+  void ForEachDescent(const Tile& tile, Ask ask) {
+    const int64_t size = GroupsPerDescent();
+    const auto ask_each = [&](int64_t part, int64_t end, int thread) {
+      for (; part < end; ++part) {
+        const int64_t first = tile.groups.start + part * size;
+        ask(Span{first, Least(first + size, tile.groups.end)}, askers_[thread]);
+      }
+    };
+    Share(host_, askers_.size(), CeilDivide(tile.groups.size(), size), std::ref(ask_each));
+  }
+
   // count(group, entries) gives the distinct values of a group that has entries.
   template <class Counter>
   TPS_INLINE void Count(const Tile& tile, Span groups, Counter count) {
@@ -260,8 +279,8 @@ class alignas(64) Worker {
   void FindByWavelet(const Tile& tile, const uint32_t* order, uint32_t* ranks) {
     const Wavelet wavelet(ranks, tile.hull.size(), keys_.Spare(1), wavelet_words_);
     const int64_t each = queries_per_group_, lists = is_top_ ? 1 : result_count_;
-    tile.ForEachPart(GroupsPerDescent(), [&](Span groups) {
-      Wavelet::Query* next = queries_;
+    ForEachDescent(tile, [&](Span groups, Asker& asker) {
+      Wavelet::Query *const queries = asker.queries, *next = queries;
       for (int64_t group = groups.start; group < groups.end; ++group) {
         const Span entries = tile.EntriesOf(group);
         for (int result = 0; result < lists; ++result) {
@@ -271,15 +290,14 @@ class alignas(64) Worker {
           }
         }
       }
-      wavelet.Select(queries_, next - queries_);
-      output_.Write(keys_, tile.bounds, groups, [&](int64_t group, Span) {
-        return [&, own = queries_ + (group - groups.start) * each](int result, int64_t rank,
-                                                                   int step) {
-          const Wavelet::Query* lower = own + (is_top_ ? rank : 2 * result);
-          return std::pair(order[lower->answer], order[lower[step].answer]);
-        };
+      wavelet.Select(queries, next - queries);
+      asker.output.Write(keys_, tile.bounds, groups, [&](int64_t group, Span) {
+        return
+            [&, own = queries + (group - groups.start) * each](int result, int64_t rank, int step) {
+              const Wavelet::Query* lower = own + (is_top_ ? rank : 2 * result);
+              return std::pair(order[lower->answer], order[lower[step].answer]);
+            };
       });
-      return true;
     });
   }
 
@@ -301,15 +319,15 @@ class alignas(64) Worker {
 
   void CountByWavelet(const Tile& tile, uint32_t* after_last) {
     const Wavelet wavelet(after_last, tile.hull.size(), keys_.Spare(1), wavelet_words_);
-    tile.ForEachPart(GroupsPerDescent(), [&](Span groups) {
+    ForEachDescent(tile, [&](Span groups, Asker& asker) {
+      Wavelet::Query* const queries = asker.queries;
       for (int64_t at = 0; at < groups.size(); ++at) {
         const Span entries = tile.EntriesOf(groups.start + at);
-        queries_[at] = QueryOf(entries, entries.start);
+        queries[at] = QueryOf(entries, entries.start);
       }
-      wavelet.CountUpTo(queries_, groups.size());
+      wavelet.CountUpTo(queries, groups.size());
       Count(tile, groups,
-            [&](int64_t group, Span) { return queries_[group - groups.start].answer; });
-      return true;
+            [&](int64_t group, Span) { return queries[group - groups.start].answer; });
     });
   }
 
@@ -322,6 +340,7 @@ class alignas(64) Worker {
     return CeilDivide(2 * kGroupsPerPick, Greatest<int64_t>(queries_per_group_, 2));
   }
 
+  Host& host_;
   Order order_;
   int result_count_;
   bool is_top_;
@@ -334,7 +353,7 @@ class alignas(64) Worker {
   RankSet::Cursor* cursors_ = nullptr;
   RankSet::Word* set_words_ = nullptr;
   Wavelet::Word* wavelet_words_ = nullptr;
-  Wavelet::Query* queries_ = nullptr;
+  std::vector<Asker> askers_;
 };
 
 // Each has its own scratch, so there are only as many as the job's size warrants.
@@ -364,9 +383,13 @@ void Select(const Problem& problem, const Selection& selection, Host& host) {
       !ShouldSortEach(census.order, census.total, census.groups, census.entries);
   const Tiles tiles =
       are_scattered ? SortIntoTiles(problem, sequence, host) : CutTiles(sequence, host);
+  // Where tiles are too few for the threads, one at a time is sorted and all share its ranges.
+  const int count = CountWorkers(problem, sequence, tiles, host);
+  const int askers = WorkersFor(host, kElementsPerSorted * census.groups / tiles.count);
+  const bool shares_ranges = are_scattered && askers >= 2 * count;
   std::vector<Worker> workers;
-  for (int count = CountWorkers(problem, sequence, tiles, host); count > 0; --count) {
-    workers.emplace_back(problem, sequence, selection, tiles.room, tiles.numbers, host);
+  for (int at = 0; at < (shares_ranges ? 1 : count); ++at) {
+    workers.emplace_back(problem, sequence, selection, tiles, shares_ranges ? askers : 1, host);
   }
   Share(host, workers.size(), tiles.count * width, [&](int64_t task, int64_t end, int worker) {
     for (int64_t at = task / width; task < end; ++at) {
