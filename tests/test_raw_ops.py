@@ -42,7 +42,7 @@ def sound_arguments(random, op):
         return arguments
     if op == "pool_last_rows":
         arguments = {"x": random.normal(size=(2, 40, 1)), "reduction": pick(random, ["max", "std"])}
-        return arguments | {"size": 5, "lag": 1, "min_count": 2, "ddof": 1, "empty": 0}
+        return arguments | {"size": 5, "lag": 1, "min_count": 2, "ddof": 1, "empty": 0, "axis": -2}
     if op == "sort_edges":
         ids, gather = random.integers(-1, 5, (2, 9), pick(random, [np.int32, np.int64]))
         masks = pick(random, [[], [random.random(9) < 0.7]])

@@ -159,6 +159,21 @@ def test_the_last_rows_are_pool_over_their_ranges(dtype, cpu_target, random, tun
             np.testing.assert_allclose(result, wanted, 200 * np.finfo(dtype).eps, err_msg=name)
 
 
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((9,), 0), ((2, 9), 1), ((9, 2, 2), 0), ((3, 9, 1, 2), -3), ((9, 0), 0)]
+)
+def test_the_last_rows_along_any_axis(shape, axis, random, run):
+    def compute(x, upstream):
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(x)
+            ours = tps.rolling(x, 3, "var", axis=axis, ddof=1)
+            ranges = [[max(end - 3, 0), end] for end in range(1, 10)]
+            by_ranges = tps.pool(x, "var", ranges=ranges, axis=axis, ddof=1)
+        return [tf.stack([y, tape.gradient(y, x, upstream)]) for y in (ours, by_ranges)]
+
+    np.testing.assert_allclose(*run(compute, *random.normal(size=(2, *shape))), 1e-9, 1e-12)
+
+
 def test_only_the_last_rows_of_a_cpu_take_the_shortcut(tmp_path):
     def ops_of(**keywords):
         traced = tf.function(lambda x: tps.rolling(x, 3, **keywords))

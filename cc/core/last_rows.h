@@ -14,13 +14,15 @@ namespace tps {
 // The result for row i reduces the `size` rows up to row i - lag, or as many as there are.
 struct LastRows {
   // The attributes that are numbers, in the order of `numbers`.
-  static constexpr const char* kNames[] = {"size", "lag", "min_count", "ddof", "empty"};
+  static constexpr const char* kNames[] = {"size", "lag", "min_count", "ddof", "empty", "axis"};
 
-  auto numbers() { return std::array{&size, &lag, &min_count, &ddof, &empty}; }
+  auto numbers() { return std::array{&size, &lag, &min_count, &ddof, &empty, &axis}; }
 
   // Throws InvalidArgument.
   void Check() const {
-    if (x.shape.size() < 2) Fail("x must be [..., rows, width], not ", ToString(x.shape));
+    if (axis >= 0 || axis < -static_cast<int64_t>(x.shape.size())) {
+      Fail("axis must count from the end of x, which is ", ToString(x.shape), ", but is ", axis);
+    }
     if (x.element.kind != kFloat || SizeOf(x.element.storage) < 4) {
       Fail("x must be float32 or float64, not ", x.element.name());
     }
@@ -35,6 +37,7 @@ struct LastRows {
   int64_t min_count;  // with fewer rows, a window is empty
   int64_t ddof;       // it is taken off the count
   int64_t empty;      // the bits of the result for an empty window
+  int64_t axis = -2;  // of the rows, from the end
 };
 
 template <class Device>

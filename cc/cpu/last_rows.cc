@@ -1,6 +1,8 @@
 // Windows of a fixed number of rows. blocks.h has the way.
 
 #include <cmath>
+#include <functional>
+#include <numeric>
 
 #include "cc/cpu/blocks.h"
 #include "cc/cpu/parallel.h"
@@ -50,7 +52,10 @@ void PoolLastRows(const LastRows& problem, void* result, Host& host) {
   if (!kernels.slide) Fail("the last rows have no '", PropertiesOf(problem.reduction).name, "'");
   if (problem.x.bytes() == 0) return;
   PreferHugePages(result, problem.x.bytes());
-  const int64_t rows = problem.x.shape.end()[-2], width = problem.x.shape.back();
+  const auto axis = problem.x.shape.end() + problem.axis;
+  const int64_t rows = *axis;
+  const int64_t width =
+      std::accumulate(axis + 1, problem.x.shape.end(), int64_t{1}, std::multiplies());
   const int64_t element_bytes = problem.x.element.bytes();
   const int64_t series = problem.x.bytes() / (rows * width * element_bytes);
   int64_t empty_rows = rows;

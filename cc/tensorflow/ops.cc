@@ -291,6 +291,7 @@ REGISTER_OP("PartialSum>PoolLastRows")
     .Attr("ddof: int")
     .Attr("empty: int")
     .Attr("T: {float, double}")
+    .Attr("axis: int = -2")
     .SetShapeFn(::tensorflow::shape_inference::UnchangedShape);
 
 // See cc/core/edges.h. It does not take the numbers of groups or rows, for which each layer has

@@ -64,8 +64,9 @@ class Clock(NamedTuple):
             window = np.uint64(min(whole, tf.uint64.max))
         # The general way would take a third of a small eager call.
         if type(window) is float or (type(window) is int and abs(window) < 2**63):
-            window = tf.convert_to_tensor(np.array(window))
-        length = as_numbers("window", window)
+            length = tf.convert_to_tensor(np.array(window))
+        else:
+            length = as_numbers("window", window)
         if length.shape.rank not in (0, None):
             raise ValueError(f"window must be a scalar, not of shape {length.shape}")
         known = tf.get_static_value(length)

@@ -12,6 +12,7 @@ from tf_partial_sum._operands.reductions import BOOL, FLOAT, INTEGER, REDUCTIONS
 from tf_partial_sum._routes import native
 from tf_partial_sum._routes.choice import route
 from tf_partial_sum._routes.decay import DECAYING, pool_decayed
+from tf_partial_sum._routes.last_rows import LastRows
 from tf_partial_sum._routes.native import last_rows as shortcut
 from tf_partial_sum._routes.portable.layout import length
 from tf_partial_sum._routes.windows import Frame, Windows, last_rows_of
@@ -48,27 +49,26 @@ def pool_windows(
         [empties[each]] = empties_for(each if isinstance(reduce, str) else [each], own, dtype)
         plan_for((each,), (empties[each],), dtype, each in DECAYING and call.halflife is not None)
     with tf.name_scope(name or "rolling"):
-        frame = Frame(call)
-        results = _pool(call, frame, dtypes, empties, missing)
-        return [frame.restore(results[each]) for each in names]
+        results, last_rows = {}, last_rows_of(call)
+        if last_rows is not None and route() is native:
+            for each, dtype in dtypes.items():
+                if shortcut.can_take(call, dtype, last_rows, each, empties[each], missing):
+                    results[each] = shortcut.pool(
+                        call, dtype, last_rows, each, empties[each], missing
+                    )
+        if others := {each: dtype for each, dtype in dtypes.items() if each not in results}:
+            results |= _pool_ranges(call, last_rows, others, empties, missing)
+        return [results[each] for each in names]
 
 
-def _pool(
+def _pool_ranges(
     call: RollingCall,
-    frame: Frame,
+    last_rows: LastRows | None,
     dtypes: dict[str, tf.DType],
     empties: dict[str, Any],
     missing: Missing,
 ) -> dict[str, tf.Tensor]:
-    results, last_rows = {}, last_rows_of(call)
-    if last_rows is not None and route() is native:
-        for name, dtype in dtypes.items():
-            if shortcut.can_take(frame.x, dtype, last_rows, name, empties[name], missing):
-                x = tf.cast(frame.x, dtype)
-                results[name] = shortcut.pool(x, last_rows, name, empties[name], missing)
-    if len(results) == len(dtypes):
-        return results
-
+    results, frame = {}, Frame(call)
     if last_rows is None:
         windows = Windows.of(frame, call.window, call.is_mask_sound)
     else:
@@ -84,4 +84,4 @@ def _pool(
             results.update(
                 zip(names, windows.pool(tf.cast(x, dtype), names, own, missing), strict=True)
             )
-    return results
+    return {name: frame.restore(result) for name, result in results.items()}

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_partial_sum._internals import shape_of
+from tf_partial_sum._internals import shape_of, tracing_for_xla
+from tf_partial_sum._operands.broadcast import read_broadcast
 from tf_partial_sum._operands.call import read_call
 from tf_partial_sum._operands.events import QUERIES, ROWS, Events, RollingCall, Window, by_side
 from tf_partial_sum._operands.geometry import geometry_of_rolling
@@ -15,9 +16,10 @@ from tf_partial_sum._operands.inputs import on_the_host
 from tf_partial_sum._operands.missing import Missing
 from tf_partial_sum._operands.plan import plan_for
 from tf_partial_sum._operands.reductions import PLACE, REDUCTIONS
-from tf_partial_sum._routes import dispatch
+from tf_partial_sum._routes import dispatch, native
 from tf_partial_sum._routes.choice import route
 from tf_partial_sum._routes.last_rows import LastRows
+from tf_partial_sum._routes.native import shortcuts
 from tf_partial_sum._routes.portable.folds import take_each
 from tf_partial_sum._routes.portable.layout import CheckedSizes, dimensions, extent, length
 from tf_partial_sum._routes.scalars import scalar
@@ -93,6 +95,18 @@ def last_rows_of(call: RollingCall) -> LastRows | None:
     return LastRows(min(max(ages - lag, 0), max_rows or ages), lag)
 
 
+def _take_rows(x: tf.Tensor, picks: tf.Tensor) -> tf.Tensor:
+    """Along axis 2. On the CPU, `tf.gather` takes twice as long as `broadcast`."""
+    if (
+        x.dtype.is_floating
+        and route() is native
+        and shortcuts.are_usable()
+        and not tracing_for_xla()
+    ):
+        return dispatch.broadcast(*read_broadcast(x, Grouping("ids", picks), axis=2))
+    return take_each(x, picks, 2)
+
+
 class Windows(NamedTuple):
     """cc/core/rolling.h has the three. With no order, the rows and queries stay as they are."""
 
@@ -110,7 +124,7 @@ class Windows(NamedTuple):
         return cls(order, ranges, places, is_mask_sound)
 
     def in_order(self, x: tf.Tensor) -> tf.Tensor:
-        return x if self.order is None else take_each(x, self.order, 2)
+        return x if self.order is None else _take_rows(x, self.order)
 
     def pool(
         self,
@@ -134,7 +148,7 @@ class Windows(NamedTuple):
             if is_place[at]:
                 [empty] = plan_for((name,), (empties[at],), x.dtype, False).empties
                 results[at] = at_places(self.order, results[at], empty)
-            results[at] = take_each(results[at], self.places, 2)
+            results[at] = _take_rows(results[at], self.places)
         return results
 
 
