@@ -5,6 +5,8 @@
 // copies compiled for different instruction sets, and an old CPU might get the AVX-512 one.
 #ifdef __CUDACC__
 #define TPS_INLINE __host__ __device__ __forceinline__
+#elif defined(TPS_PLAIN_INLINE)  // for a test of one instruction set, which compiles far sooner
+#define TPS_INLINE inline
 #else
 #define TPS_INLINE inline __attribute__((always_inline))
 #endif

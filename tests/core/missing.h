@@ -122,7 +122,9 @@ inline void CheckLogSoftmax(const Problem& problem, const Numbers& numbers, cons
     }
   }
   for (size_t at = 0; at < expected.size(); ++at) {
-    ExpectNear(results[at], expected[at], 1 + std::abs(expected[at]), "a log_softmax is wrong");
+    if (results[at] == expected[at]) continue;
+    const Number scale = std::isinf(expected[at]) ? 0 : std::abs(expected[at]);
+    ExpectNear(results[at], expected[at], scale, "a log_softmax is wrong");
   }
 }
 

@@ -3,7 +3,7 @@
 It needs Debian's clang, libclang-rt-dev, g++-aarch64-linux-gnu and qemu-user on x86-64, and the
 installed package for `old-x86`, which runs the very archive that users get.
 
-`address` takes minutes to compile for each instruction set, so it checks one: `TPS_CPU_TARGET`, or
+`address` takes minutes for each instruction set, so it checks one: `TPS_CPU_TARGET`, or
 else the widest that this CPU has.
 """
 
@@ -22,6 +22,8 @@ TEST = ["-std=c++17", f"-I{ROOT}", str(ROOT / "tests/core/core_test.cc")]
 
 
 def build(folder, compiler, flags, target="baseline", for_kernels=()):
+    """With -O0 and no forced inlining, the kernels compile in a fifth of the time."""
+    flags = [*flags, "-DTPS_PLAIN_INLINE"]
     commands = BUILD["core_commands"](ROOT, target)
     commands = [command[len(BUILD["compiler"]()) :] for command in commands]
     jobs = [
@@ -41,12 +43,13 @@ def address(folder):
     # each access that a bad pointer makes.
     lighter = ["-fno-sanitize=null,alignment,object-size,pointer-overflow"]
     target = os.environ.get("TPS_CPU_TARGET") or CHECK["best_target"]()
-    return [[build(folder, "clang++", flags, target, lighter)]]
+    return [[build(folder, "clang++", flags, target, [*lighter, "-O0"])]]
 
 
 def thread(folder):
     # ThreadSanitizer cannot cope with the address randomisation of newer kernels.
-    return [["setarch", "-R", build(folder, "clang++", ["-O1", "-fsanitize=thread"])]]
+    test = build(folder, "clang++", ["-O1", "-fsanitize=thread"], for_kernels=["-O0"])
+    return [["setarch", "-R", test]]
 
 
 def aarch64(folder):
