@@ -9,6 +9,7 @@ import tensorflow as tf
 from conftest import ROUTES
 
 from tf_partial_sum._routes.distinct import distinct_rows
+from tf_partial_sum._routes.native import library
 from tf_partial_sum.layers import EmbeddingBag
 from tf_partial_sum.optimizers import LazyAdagrad, LazyAdam
 
@@ -81,7 +82,7 @@ each_option = pytest.mark.parametrize(
 
 @each_option
 @pytest.mark.parametrize("route", ["eager", "graph", "xla"])
-def test_sparse_steps(kind, options, route, random):
+def test_sparse_steps(kind, options, route, way, random):
     """A matrix, a vector and a cube have sparse gradients, and the last variable a dense one."""
     start = [random.standard_normal(shape, "f") for shape in [(12, 3), (12,), (12, 2, 2), (2, 3)]]
     variables = [keras.Variable(each) for each in start]
@@ -141,7 +142,7 @@ def test_a_schedule_and_a_tensorflow_variable_with_a_gradient_of_no_rows(run):
 
 
 @pytest.mark.parametrize("row", [3, -2])
-def test_a_row_outside_the_variable(row, run_to_raise):
+def test_a_row_outside_the_variable(row, way, run_to_raise):
     table, optimizer = keras.Variable(np.ones((3, 1), "f")), LazyAdam()
     optimizer.build([table])
     with pytest.raises(tf.errors.InvalidArgumentError, match=f"= {row} is not"):
@@ -149,6 +150,63 @@ def test_a_row_outside_the_variable(row, run_to_raise):
             lambda rows: optimizer.apply([tf.IndexedSlices(tf.ones([1, 1]), rows)], [table]) or (),
             [row],
         )
+
+
+@pytest.mark.parametrize("kind", [LazyAdam, LazyAdagrad])
+@pytest.mark.parametrize(("dtype", "width"), [("float32", 1), ("float32", 37), ("float64", 16)])
+def test_many_rows_with_many_repeats(kind, dtype, width, cpu_target, random, tune):
+    tune(elements_per_worker=1000)
+    start = random.standard_normal((700, width)).astype(dtype)
+    table, optimizer = keras.Variable(start), make(kind, weight_decay=0.5)
+    expected = NumPyLazy(kind, [start], weight_decay=0.5)
+    for _ in range(2):
+        rows, dense = random.zipf(1.2, 3000) % 700, np.zeros(start.shape)
+        values = random.integers(1, 9, (3000, width)).astype(dtype)
+        optimizer.apply([tf.IndexedSlices(tf.constant(values), tf.constant(rows))], [table])
+        np.add.at(dense, rows, values)
+        expected.apply([dense], [dense.any(1)])
+    np.testing.assert_allclose(table.numpy(), expected.values[0], atol=1e-6)
+
+
+def test_a_step_leaves_what_was_read_before_it(way, run):
+    table, optimizer = tf.Variable([[1.0], [2.0]]), LazyAdagrad(1.0, 9.0)
+    optimizer.build([table])
+    earlier = table.read_value()
+
+    def step(values):
+        before = table.read_value()
+        optimizer.apply([tf.IndexedSlices(values, tf.constant([1]))], [table])
+        return tf.concat([before, table], 1)
+
+    np.testing.assert_allclose(run(step, [[4.0]]), [[1, 1], [2, 1.2]], 1e-6)
+    assert earlier.numpy().tolist() == [[1], [2]]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"variables": [0, 0]}, "given twice"),
+        ({"variables": [0, 1, 2]}, "a slot must have shape"),
+        ({"variables": [0, 3]}, "of the gradient's dtype"),
+        ({"variables": [4, 5]}, "must have rows"),
+        ({"variables": [0, 1, 2, 4, 5]}, "1 to 3 slots"),
+        ({"values": np.ones((2, 3), "f")}, "values of a sparse gradient must have shape"),
+        ({"rows": [[0, 1]]}, "indices of a sparse gradient"),
+        ({"rows": [0, -1]}, r"indices\[1\] = -1 is not in \[0, 3\)"),
+        ({"rows": [-1, 3], "has_padding": True}, r"indices\[1\] = 3 is not"),
+        ({"settings": [1.0]}, "settings must have shape"),
+    ],
+)
+@pytest.mark.usefixtures("on_the_cpu")
+def test_the_op_checks_all_before_it_writes(change, message):
+    forms = [((3, 2), "f"), ((3, 2), "f"), ((2, 2), "f"), ((3, 2), "d"), ((), "f"), ((), "f")]
+    variables = [tf.Variable(np.ones(*form)) for form in forms]
+    given = {"variables": [0, 1], "values": np.ones((2, 2), "f"), "rows": [0, 1]}
+    given |= {"settings": [1.0] * 5, "has_padding": False} | change
+    given["variables"] = [variables[at].handle for at in given["variables"]]
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        library.ops.partial_sum_update_rows(**given)
+    assert all((each.numpy() == 1).all() for each in variables)
 
 
 def test_distinct_rows_under_xla_with_indices_that_collide(random):
@@ -160,7 +218,7 @@ def test_distinct_rows_under_xla_with_indices_that_collide(random):
         np.testing.assert_array_equal(np.sort(rows[rows != -1]), np.unique(indices))
 
 
-def test_a_dynamic_number_of_rows_under_xla():
+def test_a_dynamic_number_of_rows_under_xla(way):
     table, optimizer = keras.Variable(np.zeros((4, 1), "f")), LazyAdagrad(1.0, 9.0)
     optimizer.build([table])
 
@@ -236,7 +294,7 @@ def test_dynamic_loss_scaling_skips_an_overflow_and_stays_lazy(jit_compile, rand
     ids=["SGD", "LazyAdagrad", "LazyAdam"],
 )
 @pytest.mark.usefixtures("on_the_cpu")
-def test_under_xla_only_scatters_in_place_write_a_table(optimizer, scatters, random):
+def test_under_xla_only_updates_in_place_write_a_table(optimizer, scatters, way, random):
     model, data = recommender(embeddings_regularizer="l2"), batch(random)
     model.compile(optimizer(), "mse")
     step, data = (
@@ -246,14 +304,17 @@ def test_under_xla_only_scatters_in_place_write_a_table(optimizer, scatters, ran
     step(data)
     program = step.experimental_get_compiler_ir(data)(stage="optimized_hlo")
     writers = re.findall(rf"= \(?\w+\[{ROWS}\b\S* (?!parameter)([\w-]+)\(", program)
-    assert [each for each in writers if each != "fusion"] == ["scatter"] * scatters
+    is_one_call = way == "shortcut" and scatters > 1
+    assert ("output_to_operand_aliasing" in program) == is_one_call
+    expected = [] if is_one_call else ["scatter"] * scatters
+    assert [each for each in writers if each != "fusion"] == expected
     inputs = re.findall(rf"\[{ROWS},4\]\S* parameter\((\d+)\)", program[program.index("ENTRY") :])
     assert len(inputs) == scatters
     assert set(inputs) <= set(re.findall(r"\((\d+), \{\}, \w+-alias\)", program))
 
 
 @pytest.mark.usefixtures("on_the_cpu")
-def test_outside_xla_a_step_leaves_the_table_and_its_slots_where_they_are(random):
+def test_outside_xla_a_step_leaves_the_table_and_its_slots_where_they_are(way, random):
     model = recommender(embeddings_regularizer="l2")
     model.compile(LazyAdam(weight_decay=0.1), "mse", jit_compile=False)
 

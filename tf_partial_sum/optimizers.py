@@ -7,7 +7,11 @@ import keras
 import tensorflow as tf
 
 from tf_partial_sum._internals import OptimizerStages, slots_of, tracing_for_xla
+from tf_partial_sum._routes import native
+from tf_partial_sum._routes.choice import route
 from tf_partial_sum._routes.distinct import add_up_repeats, take
+from tf_partial_sum._routes.native import updates
+from tf_partial_sum._routes.native.updates import Settings
 
 __all__ = ["LazyAdagrad", "LazyAdam"]
 
@@ -74,9 +78,9 @@ class _Lazy(OptimizerStages):
     def update_step(self, gradient: Any, variable: tf.Variable, learning_rate: Any) -> None:
         rate = keras.ops.cast(learning_rate, variable.dtype)
         if isinstance(gradient, tf.IndexedSlices):
-            self._update_rows(add_up_repeats(gradient), variable, rate)
+            self._update_rows(gradient, variable, rate, may_repeat=True)
         elif self.number_of(variable) in self._accumulates_rows:
-            self._update_rows(_rows_that_are_not_zero(gradient), variable, rate)
+            self._update_rows(_rows_that_are_not_zero(gradient), variable, rate, may_repeat=False)
         else:
             if self.decays(variable):
                 variable.assign_sub(self._decay(variable, rate))
@@ -86,6 +90,16 @@ class _Lazy(OptimizerStages):
         return values * keras.ops.cast(self.weight_decay, rate.dtype) * rate
 
     def _update_rows(
+        self, slices: tf.IndexedSlices, variable: tf.Variable, rate: tf.Tensor, may_repeat: bool
+    ) -> None:
+        if route() is native and updates.can_take(variable):
+            decay = self._decay(1, rate) if self.decays(variable) else 0.0
+            settings = self._settings(rate)._replace(decay=decay)
+            updates.update_rows(slices, [variable, *slots_of(self, variable)], settings)
+        else:
+            self._scatter_rows(add_up_repeats(slices) if may_repeat else slices, variable, rate)
+
+    def _scatter_rows(
         self, slices: tf.IndexedSlices, variable: tf.Variable, rate: tf.Tensor
     ) -> None:
         """XLA's scatters skip the padding."""
@@ -94,7 +108,9 @@ class _Lazy(OptimizerStages):
         rows, slots = slices.indices, slots_of(self, variable)
         mask = tf.not_equal(rows, -1) if tracing_for_xla() else None
         step, states = self._step(
-            tf.cast(slices.values, rate.dtype), rate, *(take(slot, rows, mask) for slot in slots)
+            tf.cast(slices.values, rate.dtype),
+            self._settings(rate),
+            *(take(slot, rows, mask) for slot in slots),
         )
         values = functools.cache(lambda: take(variable, rows, mask))
         if self.decays(variable):
@@ -106,7 +122,10 @@ class _Lazy(OptimizerStages):
         else:  # TensorFlow's own `scatter_sub` is slower than a read and a write
             self.assign(variable, _with_values(slices, values() - step))
 
-    def _step(self, gradient: tf.Tensor, rate: tf.Tensor, *states: Any) -> tuple[Any, list[Any]]:
+    def _settings(self, rate: tf.Tensor) -> Settings:
+        return Settings(rate, self.epsilon)
+
+    def _step(self, gradient: tf.Tensor, by: Settings, *states: Any) -> tuple[Any, list[Any]]:
         """What to subtract from some rows, and the new values of their slots."""
         raise NotImplementedError
 
@@ -126,17 +145,22 @@ class LazyAdam(_Lazy, keras.optimizers.Adam):
     [[0.0], [0.0], [-0.5]]
     """
 
-    def _step(self, gradient: tf.Tensor, rate: tf.Tensor, *states: Any) -> tuple[Any, list[Any]]:
-        momentum, velocity, *peak = states
+    def _settings(self, rate: tf.Tensor) -> Settings:
         steps = keras.ops.cast(self.iterations + 1, rate.dtype)
         first, second = (
             1 - keras.ops.cast(beta, rate.dtype) ** steps for beta in (self.beta_1, self.beta_2)
         )
-        momentum += (gradient - momentum) * (1 - self.beta_1)
-        velocity += (tf.square(gradient) - velocity) * (1 - self.beta_2)
-        states = momentum, velocity, *(tf.maximum(each, velocity) for each in peak)
         rate *= tf.sqrt(second) / first
-        return momentum * rate / (tf.sqrt(states[-1]) + self.epsilon), list(states)
+        return Settings(
+            rate, self.epsilon, first_share=1 - self.beta_1, second_share=1 - self.beta_2
+        )
+
+    def _step(self, gradient: tf.Tensor, by: Settings, *states: Any) -> tuple[Any, list[Any]]:
+        momentum, velocity, *peak = states
+        momentum += (gradient - momentum) * by.first_share
+        velocity += (tf.square(gradient) - velocity) * by.second_share
+        states = momentum, velocity, *(tf.maximum(each, velocity) for each in peak)
+        return momentum * by.rate / (tf.sqrt(states[-1]) + by.epsilon), list(states)
 
 
 @_register
@@ -147,6 +171,6 @@ class LazyAdagrad(_Lazy, keras.optimizers.Adagrad):
     gradient. Weight decay alone differs, as it leaves the other rows out.
     """
 
-    def _step(self, gradient: tf.Tensor, rate: tf.Tensor, *states: Any) -> tuple[Any, list[Any]]:
+    def _step(self, gradient: tf.Tensor, by: Settings, *states: Any) -> tuple[Any, list[Any]]:
         total = states[0] + tf.square(gradient)
-        return rate * gradient / tf.sqrt(total + self.epsilon), [total]
+        return by.rate * gradient / tf.sqrt(total + by.epsilon), [total]

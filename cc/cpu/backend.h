@@ -11,6 +11,7 @@
 
 #include "cc/core/edges.h"
 #include "cc/core/problem.h"
+#include "cc/core/row_update.h"
 #include "cc/core/windows.h"
 #include "cc/cpu/host.h"
 
@@ -32,6 +33,9 @@ void Scan(const Problem& problem, Reduction reduction, ScanOrder order, void* ou
 
 // Writes an array like x, which is float32 or float64. Rows in no group get -inf.
 void LogSoftmax(const Problem& problem, void* out, Host& host);
+
+// It checks all before it writes.
+void UpdateRows(const RowUpdate& update, Host& host);
 
 // Writes call.Result(). A bad index does not throw here.
 void SortEdges(const EdgesCall& call, int32_t* sorted, Host& host);

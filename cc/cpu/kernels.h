@@ -9,6 +9,7 @@
 #include "cc/core/dtype.h"
 #include "cc/core/indices.h"
 #include "cc/core/reductions.h"
+#include "cc/core/row_update.h"
 #include "cc/cpu/pyramid.h"
 
 namespace tps::cpu {
@@ -193,6 +194,14 @@ struct TallyKernels {
                    void* out) = nullptr;
 };
 
+// The arrays of a RowUpdate that a kernel needs.
+struct Step {
+  void* variables[RowUpdate::kMostVariables];
+  int count;
+  int64_t width;
+  const void* settings;
+};
+
 // All that there is for one reduction of one dtype. What it does not need is null.
 struct Kernels {
   MonoidKernels forward, summary, message;
@@ -219,6 +228,9 @@ struct Kernels {
   // `checkpoints` has room for a vector, or a narrower row, for each kChunk entries of a group.
   void (*product_gradient)(const Source&, Bounds, const void* upstream, void* checkpoints,
                            const Sink&) = nullptr;
+  // Of a plain sum: a step on `count` distinct rows, by their sums. `known` of `rows` may be read.
+  void (*update)(const Step&, const int64_t* rows, int64_t count, int64_t known,
+                 const void* sums) = nullptr;
   // Rounds accumulators to the data's type.
   void (*round)(const void* accumulators, int64_t count, void* out) = nullptr;
 };

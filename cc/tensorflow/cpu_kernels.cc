@@ -7,6 +7,7 @@
 #include "cc/cpu/select.h"
 #include "cc/tensorflow/kernels.h"
 #include "cc/tensorflow/rolling.h"
+#include "cc/tensorflow/variables.h"
 #include "tensorflow/core/platform/denormal.h"
 #include "tensorflow/core/platform/threadpool.h"
 
@@ -75,6 +76,23 @@ class SortEdgesOp {
   bool by_rows_ = false;
 };
 
+class UpdateRowsOp {
+ public:
+  explicit UpdateRowsOp(OpKernelConstruction* construction) {
+    OP_REQUIRES_OK(construction, construction->GetAttr("has_padding", &has_padding_));
+  }
+
+  void RunOn(OpKernelContext& context, CpuDevice& device) const {
+    const int count = context.num_inputs() - 3;
+    const LockedVariables variables(context, count, context.input_dtype(count));
+    const auto operand = [&](int at) { return ArrayOf(context.input(count + at)); };
+    UpdateRows({variables.arrays(), operand(0), operand(1), operand(2), has_padding_}, device);
+  }
+
+ private:
+  bool has_padding_ = false;
+};
+
 using ::tensorflow::DEVICE_CPU;
 
 REGISTER_KERNEL_BUILDER(Name("PartialSum>Pool").Device(DEVICE_CPU), CpuKernel<PoolOp>);
@@ -84,6 +102,7 @@ REGISTER_KERNEL_BUILDER(Name("PartialSum>Softmax").Device(DEVICE_CPU), CpuKernel
 REGISTER_KERNEL_BUILDER(Name("PartialSum>LogSoftmax").Device(DEVICE_CPU), CpuKernel<LogSoftmaxOp>);
 REGISTER_KERNEL_BUILDER(Name("PartialSum>Scan").Device(DEVICE_CPU), CpuKernel<ScanOp>);
 REGISTER_KERNEL_BUILDER(Name("PartialSum>SortEdges").Device(DEVICE_CPU), CpuKernel<SortEdgesOp>);
+REGISTER_KERNEL_BUILDER(Name("PartialSum>UpdateRows").Device(DEVICE_CPU), CpuKernel<UpdateRowsOp>);
 REGISTER_KERNEL_BUILDER(Name("PartialSum>WindowRanges").Device(DEVICE_CPU),
                         CpuKernel<WindowRangesOp>);
 REGISTER_KERNEL_BUILDER(Name("PartialSum>RollingRanges").Device(DEVICE_CPU),

@@ -280,6 +280,19 @@ REGISTER_OP("PartialSum>RollingRanges")
     .Attr("Twindow: {int64, uint64, double}")
     .SetShapeFn(RollingShapes);
 
+// See cc/core/row_update.h.
+REGISTER_OP("PartialSum>UpdateRows")
+    .Input("variables: N * resource")
+    .Input("values: T")
+    .Input("rows: Trows")
+    .Input("settings: T")
+    .Attr("has_padding: bool")
+    .Attr("N: int >= 2")
+    .Attr("T: {float, double}")
+    .Attr("Trows: {int32, int64}")
+    .SetIsStateful()
+    .SetShapeFn([](InferenceContext*) { return absl::OkStatus(); });
+
 // See cc/core/last_rows.h.
 REGISTER_OP("PartialSum>PoolLastRows")
     .Input("x: T")

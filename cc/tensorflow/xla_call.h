@@ -132,6 +132,14 @@ class XlaCall {
     result_sizes_.push_back(sizes);
   }
 
+  // An operand that is a result too, in the same buffer.
+  void AddWrittenOperand(const char* name, xla::XlaOp array) {
+    const int64_t result = result_shapes_.size(), operand = operands_.size();
+    aliases_.push_back({{result}, {operand, {}}});
+    AddOperand(name, array);
+    AddResult(operand_shapes_.back().element_type(), SizesOf(array));
+  }
+
   // Dynamic sizes take a wait to read, and XLA refuses to capture a call that launches nothing.
   bool CanJoinGraph() const { return !IsDynamic() && !HasNoElements(); }
 
@@ -149,9 +157,8 @@ class XlaCall {
     const bool must_run = HasNoElements();
     const xla::XlaOp tuple = xla::CustomCallWithLayout(
         builder_, target_, operands_, xla::ShapeUtil::MakeTupleShape(result_shapes_),
-        operand_shapes_, "{" + absl::StrJoin(attributes_, ", ") + "}", must_run,
-        /*output_operand_aliasing=*/{}, /*literal=*/nullptr, xla::SCHEDULE_NONE,
-        xla::API_VERSION_TYPED_FFI);
+        operand_shapes_, "{" + absl::StrJoin(attributes_, ", ") + "}", must_run, aliases_,
+        /*literal=*/nullptr, xla::SCHEDULE_NONE, xla::API_VERSION_TYPED_FFI);
     std::vector<xla::XlaOp> results;
     for (const Sizes& sizes : result_sizes_) {
       const xla::XlaOp packed = xla::GetTupleElement(tuple, results.size());
@@ -191,6 +198,7 @@ class XlaCall {
   std::vector<std::string> attributes_, names_;
   std::vector<xla::XlaOp> operands_;
   std::vector<xla::Shape> operand_shapes_, result_shapes_;
+  std::vector<std::pair<xla::ShapeIndex, std::pair<int64_t, xla::ShapeIndex>>> aliases_;
   Sizes operand_sizes_;
   std::vector<Sizes> result_sizes_;
 };

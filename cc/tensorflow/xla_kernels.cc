@@ -444,6 +444,34 @@ class SortEdgesKernel : public Kernel {
   bool is_on_cpu_, by_rows_ = false;
 };
 
+class UpdateRowsKernel : public Kernel {
+ public:
+  explicit UpdateRowsKernel(OpKernelConstruction* construction) : Kernel(construction) {
+    OP_REQUIRES_OK(construction, construction->GetAttr("has_padding", &has_padding_));
+  }
+
+ private:
+  std::vector<xla::XlaOp> Emit(XlaOpKernelContext& context) const override {
+    int count = context.num_inputs() - 3;
+    const tensorflow::DataType type = context.input_type(count);
+    XlaCall call(context.builder(), "update_rows");
+    call.SetText("padding", has_padding_ ? "skipped" : "refused");
+    for (int at = 0; at < count; ++at) {
+      xla::XlaOp variable;
+      Check(context.ReadVariableInput(at, type, nullptr, &variable));
+      call.AddWrittenOperand("variable", variable);
+    }
+    for (const char* name : {"values", "rows", "settings"})
+      call.AddOperand(name, context.Input(count++));
+    int at = 0;
+    for (const xla::XlaOp result : std::move(call).Emit())
+      Check(context.AssignVariable(at++, type, result));
+    return {};
+  }
+
+  bool has_padding_ = false;
+};
+
 // A gather from a variable reads it with this stock op, which XLA lacks and has no use for.
 class DisableCopyOnReadKernel : public Kernel {
   using Kernel::Kernel;
@@ -479,6 +507,7 @@ bool Register(const char* device, const char* platform, XLA_FFI_Handler* handler
     RegisterKernel<SoftmaxKernel<Op::kLogSoftmax>>("PartialSum>LogSoftmax", device);
     RegisterKernel<PoolLastRowsKernel>("PartialSum>PoolLastRows", device);
     RegisterKernel<ScanKernel>("PartialSum>Scan", device);
+    RegisterKernel<UpdateRowsKernel>("PartialSum>UpdateRows", device);
   }
   RegisterKernel<DisableCopyOnReadKernel>("DisableCopyOnRead", device);
   return true;

@@ -81,6 +81,7 @@ void CustomCall::ShrinkTo(const Array& sizes) {
 }
 
 int64_t CustomCall::result_bytes() const {
+  if (op_ == "update_rows") return 0;  // its results are the variables that it was given
   int64_t bytes = 0;
   for (const Array& result : All("result")) bytes += result.bytes();
   return bytes;
@@ -171,6 +172,15 @@ LastRows CustomCall::ReadLastRows() const {
     *problem.numbers()[at] = Value(attributes_.get<int64_t>(LastRows::kNames[at]));
   }
   return problem;
+}
+
+RowUpdate CustomCall::ReadUpdate() const {
+  const std::vector<Array> variables = All("variable"), results = All("result");
+  const auto is_same = [](const Array& a, const Array& b) { return a.data == b.data; };
+  if (!std::equal(variables.begin(), variables.end(), results.begin(), results.end(), is_same)) {
+    Fail("each variable must share its buffer with a result");
+  }
+  return {variables, Get("values"), Get("rows"), Get("settings"), Text("padding") == "skipped"};
 }
 
 void* CustomCall::Output(int output, const Array& form) const {

@@ -11,6 +11,7 @@
 #include "cc/core/edges.h"
 #include "cc/core/last_rows.h"
 #include "cc/core/rolling.h"
+#include "cc/core/row_update.h"
 #include "cc/core/select_call.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -48,6 +49,7 @@ class CustomCall {
       const EdgesCall call = {Get("groups"), Get("gather"), Find("mask"), Text("by") == "rows"};
       return SortEdges(call, static_cast<int32_t*>(Output(0, call.Result())), device);
     }
+    if (op_ == "update_rows") return UpdateRows(ReadUpdate(), device);
     if (op_ != "pool_last_rows") return RunOn(device);
     Run(ReadLastRows(), [this](int, const Array& form) { return Output(0, form); }, device);
   }
@@ -58,6 +60,7 @@ class CustomCall {
   WindowsCall ReadWindows();
   RollingCall ReadRolling() const;
   LastRows ReadLastRows() const;
+  RowUpdate ReadUpdate() const;
   void* Output(int output, const Array& form) const;
 
   void ShrinkTo(const Array& sizes);

@@ -4,6 +4,7 @@
 #include "cc/cpu/kernels/delivery.h"
 #include "cc/cpu/kernels/per_group.h"
 #include "cc/cpu/kernels/products.h"
+#include "cc/cpu/kernels/updates.h"
 #include "cc/cpu/kernels/usual.h"
 
 namespace tps::cpu::TPS_TARGET {
@@ -23,6 +24,7 @@ void AddSteps(Reduction reduction, DType dtype, bool weighted, Kernels& kernels)
         kernels.seed = Seed<On, T>;
         kernels.deliver = Delivery<On, T, On::Forward::kReadsWeights>::Run;
         kernels.round = RoundAll<T, V>;
+        if constexpr (kKeepsType && std::is_same_v<On, Sum<V>>) kernels.update = UpdateEach<T>;
         if constexpr (kKeepsType && std::is_same_v<On, LogSumExp<V>>) {
           kernels.seed_log_shares = Seed<LogShares<V>, T>;
           kernels.deliver_log_shares = Delivery<LogShares<V>, T, false>::Run;

@@ -4,7 +4,12 @@ import tensorflow as tf
 
 from tf_partial_sum._internals import tracing_for_a_saved_model
 
-OPS = {"PartialSum>LogSoftmax", "PartialSum>Scan", "PartialSum>PoolLastRows"}
+OPS = {
+    "PartialSum>LogSoftmax",
+    "PartialSum>Scan",
+    "PartialSum>PoolLastRows",
+    "PartialSum>UpdateRows",
+}
 
 
 def are_usable() -> bool:
