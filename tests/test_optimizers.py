@@ -168,6 +168,13 @@ def test_many_rows_with_many_repeats(kind, dtype, width, cpu_target, random, tun
     np.testing.assert_allclose(table.numpy(), expected.values[0], atol=1e-6)
 
 
+def test_a_float64_table_keeps_the_digits_of_its_settings(way):
+    table, optimizer = tf.Variable(np.ones((2, 1))), LazyAdam(epsilon=1e-50)
+    optimizer.apply([tf.IndexedSlices(tf.constant([[1.0], [0.0]], tf.float64), [0, 1])], [table])
+    assert optimizer.variables[2].numpy().tolist() == [[1 - 0.9], [0]]
+    assert table.numpy()[1] == 1
+
+
 def test_a_step_leaves_what_was_read_before_it(way, run):
     table, optimizer = tf.Variable([[1.0], [2.0]]), LazyAdagrad(1.0, 9.0)
     optimizer.build([table])

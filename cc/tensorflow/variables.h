@@ -3,8 +3,8 @@
 #ifndef TPS_TENSORFLOW_VARIABLES_H_
 #define TPS_TENSORFLOW_VARIABLES_H_
 
-#include <map>
-#include <mutex>
+#include <memory>
+#include <set>
 #include <vector>
 
 #include "cc/tensorflow/kernels.h"
@@ -19,13 +19,17 @@ class LockedVariables {
  public:
   LockedVariables(OpKernelContext& context, int count, tensorflow::DataType type)
       : variables_(count) {
+    std::set<tensorflow::Var*> by_address;  // all ops lock in that order
     for (int at = 0; at < count; ++at) {
       if (context.input(at).NumElements() != 1) Fail("each of variables must be one variable");
       const auto& handle = context.input(at).flat<tensorflow::ResourceHandle>()(0);
       Check(tensorflow::LookupResource(&context, handle, &variables_[at]));
-      if (!locks_.try_emplace(variables_[at]->mu()).second) Fail("a variable is given twice");
+      if (!by_address.insert(variables_[at].get()).second) Fail("a variable is given twice");
     }
-    for (auto& [mutex, lock] : locks_) lock = std::unique_lock(*mutex);
+    for (tensorflow::Var* variable : by_address) {
+      variable->mu()->lock();
+      locks_.emplace_back(variable->mu(), [](auto* mutex) { mutex->unlock(); });
+    }
     for (const auto& variable : variables_) {
       Tensor& tensor = *variable->tensor();
       if (!variable->is_initialized || tensor.dtype() != type) {
@@ -44,8 +48,7 @@ class LockedVariables {
 
  private:
   std::vector<tensorflow::core::RefCountPtr<tensorflow::Var>> variables_;
-  // All ops lock in the order of the addresses.
-  std::map<tensorflow::mutex*, std::unique_lock<tensorflow::mutex>> locks_;
+  std::vector<std::shared_ptr<void>> locks_;  // the name of the mutex differs between versions
 };
 
 }  // namespace tps::glue

@@ -36,6 +36,6 @@ def update_rows(slices: tf.IndexedSlices, variables: Sequence[Any], settings: Se
         [(each.value if isinstance(each, keras.Variable) else each).handle for each in variables],
         tf.cast(slices.values, dtype),
         slices.indices,
-        tf.stack([keras.ops.cast(each, dtype.name) for each in settings]),
+        tf.stack([tf.convert_to_tensor(each, dtype) for each in settings]),
         has_padding=tracing_for_xla(),
     )
