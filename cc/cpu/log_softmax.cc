@@ -2,8 +2,10 @@
 
 #include "cc/core/validation.h"
 #include "cc/cpu/backend.h"
+#include "cc/cpu/groupings.h"
 #include "cc/cpu/messages.h"
 #include "cc/cpu/rows.h"
+#include "cc/cpu/scatter.h"
 
 namespace tps::cpu {
 
@@ -11,18 +13,23 @@ void LogSoftmax(const Problem& problem, void* out, Host& host) {
   const Host::Scope scope(host);
   const int64_t positions = problem.positions(), row_bytes = problem.row_bytes();
   PreferHugePages(out, positions * row_bytes);
-  const auto clear = [&] { FillRows(host, Limits<double>::kLowest, problem, out); };
+  const double unused = Limits<double>::kLowest;
   if (problem.all_groups() * problem.width == 0 || problem.rows == 0) {
     ValidateGrouping(problem);
-    return clear();
+    return FillRows(host, unused, problem, out);
   }
   // As for a pick, the entries keep their positions.
   const Sequence sequence = Lower({problem, {Reduction::kLast}, /*backward=*/false}, host);
-  if (sequence.groups.lengths.total < positions) clear();
-  const Course course(host, {problem, {Reduction::kLogSumExp}, /*backward=*/true}, sequence);
+  const Job job = {problem, {Reduction::kLogSumExp}, /*backward=*/true};
+  const Course course(host, job, sequence);
   Kernels kernels = FindKernels(Reduction::kLogSumExp, problem.dtype, false);
   kernels.seed = kernels.seed_log_shares;
   kernels.deliver = kernels.deliver_log_shares;
+  if (ShouldSendByIds(job) && LookUnsorted(problem)) {
+    const Store messages = DisjointMessages(host, sequence, course, {{kernels}})[0];
+    return SendByIds(problem, kernels, messages.From(0), unused, out, host);
+  }
+  if (sequence.groups.lengths.total < positions) FillRows(host, unused, problem, out);
   const bool streams = ShouldStream(out, positions, row_bytes);
   Send(host, sequence, course, {{kernels}},
        {out, false, false, sequence.positions, nullptr, streams});

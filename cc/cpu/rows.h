@@ -21,15 +21,20 @@ inline void FillRow(uint64_t bits, int64_t element_bytes, int64_t width, void* r
   if (element_bytes == 8) fill(bits);
 }
 
-// An array like x, of float32, float64 or int64.
+// For 16-bit floats, the number must be 0.
+inline uint64_t BitsOf(double number, DType dtype) {
+  uint64_t bits = 0;
+  const auto hold = [&](auto value) { std::memcpy(&bits, &value, sizeof value); };
+  if (dtype == DType::kFloat32) hold(static_cast<float>(number));
+  if (dtype == DType::kFloat64) hold(number);
+  return IsFloat(dtype) ? bits : static_cast<int64_t>(number);
+}
+
+// An array like x.
 inline void FillRows(Host& host, double number, const Problem& problem, void* rows) {
-  ParallelFor(host, problem.positions() * problem.width, 1, [&](int64_t begin, int64_t end) {
-    const auto fill = [&](auto value) {
-      std::fill_n(static_cast<decltype(value)*>(rows) + begin, end - begin, value);
-    };
-    if (problem.dtype == DType::kFloat32) fill(static_cast<float>(number));
-    if (problem.dtype == DType::kFloat64) fill(number);
-    if (problem.dtype == DType::kInt64) fill(static_cast<int64_t>(number));
+  ParallelFor(host, problem.positions(), problem.width, [&](int64_t begin, int64_t end) {
+    FillRow(BitsOf(number, problem.dtype), SizeOf(problem.dtype), (end - begin) * problem.width,
+            Advance(rows, begin * problem.row_bytes()));
   });
 }
 

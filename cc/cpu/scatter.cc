@@ -125,4 +125,29 @@ void SpreadByIds(const Problem& problem, const Upstream& upstream, void* gradien
   });
 }
 
+void SendByIds(const Problem& problem, const Kernels& kernels, States messages, double unused,
+               void* gradient, Host& host) {
+  const int64_t width = problem.width, bytes = kernels.message.element_bytes;
+  const int64_t plane = kIdsPerBundle * width + kSlack;
+  Source x = {problem.x, problem.positions() * width, width};
+  x.dtype = problem.dtype;
+  const uint64_t unused_bits = BitsOf(unused, problem.dtype);
+  ForAllIds(problem, host, [&](int64_t first, Owners owners) {
+    constexpr int64_t kPlaneBytes = kIdsPerBundle * kMostBytesSentByIds + kSlack * sizeof(double);
+    alignas(64) char own[kMostFieldsSentByIds * kPlaneBytes];
+    const char none[kMostBytesSentByIds] = {};
+    for (int field = 0; field < kernels.message.fields; ++field) {
+      FindIndexKernels().copy_rows(Advance(messages.data, field * messages.plane * bytes), none,
+                                   owners, width * bytes, own + field * plane * bytes, false);
+    }
+    kernels.deliver(x, {{nullptr, nullptr, owners.count}, first, nullptr, kAnyLength}, {own, plane},
+                    {gradient});
+    for (int64_t at = 0; at < owners.count; ++at) {
+      if (owners.groups[at] >= 0) continue;
+      FillRow(unused_bits, SizeOf(problem.dtype), width,
+              Advance(gradient, (first + at) * problem.row_bytes()));
+    }
+  });
+}
+
 }  // namespace tps::cpu

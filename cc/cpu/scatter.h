@@ -5,6 +5,7 @@
 
 #include "cc/core/problem.h"
 #include "cc/cpu/host.h"
+#include "cc/cpu/kernels.h"
 
 namespace tps::cpu {
 
@@ -14,6 +15,11 @@ void PoolByScatter(const Problem& problem, const Result& result, Host& host);
 // Takes each row's gradient from its group, in the order of the rows. The reduction must be a
 // linear fold, or have a tally backward.
 void SpreadByIds(const Problem& problem, const Upstream& upstream, void* gradient, Host& host);
+
+// The same from the stored messages of one sender, for ShouldSendByIds. A row in no group gets
+// `unused`.
+void SendByIds(const Problem& problem, const Kernels& kernels, States messages, double unused,
+               void* gradient, Host& host);
 
 // For a linear reduction: for each group, the gradient of each of its rows.
 const void* MessagesByIds(const Problem& problem, const Upstream& upstream, Host& host);

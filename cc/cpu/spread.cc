@@ -299,6 +299,10 @@ int64_t SpreadIfItFits(const Job& job, const std::vector<Upstream>& upstreams,
   if (const int64_t columns = pass.course.BandWidth(job); columns < width) return columns;
   if (!gradients.wants_x()) {
     IntoWeights(pass);
+  } else if (ShouldSendByIds(job) && LookUnsorted(job.problem)) {
+    const std::vector<Sender> senders = pass.FoldSenders();
+    const Store messages = DisjointMessages(host, pass.sequence, pass.course, senders)[0];
+    SendByIds(job.problem, senders[0].kernels, messages.From(0), 0, gradients.x, host);
   } else if (!job.problem.gathers()) {
     pass.writes.rounds_last ? IntoRowsAndRound(pass) : IntoRows(pass, gradients.x, false);
   } else if (ShouldSumMessages(job, pass.course.census)) {

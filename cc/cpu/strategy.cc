@@ -407,6 +407,18 @@ bool ShouldFuse(const Source& source, const MonoidKernels& fused, int parts, Str
          2 * source.width > fused.lanes;
 }
 
+bool ShouldSendByIds(const Job& job) {
+  const Problem& problem = job.problem;
+  const Reduction reduction = job.reductions[0];
+  if (problem.gathers() || problem.weighted() || job.reductions.size() > 1) return false;
+  if (FamilyOf(reduction) != Family::kFold || IsLinear(reduction)) return false;
+  const MonoidKernels message = FindKernels(reduction, problem.dtype, false).message;
+  const int64_t field_bytes = problem.width * message.element_bytes;
+  return problem.width <= tuning.widest_scatter && field_bytes <= kMostBytesSentByIds &&
+         message.fields <= kMostFieldsSentByIds &&
+         problem.all_groups() <= kIndexBytes * problem.positions() / (message.fields * field_bytes);
+}
+
 bool ShouldSumMessages(const Job& job, const Census& census) {
   const Problem& problem = job.problem;
   if (ShouldUseHeads(job)) return true;

@@ -110,6 +110,9 @@ int64_t LongestDelivery(const Source& source, const MonoidKernels& message);
 // Whether one fused monoid should serve the monoids that are its parts.
 bool ShouldFuse(const Source& source, const MonoidKernels& fused, int parts, Strategy strategy);
 
+// For ids that had to be sorted: whether the rows then get their gradients in their own order.
+bool ShouldSendByIds(const Job& job);
+
 // Whether the gradient of a gathered x is summed from one message for each group or interval,
 // with none written out for each entry.
 bool ShouldSumMessages(const Job& job, const Census& census);

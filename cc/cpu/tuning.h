@@ -121,6 +121,9 @@ inline constexpr int64_t kMostWidenedVectors = 4;
 // A float32 counts ties up to this many.
 inline constexpr int64_t kMostRowsPerShard = 1 << 24;
 inline constexpr int64_t kIdsPerBundle = 256;
+// Up to such a field of a message, and so many fields, rows take them by their ids. In the order of
+// their groups they would fill no vector, and threads would write to the same lines.
+inline constexpr int64_t kMostBytesSentByIds = 32, kMostFieldsSentByIds = 3;
 // So many ids tell whether they are worth trying as sorted.
 inline constexpr int64_t kIdSamples = 64;
 // With a cursor for each of so many keys, one pass of a sort beats several.
