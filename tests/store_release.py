@@ -125,9 +125,36 @@ def save_functions(folder):
     tf.saved_model.save(module, folder)
 
 
+def save_lazy_step(folder):
+    """With the definitions of its ops, and what two steps give."""
+    table, optimizer = tf.Variable(np.nan_to_num(X)), tps.optimizers.LazyAdam(0.1, weight_decay=0.5)
+    optimizer.build([table])
+
+    def step():
+        slopes = tps.log_softmax(tps.rolling(table, 2, axis=1), ids=[1, 0, 1, 0, 1], num_groups=2)
+        optimizer.apply([tf.IndexedSlices(slopes, tf.constant([3, 0, 3, 1, 0]))], [table])
+        return table.read_value()
+
+    module = tf.Module()
+    module.state = [table, *(each.value for each in optimizer.variables)]
+    module.step = tf.function(step, autograph=False).get_concrete_function()
+    tf.saved_model.save(module, folder / "lazy_step")
+    used = {op.type for op in module.step.graph.get_operations()}
+    ops = {name: definition for name, definition in op_definitions().items() if name in used}
+    write_lines(
+        folder / "lazy_step.json", ops | {"tables": [step().numpy().tolist() for _ in "12"]}
+    )
+
+
+def write_lines(path, content):
+    lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in content.items()]
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
 def main(version):
     write.main(version)
     folder = TESTS / "stored" / version
+    save_lazy_step(folder)
     save_functions(folder / "functions")
     results = every_function(tf.constant(X))
     predictions = {}
@@ -143,8 +170,7 @@ def main(version):
         "functions": {name: result.numpy().tolist() for name, result in results.items()},
         "training": predictions,
     }.items():
-        lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in content.items()]
-        (folder / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        write_lines(folder / f"{name}.json", content)
 
 
 if __name__ == "__main__":

@@ -90,9 +90,22 @@ def test_training_goes_on_from_a_keras_file(release, optimizer):
     np.testing.assert_allclose(predictions, read(release, "training")[optimizer], 1e-4, 1e-5)
 
 
+@releases_with("lazy_step")
+@pytest.mark.usefixtures("on_the_cpu")
+def test_the_saved_lazy_step(release):
+    loaded, stored = tf.saved_model.load(release / "lazy_step"), read(release, "lazy_step")
+    np.testing.assert_allclose([loaded.step(), loaded.step()], stored.pop("tables"), 1e-5)
+    assert {"PartialSum>LogSoftmax", "PartialSum>UpdateRows"} <= stored.keys()
+    assert_ops_have_only_gained(stored)
+
+
 @releases_with("ops")
 def test_ops_have_only_gained_allowed_values_and_attributes_with_defaults(release):
-    for name, stored in read(release, "ops").items():
+    assert_ops_have_only_gained(read(release, "ops"))
+
+
+def assert_ops_have_only_gained(definitions):
+    for name, stored in definitions.items():
         current = store_release.op_definitions()[name]
         attributes = {attribute["name"]: attribute for attribute in current.pop("attr")}
         for old in stored.pop("attr"):

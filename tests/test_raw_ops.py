@@ -43,6 +43,15 @@ def sound_arguments(random, op):
     if op == "pool_last_rows":
         arguments = {"x": random.normal(size=(2, 40, 1)), "reduction": pick(random, ["max", "std"])}
         return arguments | {"size": 5, "lag": 1, "min_count": 2, "ddof": 1, "empty": 0, "axis": -2}
+    if op == "update_rows":
+        count, dtype = random.integers(2, 5), pick(random, [np.float32, np.float64])
+        return {
+            "variables": [np.ones((6, 3), dtype)] * count,
+            "values": random.normal(size=(9, 3)).astype(dtype),
+            "rows": random.integers(0, 6, 9, pick(random, [np.int32, np.int64])),
+            "settings": np.full(5, 0.5, dtype),
+            "has_padding": random.random() < 0.5,
+        }
     if op == "sort_edges":
         ids, gather = random.integers(-1, 5, (2, 9), pick(random, [np.int32, np.int64]))
         masks = pick(random, [[], [random.random(9) < 0.7]])
@@ -147,6 +156,9 @@ def test_no_input_ends_the_process(op, random):
         arguments = sound_arguments(random, op)
         for name in random.choice(list(arguments), random.integers(0, 3)):
             arguments[name] = mutate(random, arguments[name])
+        if op == "update_rows":
+            variables = list(map(tf.Variable, arguments["variables"]))
+            arguments["variables"] = [each.handle for each in variables]
         if abs(arguments.get("k", 0)) // 2**30 in (1, 2):  # sound, and would only take long
             continue
         try:
@@ -161,6 +173,8 @@ def test_no_input_ends_the_process(op, random):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.usefixtures("on_the_cpu")
-@pytest.mark.parametrize("op", ["log_softmax", "scan", "pool_last_rows", "sort_edges"])
+@pytest.mark.parametrize(
+    "op", ["log_softmax", "scan", "pool_last_rows", "sort_edges", "update_rows"]
+)
 def test_nor_for_the_ops_that_only_the_cpu_has(op, random):
     test_no_input_ends_the_process(op, random)

@@ -17,6 +17,7 @@
 #include "tests/core/missing.h"
 #include "tests/core/oracle.h"
 #include "tests/core/rolling.h"
+#include "tests/core/row_update.h"
 #include "tests/core/selection.h"
 #include "tests/core/strategies.h"
 
@@ -378,6 +379,8 @@ int main(int count, char** arguments) {
       try {
         tps::test::CheckOneProblem();
         if (seed % 16 == 0) tps::test::CheckRolling<tps::test::ThreadHost>(tps::test::generator);
+        if (tps::test::ThreadHost host; seed % 16 == 1)
+          tps::test::CheckRowUpdate(tps::test::generator, host);
         if (seed % 4 == 0) tps::test::CheckSelection<tps::test::ThreadHost>(seed);
       } catch (const std::exception& error) {
         std::printf("%s, seed %lld: %s\n", target, static_cast<long long>(seed), error.what());

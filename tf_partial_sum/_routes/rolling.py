@@ -68,7 +68,8 @@ def _pool_ranges(
     empties: dict[str, Any],
     missing: Missing,
 ) -> dict[str, tf.Tensor]:
-    results, frame = {}, Frame(call)
+    frame = Frame(call)
+    results: dict[str, tf.Tensor] = {}
     if last_rows is None:
         windows = Windows.of(frame, call.window, call.is_mask_sound)
     else:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import keras
 import tensorflow as tf
 
 from tf_partial_sum._internals import tracing_for_xla
@@ -33,7 +32,7 @@ def update_rows(slices: tf.IndexedSlices, variables: Sequence[Any], settings: Se
     """The number of slots after the table tells the rule."""
     dtype = tf.as_dtype(variables[0].dtype)
     library.ops.partial_sum_update_rows(
-        [(each.value if isinstance(each, keras.Variable) else each).handle for each in variables],
+        [each.handle for each in variables],
         tf.cast(slices.values, dtype),
         slices.indices,
         tf.stack([tf.convert_to_tensor(each, dtype) for each in settings]),
