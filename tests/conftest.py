@@ -81,8 +81,9 @@ def on_the_cpu():
 @pytest.fixture(params=["shortcut", "composed"])
 def way(request, monkeypatch):
     monkeypatch.setattr(shortcuts, "are_usable", lambda: request.param == "shortcut")
-    with tf.device("CPU" if request.param == "shortcut" else None):
-        yield request.param
+    if request.param == "shortcut":
+        request.getfixturevalue("on_the_cpu")
+    return request.param
 
 
 @pytest.fixture

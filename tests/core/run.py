@@ -3,8 +3,8 @@
 It needs Debian's clang, libclang-rt-dev, g++-aarch64-linux-gnu and qemu-user on x86-64, and the
 installed package for `old-x86`, which runs the very archive that users get.
 
-`address` takes minutes for each instruction set, so it checks one: `TPS_CPU_TARGET`, or
-else the widest that this CPU has.
+`address` takes minutes for each instruction set, so it checks one: `TPS_CPU_TARGET`, or else the
+widest that this CPU has.
 """
 
 import argparse

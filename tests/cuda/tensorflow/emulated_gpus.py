@@ -74,8 +74,15 @@ def pytest_configure():
     choice._xla_has_kernels = lambda: pytest.fail("a test of XLA needs 'xla' in its name")
 
 
+def needs_the_cpu(item):
+    has_way = "way" in item.fixturenames
+    return "on_the_cpu" in item.fixturenames or (
+        has_way and item.callspec.params["way"] == "shortcut"
+    )
+
+
 def pytest_collection_modifyitems(items):
-    items[:] = [item for item in items if "on_the_cpu" not in item.fixturenames]
+    items[:] = [item for item in items if not needs_the_cpu(item)]
 
 
 def on_the_host(create, **options):
