@@ -1,7 +1,7 @@
 // The CPU backend, with no framework, on seeded random problems: results against the oracle,
 // gradients against its finite differences, and corrupted indices against the rules.
 //
-// Usage: core_test [problems per target [seed]]
+// Usage: core_test [problems per target [seed]]. With a seed, only the random problems run.
 
 #include <cstdio>
 #include <cstdlib>
@@ -370,8 +370,10 @@ void CheckOneProblem() {
 int main(int count, char** arguments) {
   const int64_t problems = count > 1 ? std::atoll(arguments[1]) : 2000;
   const int64_t first_seed = count > 2 ? std::atoll(arguments[2]) : 0;
-  tps::test::CheckChoices();
-  tps::test::CheckScratch();
+  if (count <= 2) {
+    tps::test::CheckChoices();
+    tps::test::CheckScratch();
+  }
   for (int at = 0; const char* target = tps_cpu_targets(at); ++at) {
     tps_set_cpu_target(target);
     for (int64_t seed = first_seed; seed < first_seed + problems; ++seed) {

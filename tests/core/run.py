@@ -36,20 +36,19 @@ def build(folder, compiler, flags, target="baseline", for_kernels=()):
 
 
 def address(folder):
-    flags = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    flags = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     flags += ["-fsanitize-address-outline-instrumentation"]  # it compiles much faster
     flags += ["-Wall", "-Wextra", "-Werror"]
     # These keep every vector in memory, and take six times as long to compile. ASan still sees
     # each access that a bad pointer makes.
     lighter = ["-fno-sanitize=null,alignment,object-size,pointer-overflow"]
     target = os.environ.get("TPS_CPU_TARGET") or CHECK["best_target"]()
-    return [[build(folder, "clang++", flags, target, [*lighter, "-O0"])]]
+    return [[build(folder, "clang++", flags, target, lighter)]]
 
 
 def thread(folder):
     # ThreadSanitizer cannot cope with the address randomisation of newer kernels.
-    test = build(folder, "clang++", ["-O1", "-fsanitize=thread"], for_kernels=["-O0"])
-    return [["setarch", "-R", test]]
+    return [["setarch", "-R", build(folder, "clang++", ["-O0", "-fsanitize=thread"])]]
 
 
 def aarch64(folder):
@@ -75,4 +74,6 @@ if __name__ == "__main__":
         print(way, flush=True)
         with tempfile.TemporaryDirectory() as name:
             for command in WAYS[way](Path(name)):
-                subprocess.check_call([*command, options.problems])
+                # The checks of scratch are large, and hold on any CPU, so one way has them.
+                seed = [] if way == "address" else ["0"]
+                subprocess.check_call([*command, options.problems, *seed])
