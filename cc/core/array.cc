@@ -23,6 +23,11 @@ void Array::ExpectElement(const char* name, Element expected) const {
   if (!(element == expected)) Fail(name, " must be ", expected.name(), ", not ", element.name());
 }
 
+void Array::ExpectIndices(const char* name) const {
+  if (element == Element::Of(DType::kInt32) || element == Element::Of(DType::kInt64)) return;
+  Fail(name, " must be int32 or int64, not ", element.name());
+}
+
 void Array::ExpectShape(const char* name, const Shape& expected) const {
   if (shape == expected) return;
   Fail(name, " must have shape ", ToString(expected), ", not ", ToString(shape));
@@ -37,6 +42,10 @@ int64_t Array::bytes() const {
   int64_t count = 1;
   for (const int64_t size : shape) count = CheckedProduct(count, size);
   return count * element.bytes();
+}
+
+Indices IndicesOf(const Array& array) {
+  return {array.data, array.element == Element::Of(DType::kInt64)};
 }
 
 }  // namespace tps

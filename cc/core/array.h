@@ -7,6 +7,7 @@
 #include <string>
 
 #include "cc/core/dtype.h"
+#include "cc/core/indices.h"
 #include "cc/core/shapes.h"
 
 namespace tps {
@@ -29,6 +30,7 @@ struct Element {
 struct Array {
   // These throw InvalidArgument unless the array is as stated.
   void ExpectElement(const char* name, Element expected) const;
+  void ExpectIndices(const char* name) const;
   void ExpectShape(const char* name, const Shape& expected) const;
   void ExpectRank(const char* name, size_t rank) const;
 
@@ -39,6 +41,8 @@ struct Array {
   Shape shape = {};
   void* data = nullptr;
 };
+
+Indices IndicesOf(const Array& array);
 
 }  // namespace tps
 

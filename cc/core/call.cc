@@ -11,11 +11,8 @@ namespace {
 const Element kInt32 = Element::Of(DType::kInt32), kInt64 = Element::Of(DType::kInt64);
 
 void CheckIndices(const char* name, const std::optional<Array>& array) {
-  if (!array || array->element == kInt32 || array->element == kInt64) return;
-  Fail(name, " must be int32 or int64, not ", array->element.name());
+  if (array) array->ExpectIndices(name);
 }
-
-Indices IndicesOf(const Array& array) { return {array.data, array.element == kInt64}; }
 
 // A spread may have only some of its pool's reductions.
 bool MayIgnoreWeights(const Call& call) {

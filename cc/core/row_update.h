@@ -30,8 +30,7 @@ struct RowUpdate {
       variable.ExpectShape("a slot", table.shape);
     }
     rows.ExpectRank("the indices of a sparse gradient", 1);
-    if (rows.element.storage != DType::kInt32)
-      rows.ExpectElement("rows", Element::Of(DType::kInt64));
+    rows.ExpectIndices("rows");
     Shape shape = table.shape;
     shape[0] = rows.shape[0];
     values.ExpectElement("values", table.element);

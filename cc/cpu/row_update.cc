@@ -8,7 +8,7 @@ namespace tps::cpu {
 namespace {
 
 Readers ReadersOfRows(const RowUpdate& update, Host& host) {
-  const Indices rows = {update.rows.data, update.rows.element.storage == DType::kInt64};
+  const Indices rows = IndicesOf(update.rows);
   const int64_t count = update.rows.shape[0], table = update.variables[0].shape[0];
   if (AreBelow(host, rows, count, table)) return Transpose(rows, {}, count, table, count, host);
   const IndexArray kept(host, count, table), entries(host, count, count);
