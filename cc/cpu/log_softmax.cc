@@ -25,7 +25,7 @@ void LogSoftmax(const Problem& problem, void* out, Host& host) {
   Kernels kernels = FindKernels(Reduction::kLogSumExp, problem.dtype, false);
   kernels.seed = kernels.seed_log_shares;
   kernels.deliver = kernels.deliver_log_shares;
-  if (ShouldSendByIds(job) && LookUnsorted(problem)) {
+  if (LookUnsorted(problem) && ShouldSendByIds(job)) {
     const Store messages = DisjointMessages(host, sequence, course, {{kernels}})[0];
     return SendByIds(problem, kernels, messages.From(0), unused, out, host);
   }

@@ -299,7 +299,7 @@ int64_t SpreadIfItFits(const Job& job, const std::vector<Upstream>& upstreams,
   if (const int64_t columns = pass.course.BandWidth(job); columns < width) return columns;
   if (!gradients.wants_x()) {
     IntoWeights(pass);
-  } else if (ShouldSendByIds(job) && LookUnsorted(job.problem)) {
+  } else if (LookUnsorted(job.problem) && ShouldSendByIds(job)) {
     const std::vector<Sender> senders = pass.FoldSenders();
     const Store messages = DisjointMessages(host, pass.sequence, pass.course, senders)[0];
     SendByIds(job.problem, senders[0].kernels, messages.From(0), 0, gradients.x, host);
