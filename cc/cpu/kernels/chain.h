@@ -41,12 +41,21 @@ class Chain {
 
   TPS_INLINE void Measure(Bounds all) {
     using Longs = Vector<int64_t>;
+    const int64_t limit = first + kRoom;
+    // Most chains have no empty or long group, which one test at their end can tell.
+    static_assert((kChunk & (kChunk - 1)) == 0);
+    Longs bits = {};
+    int64_t at = 0;
+    for (; at + kLanes<Longs> <= all.count && all.starts[at + kLanes<Longs>] <= limit;
+         at += kLanes<Longs>)
+      bits |= Load<Longs>(all.ends + at) - Load<Longs>(all.starts + at) - 1;
+    if (Any((bits & -kChunk) != 0)) at = 0;
     uint64_t empty = 0;
-    for (int64_t at = 0;; at += kLanes<Longs>) {
+    for (;; at += kLanes<Longs>) {
       const Longs starts = LoadAtMost<Longs>(all.starts + at, all.count - at);
       const Longs lengths = LoadAtMost<Longs>(all.ends + at, all.count - at) - starts;
       const uint64_t fit = BitsOf(FirstLanes<Longs>(all.count - at)) & BitsOf(lengths <= kChunk) &
-                           BitsOf(starts < first + kRoom);
+                           BitsOf(starts < limit);
       empty |= BitsOf(lengths == 0) & fit;
       if (fit + 1 == 1 << kLanes<Longs>) continue;
       groups = at + __builtin_ctzll(~fit);

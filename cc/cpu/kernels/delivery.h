@@ -4,7 +4,7 @@
 #define TPS_CPU_KERNELS_DELIVERY_H_
 
 #include "cc/cpu/kernels/chain.h"
-#include "cc/cpu/kernels/shuffles.h"
+#include "cc/cpu/kernels/splits.h"
 
 namespace tps::cpu {
 namespace {
@@ -59,9 +59,11 @@ class Delivery {
     if constexpr (!kWeighted) {
       if (!source.lookup && !sink.lookup) {
         if (!deliveries.runs.starts) return delivery.EachEntry(deliveries);
-        if (kPermutesFast && deliveries.across == Across::kGroups)
-          return delivery.AcrossGroups(deliveries.runs);
-        return delivery.template EachRun<kNarrow>(deliveries);
+        if (!kPermutesFast || deliveries.across != Across::kGroups)
+          return delivery.template EachRun<kNarrow>(deliveries);
+        for (int64_t done = 0; done < deliveries.runs.count;)
+          done += delivery.AcrossGroups(deliveries.runs, done);
+        return;
       }
     }
     delivery.template EachRun<kNarrowAndApart>(deliveries);
@@ -119,11 +121,15 @@ class Delivery {
 
   // Delivers to the first of some consecutive groups, and returns to how many.
   TPS_INLINE int64_t Flat(Bounds groups) const {
-    const int64_t width = source_.width, owned = groups.ends[groups.count - 1];
-    const auto deliver = [&](int64_t entry, int64_t message, auto...)
-                             __attribute__((always_inline)) {
-                               AcrossRow<kNarrowAndApart>(entry, message, (owned - entry) * width);
-                             };
+    const int64_t width = source_.width, owned = groups.ends[groups.count - 1] * width;
+    T* out = static_cast<T*>(sink_.data);
+    const auto deliver = [&](int64_t entry, int64_t message,
+                             auto...) __attribute__((always_inline)) {
+      const int64_t at = entry * width;
+      kReadsX ? Prefetch<false>(x_ + at, kNextBundleBytes) : PrefetchMessage(message);
+      Prefetch(out + at, kBytesAhead / 2);
+      StoreAtMost(GradientAlong(MessageAt(message), at), out + at, owned - at);
+    };
     const Chain<int32_t> chain(groups, width);
     chain.ForEachEntry(deliver);
     if (chain.groups > 0) return chain.groups;
@@ -145,10 +151,13 @@ class Delivery {
       const int64_t message = (deliveries.message ? deliveries.message[run] : run) * width;
       if constexpr (kForm == kNarrow) {
         if (owned < end) owned = sink_.adds ? end : EndOfStretch(deliveries, run);
+        PrefetchMessage(message);
         AlongRows(start * width, end * width, Pick(MessageAt(message), columns), stride,
                   owned * width);
       } else {
-        for (int64_t entry = start; entry < end; ++entry) AcrossRow<kForm>(entry, message, width);
+        for (int64_t at = 0; kForm == kWide && at < width; at += kCacheLine / sizeof(Accumulator))
+          PrefetchMessage(message + at);
+        for (int64_t entry = start; entry < end; ++entry) AcrossRow<kForm>(entry, message);
       }
     }
   }
@@ -173,6 +182,11 @@ class Delivery {
 
   TPS_INLINE State MessageAt(int64_t at) const {
     return LoadState<Message>(messages_.data, messages_.plane, at);
+  }
+
+  // Those of a sum are the upstream gradient itself, which no earlier step has read.
+  TPS_INLINE void PrefetchMessage(int64_t at) const {
+    if (!kReadsX) Prefetch(messages_.data, at * sizeof(Accumulator) + kBytesAhead);
   }
 
   // Of the narrow rows from element `at` on.
@@ -211,30 +225,29 @@ class Delivery {
   }
 
   // One vector holds the messages of several tiny groups, and each lane of the rows finds its own
-  // by a binary search among their ends.
-  TPS_INLINE void AcrossGroups(const Bounds groups) const {
+  // by a binary search among their ends. Takes the groups from `done` on, and returns how many.
+  TPS_INLINE int64_t AcrossGroups(const Bounds all, int64_t done) const {
     using Lane = LaneOf<Integers>;
     const Lane width = source_.width, together = kLanes<V> / width, stride = together * width;
-    const Integers rows = LanePattern<V>::Rows(width), columns = LanePattern<V>::Columns(width);
-    const int64_t owned = groups.ends[groups.count - 1] * width;
+    const Bounds groups = all.Part(done, all.count - done);
+    const Splits<V> splits(groups, width);
+    const Integers columns = LanePattern<V>::Columns(width);
+    const int64_t count = splits.groups, owned = groups.ends[groups.count - 1] * width;
     const int64_t last_plain = IsPlain() ? owned - kLanes<V> : -1;
-    for (int64_t first = 0; first < groups.count; first += together) {
-      const int64_t room = groups.count - first, origin = groups.starts[first];
-      const int64_t end = groups.starts[first + Least<int64_t>(together, room)] * width;
-      const Integers ends = FirstLanes<V>(Least<int64_t>(together, room))
-                                ? LoadBounds<V>(groups.ends + first, room, origin)
-                                : Integers{} + Limits<Lane>::kHighest;
-      Prefetch(messages_.data, first * width * sizeof(Accumulator) + kBytesAhead);
-      const State messages = MessageAt(first * width);
-      Integers row = rows;
-      for (int64_t at = origin * width; at < end; at += stride, row += together) {
+    for (int64_t first = 0, at = groups.starts[0] * width, message = done * width, end;
+         first < count; first += together, at = end, message += stride) {
+      end = groups.starts[Least<int64_t>(first + together, count)] * width;
+      const Integers ends = splits.Ends(first);
+      PrefetchMessage(message);
+      const State messages = MessageAt(message);
+      for (Integers element = Iota<Integers>(); at < end; at += stride, element += stride) {
         Integers owner = {};
 #pragma GCC unroll 4
         for (int step = kLanes<V> / 2; step > 0; step /= 2) {
-          if (step >= together) continue;
-          owner = Permute(ends, owner + (step - 1)) <= row ? owner + step : owner;
+          if (step < together) owner += (Permute(ends, owner + (step - 1)) <= element) & step;
         }
-        const V gradient = GradientAlong(Pick(messages, owner * width + columns), at);
+        if (width > 1) owner = owner * width + columns;
+        const V gradient = GradientAlong(Pick(messages, owner), at);
         if (__builtin_expect(at <= last_plain, 1)) {
           Store(gradient, static_cast<T*>(sink_.data) + at);
         } else {
@@ -242,14 +255,14 @@ class Delivery {
         }
       }
     }
+    return count;
   }
 
-  // The last vector of a wide row is moved back to end with it. A narrow one may write so many
-  // elements.
+  // The last vector of a wide row is moved back to end with it.
   template <Form kForm>
-  TPS_INLINE void AcrossRow(int64_t entry, int64_t message_at, int64_t owned) const {
+  TPS_INLINE void AcrossRow(int64_t entry, int64_t message_at) const {
     const int64_t width = source_.width, last = kForm == kWide ? width - kLanes<V> : 0;
-    const int64_t room = kForm == kWide ? kLanes<V> : owned;
+    const int64_t room = kForm == kWide ? kLanes<V> : width;
     const T* from = kReadsX ? x_ + source_.lookup.Map(entry) * width : nullptr;
     const int64_t to = sink_.lookup.Map(entry) * width;
     const int64_t next = Least(entry + kRowsAhead, source_.entries - 1);

@@ -46,14 +46,13 @@ class FlatFold {
     Source source = given;
     if (!kLooksUp) source.lookup = {};
     const Reader reader(source);
-    const Lookahead writes = Lookahead::OfWrites(/*may_be_short=*/true);
     typename Monoid::State sum = Monoid::Identity();
     const auto add = [&](int64_t entry, int64_t to, Mark is_first) __attribute__((always_inline)) {
       PrefetchEntry<Reader>(source, entry, kLooksUp ? kRowsAhead : 8 * kRowsAhead, 0);
       const auto next = ReadEntry(reader, source, entry, 0);
       const V alone = Monoid::Combine(Monoid::Identity(), next).at[0];
       sum.at[0] = Integers{} + is_first == 0 ? Monoid::Combine(sum, next).at[0] : alone;
-      writes.Fetch(static_cast<LaneOf<V>*>(out.data) + to);
+      Prefetch(static_cast<LaneOf<V>*>(out.data) + to, kBytesAhead / 2);
       StoreState(sum, out, to);
     };
     chain.ForEachEntry(add);

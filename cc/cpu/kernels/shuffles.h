@@ -122,11 +122,20 @@ class LanePattern {
   }();
 };
 
-// Those that `picks` names of up to a vector of bounds, less `origin`. Differences must fit the
-// lanes, or else they wrap.
+template <class V, int... kLane>
+TPS_INLINE V EvenLanes(V low, V high, std::integer_sequence<int, kLane...>) {
+  return Shuffle<(2 * kLane)...>(low, high);
+}
+
+// (a0, b0, a1, b1, ...), from lane kFirst of each on.
+template <int kFirst, class V, int... kLane>
+TPS_INLINE V Zip(V a, V b, std::integer_sequence<int, kLane...>) {
+  return Shuffle<(kFirst + kLane / 2 + kLane % 2 * kLanes<V>)...>(a, b);
+}
+
+// Up to a vector of bounds, less `origin`. Differences must fit the lanes, or else they wrap.
 template <class V>
-TPS_INLINE IntegersLike<V> PickBounds(const int64_t* bounds, int64_t room, int64_t origin,
-                                      IntegersLike<V> picks, bool are_in_first_half = false) {
+TPS_INLINE IntegersLike<V> LoadBounds(const int64_t* bounds, int64_t room, int64_t origin) {
   using Integers = IntegersLike<V>;
   using Unsigned = Vector<std::make_unsigned_t<LaneOf<Integers>>>;
   constexpr int kHalf = kLanes<Vector<uint64_t>>;
@@ -134,16 +143,10 @@ TPS_INLINE IntegersLike<V> PickBounds(const int64_t* bounds, int64_t room, int64
     const auto* numbers = reinterpret_cast<const uint64_t*>(bounds);
     return BitCast<Unsigned>(LoadAtMost<Vector<uint64_t>>(numbers + at, room - at));
   };
-  const Unsigned low = sizeof(LaneOf<V>) == 8 ? Permute(read(0), picks)
-                       : are_in_first_half
-                           ? Permute(read(0), 2 * picks)
-                           : Permute(read(0), read(Least<int64_t>(kHalf, room)), 2 * picks);
+  const Unsigned low = sizeof(LaneOf<V>) == 8
+                           ? read(0)
+                           : EvenLanes(read(0), read(Least<int64_t>(kHalf, room)), EachLane<V>{});
   return BitCast<Integers>(low - static_cast<LaneOf<Unsigned>>(origin));
-}
-
-template <class V>
-TPS_INLINE IntegersLike<V> LoadBounds(const int64_t* bounds, int64_t room, int64_t origin) {
-  return PickBounds<V>(bounds, room, origin, Iota<IntegersLike<V>>());
 }
 
 }  // namespace
