@@ -29,7 +29,7 @@ ALGORITHMS = {
     "direct_and_scatter": (
         SHARED_OUT
         | {"direct_rows_per_range": NEVER, "widest_scatter": NEVER, "tiny_rows_per_pair": NEVER}
-        | {"flat_rows_per_group": NEVER},
+        | {"flat_rows_per_group": NEVER, "narrowest_buffered_bytes": 0},
         {"direct"},
         {"direct"},
     ),
@@ -110,6 +110,60 @@ def test_narrow_rows_that_do_not_divide_a_vector(width, random, tune, run_eagerl
         for some in ([name for name in names if name != "prod"], ["prod"]):
             problem = problems.draw(random, "splits", some, dtype, sizes=[40, 600], widths=[width])
             problems.check(problem, run_eagerly)
+
+
+def _problem(random, names, dtype, rows, width, groups, **keywords):
+    x = problems.draw_data(random, (rows, width), dtype, names)
+    upstreams = [random.normal(size=(groups, width)).astype(dtype) for _ in names]
+    return problems.Problem(x, names, 0, keywords, upstreams)
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 4])
+@pytest.mark.parametrize("rare", [1, 0, 70])
+def test_a_bundle_full_of_tiny_groups_with_a_few_others(width, rare, random, run_eagerly):
+    for names, extra in ((["sum"], 0.1), (["max"], 1), (["mean", "var"], 0.3)):
+        lengths = 1 + random.poisson(extra, 700)
+        lengths[random.integers(0, 700, 3)] = rare
+        problem = _problem(random, names, np.float32, lengths.sum(), width, 700, lengths=lengths)
+        problems.check(problem, run_eagerly)
+
+
+@pytest.mark.parametrize("grouping", ["lengths", "ids"])
+def test_bytes_that_are_folded_as_words(grouping, random, run_eagerly):
+    for width in (4, 8, 12, 32, 100, 300):
+        for names in (["sum"], ["min", "max", "sum"]):
+            problem = problems.draw(random, grouping, names, np.uint8, False, [9, 1500], [width])
+            problems.check(problem, run_eagerly)
+    x = np.arange(8, dtype=np.uint8).reshape(2, 4)
+    filled = tps.pool(x, "max", lengths=[0, 2], empty=200)
+    np.testing.assert_array_equal(filled, [[200] * 4, x[1]])
+
+
+@pytest.mark.parametrize("name", ["sum", "mean"])
+def test_wide_rows_are_added_in_float32_only_if_every_group_is_short(name, random, run_eagerly):
+    ids = random.integers(-1, 99, 3000)
+    problem = _problem(random, [name], np.float32, len(ids), 70, 100, ids=ids, num_groups=100)
+    library.strategies_taken()
+    with tf.device("CPU"):
+        tps.pool(problem.x, name, **problem.keywords)
+    assert library.strategies_taken() == {"scatter"}
+    problems.check(problem, run_eagerly)
+
+    # Added in order and in float32, each half of this group would lose all but its first row.
+    ids = np.where(random.random(3000) < 0.8, 0, ids)
+    x = np.full((3000, 70), 2.0**-24, np.float32)
+    ids[[0, 1500]], x[[0, 1500]] = 0, 1
+    exact = getattr(x[ids == 0].astype(np.float64), name)(0)
+    np.testing.assert_allclose(tps.pool(x, name, ids=ids, num_groups=100)[0], exact, 1e-5)
+
+
+@pytest.mark.parametrize("names", [["sum"], ["max"], ["mean", "std"]])
+def test_a_gradient_that_is_streamed_through_a_buffer(names, random, tune, run_eagerly):
+    tune(streamed_bytes=0)
+    lengths = np.array([3, 0, 45, 1, 1, 700, 20, 41, 2])
+    for dtype, width in ((np.float32, 100), (np.float16, 129), (np.float64, 33)):
+        problem = _problem(random, names, dtype, lengths.sum() + 2, width, 9, lengths=lengths)
+        problems.check(problem, run_eagerly)
 
 
 @pytest.mark.parametrize("name", ["sum", "mean", "min", "max"])

@@ -38,7 +38,9 @@ struct Census : Lengths {
   bool is_coarse = false;  // whether the entries are intervals
 };
 
-inline constexpr Census kUnsortedIds = {{}, Order::kUnsortedIds};
+// Until they are counted, their groups may have any length.
+constexpr Census OfUnsortedIds(int64_t longest) { return {{0, longest}, Order::kUnsortedIds}; }
+inline constexpr Census kUnsortedIds = OfUnsortedIds(std::numeric_limits<int64_t>::max());
 
 }  // namespace tps::cpu
 

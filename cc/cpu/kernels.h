@@ -23,6 +23,9 @@ inline constexpr int64_t kSlack = 16;
 // which keeps a sum of any length within 1e-5 of the sum of magnitudes.
 inline constexpr int64_t kChunk = 64;
 
+// Within those roundings, it leaves room for those of merging the shards.
+inline constexpr int64_t kLongestShortTally = 2 * kChunk;
+
 // A slot of a pyramid that has taken kChunk messages moves to a spare, which takes so many.
 inline constexpr int64_t kMessagesPerSpare = 16;
 
@@ -82,6 +85,7 @@ struct Sink {
   bool streams = false;             // past the caches; rows must be whole cache lines
   int64_t first_row = 0;            // the one at `data`
   const uint64_t* kept = nullptr;   // if set, the drivers zero the rows that are not in this set
+  bool may_buffer = false;          // the drivers may stream other rows, by way of L1
 };
 
 inline constexpr int64_t kAnyLength = INT64_MAX;
@@ -208,8 +212,10 @@ struct Kernels {
   // If `forward` is a part of the monoid Statistics, that monoid and the part's first field.
   MonoidKernels fused;
   int fused_field = -1;
+  MonoidKernels packed;  // of uint8: `forward` over uint32, with four columns in each
   DescentKernels descent, scalar_descent;
   TallyKernels tally, tally_backward;
+  TallyKernels short_tally;  // it adds in float32, so only up to kLongestShortTally rows a group
   // Leaves groups with no rows unspecified.
   void (*finish)(States, Bounds, int64_t width, uint64_t empty, void* out, bool streams) = nullptr;
   void (*seed)(States summaries, Bounds, int64_t width, const void* upstream,
@@ -290,6 +296,8 @@ struct IndexKernels {
   // Writes the row of each owner, and `none` for -1.
   void (*copy_rows)(const void* rows, const void* none, Owners, int64_t row_bytes, void* out,
                     bool streams) = nullptr;
+  // Copies past the caches, at any alignment.
+  void (*stream)(const void* from, int64_t bytes, void* to) = nullptr;
 };
 
 // Each file in kernels/ defines a function of one of these types, in its target's namespace.

@@ -30,9 +30,10 @@ void LogSoftmax(const Problem& problem, void* out, Host& host) {
     return SendByIds(problem, kernels, messages.From(0), unused, out, host);
   }
   if (sequence.groups.lengths.total < positions) FillRows(host, unused, problem, out);
-  const bool streams = ShouldStream(out, positions, row_bytes);
-  Send(host, sequence, course, {{kernels}},
-       {out, false, false, sequence.positions, nullptr, streams});
+  Sink sink = {out, false, false, sequence.positions};
+  sink.streams = ShouldStream(out, positions, row_bytes);
+  sink.may_buffer = ShouldBuffer(positions, row_bytes);
+  Send(host, sequence, course, {{kernels}}, sink);
 }
 
 }  // namespace tps::cpu

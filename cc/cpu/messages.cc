@@ -17,13 +17,45 @@ Sink SinkOf(size_t sender, Sink sink) {
   return sink;
 }
 
+// Calls visit(stretch, its first run) for runs with no gap between them, of up to `capacity`
+// entries in all. A longer run goes in parts, unless it is left out, as no shorter one may be.
+template <class Visitor>
+void ForEachStretch(const Deliveries& deliveries, int64_t capacity, Visitor visit) {
+  const Bounds& runs = deliveries.runs;
+  Deliveries stretch = deliveries;
+  for (int64_t first = 0, end; first < runs.count; first = end) {
+    const int64_t start = runs.starts[first], stop = runs.ends[first], limit = start + capacity;
+    end = first + 1;
+    if (stop - start > deliveries.longest) continue;
+    for (int64_t at = start; stop > limit && at < stop; at += capacity) {
+      const int64_t part[] = {at, Least(at + capacity, stop)};
+      stretch.runs = {part, part + 1, 1};
+      visit(stretch, first);
+    }
+    if (stop > limit) continue;
+    if (runs.is_consecutive()) {
+      end = std::upper_bound(runs.ends + end, runs.ends + runs.count, limit) - runs.ends;
+    }
+    while (end < runs.count && runs.starts[end] == runs.ends[end - 1] && runs.ends[end] <= limit)
+      ++end;
+    stretch.runs = runs.Part(first, end - first);
+    visit(stretch, first);
+  }
+}
+
 // Delivers the messages of several senders. Their gradients are added up in L1, so that a row of
-// the sink is rounded and written once.
+// the sink is rounded and written once. A large sink is buffered there too, and streamed in whole
+// lines.
 class Courier {
  public:
   Courier(Host& host, const Source& source, const std::vector<Sender>& senders, const Sink& sink,
           int64_t longest, int workers)
       : source_(source), senders_(senders), sink_(sink), capacity_(longest) {
+    if (sink.may_buffer && !sink.streams && !sink.lookup) {
+      capacity_ = Least(CeilDivide(tuning.bundle_elements / 2, source.width), longest);
+      for (int worker = 0; worker < workers; ++worker)
+        buffers_.push_back(host.New<char>(capacity_ * row_bytes()));
+    }
     if (senders.size() == 1) return;
     sum_ = FindKernels(Reduction::kSum, source.dtype, false);
     for (int worker = 0; worker < workers; ++worker) {
@@ -31,47 +63,43 @@ class Courier {
     }
   }
 
-  // No run that is not left out is longer than `longest`.
   void Deliver(const Deliveries& deliveries, const States* messages, int worker) const {
-    if (senders_.size() == 1) {
+    if (senders_.size() == 1 && buffers_.empty()) {
       senders_[0].kernels.deliver(source_, deliveries, messages[0], sink_);
     } else {
-      DeliverSum(deliveries, messages, worker);
+      ForEachStretch(deliveries, capacity_, [&](const Deliveries& stretch, int64_t first) {
+        DeliverStretch(stretch, messages, first, worker);
+      });
     }
-    if (!sink_.kept) return;
-    const Span hull = {deliveries.runs.starts[0], deliveries.runs.ends[deliveries.runs.count - 1]};
-    Blank(sink_.kept, hull, source_.width * SizeOf(source_.dtype), sink_.data);
+    if (sink_.kept) Blank(sink_.kept, HullOf(deliveries.runs), row_bytes(), sink_.data);
   }
 
  private:
-  void DeliverSum(const Deliveries& deliveries, const States* messages, int worker) const {
-    const Bounds& runs = deliveries.runs;
-    for (int64_t first = 0, end; first < runs.count; first = end) {
-      const int64_t start = runs.starts[first], limit = start + capacity_;
-      end = first + 1;
-      if (runs.ends[first] > limit) continue;
-      while (end < runs.count && runs.starts[end] == runs.ends[end - 1] &&
-             runs.ends[end] <= limit) {
-        ++end;
-      }
-      Deliveries part = deliveries;
-      part.runs = runs.Part(first, end - first);
-      DeliverStretch(part, messages, first, totals_[worker].From(0));
-    }
-  }
+  static Span HullOf(Bounds runs) { return {runs.starts[0], runs.ends[runs.count - 1]}; }
 
-  // Runs with no gap between them, whose messages start at `first`.
+  int64_t row_bytes() const { return source_.width * SizeOf(source_.dtype); }
+
+  // Its messages start at `first`.
   void DeliverStretch(const Deliveries& stretch, const States* messages, int64_t first,
-                      States totals) const {
-    const int64_t start = stretch.runs.starts[0], end = stretch.runs.ends[stretch.runs.count - 1];
-    const int64_t row_bytes = source_.width * sum_.message.element_bytes;
-    Sink sink = {totals.data, true, false, {}, sink_.weights, false, start};
+                      int worker) const {
+    const Span hull = HullOf(stretch.runs);
+    const auto in_room = [&](void* room, bool holds_accumulators) {
+      return Sink{room, holds_accumulators, false, {}, sink_.weights, false, hull.start};
+    };
+    const Sink last = buffers_.empty() ? sink_ : in_room(buffers_[worker], false);
+    const Sink each = totals_.empty() ? last : in_room(totals_[worker].From(0).data, true);
+    const int64_t field_bytes = source_.width * senders_[0].kernels.message.element_bytes;
     for (size_t at = 0; at < senders_.size(); ++at) {
-      const States own = {Advance(messages[at].data, first * row_bytes), messages[at].plane};
-      senders_[at].kernels.deliver(source_, stretch, own, SinkOf(at, sink));
+      const States own = {Advance(messages[at].data, first * field_bytes), messages[at].plane};
+      senders_[at].kernels.deliver(source_, stretch, own, SinkOf(at, each));
     }
-    sum_.deliver(source_, {{nullptr, nullptr, end - start}, start, nullptr, kAnyLength}, totals,
-                 sink_);
+    if (!totals_.empty()) {
+      sum_.deliver(source_, {{nullptr, nullptr, hull.size()}, hull.start, nullptr, kAnyLength},
+                   totals_[worker].From(0), last);
+    }
+    if (buffers_.empty()) return;
+    FindIndexKernels().stream(last.data, hull.size() * row_bytes(),
+                              Advance(sink_.data, hull.start * row_bytes()));
   }
 
   const Source& source_;
@@ -80,6 +108,7 @@ class Courier {
   int64_t capacity_;
   Kernels sum_;
   std::vector<Store> totals_;
+  std::vector<char*> buffers_;
 };
 
 // Delivers to disjoint groups. each_message(consume) passes on their messages, on as many workers
@@ -92,6 +121,7 @@ void SendInOrder(Host& host, const Source& source, const Groups& groups,
   const Pieces pieces(host, groups, longest);
   const int workers = Bundling(host, groups, source.width, Passes::kSeveral).workers;
   const int for_pieces = WorkersFor(host, 1.0 * pieces.entries.count * longest * source.width);
+  sink.may_buffer &= groups.are_consecutive();
   const Courier courier(host, source, senders, sink, longest, Greatest(workers, for_pieces));
   const bool has_long = !pieces.long_groups.empty();
   const int lanes = senders[0].kernels.message.lanes;

@@ -95,10 +95,12 @@ void ForEachCombinedMessage(Host& host, const Sequence& sequence, const Course& 
   Bundling bundling = BundlingFor(host, course, width, Passes::kSeveral);
   bundling.workers = course.tiling.Workers(bundling.workers, tiles, spares * message_bytes);
 
-  // With small tiles, each works out the messages that it needs. Else they are all kept first.
+  // With small tiles, each works out the messages that it needs. Else they are all kept first,
+  // unless they are the upstream gradient itself.
   Seeder seeder(host, senders, bundling);
   const Monoids& summaries = seeder.summaries();
-  const bool keeps = course.strategy != Strategy::kTiles;
+  const bool are_given = senders.size() == 1 && senders[0].kernels.seed_copies;
+  const bool keeps = course.strategy != Strategy::kTiles && !are_given;
   const std::vector<Store> kept = StoresFor(host, senders, keeps ? course.ranges.count : 0, width);
   if (keeps) {
     const Host::Scope of_pyramid(host);

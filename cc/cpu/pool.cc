@@ -167,6 +167,16 @@ int64_t PoolIfItFits(const Job& job, const std::vector<Result>& results, Host& h
   return problem.width;
 }
 
+void PoolAsWords(const Job& of_bytes, std::vector<Result> results, Host& host) {
+  Problem words = of_bytes.problem;
+  words.dtype = DType::kUInt32;
+  words.width /= sizeof(uint32_t);
+  for (Result& result : results) result.empty = (result.empty & 0xff) * 0x01010101;
+  Job job = {words, of_bytes.reductions, /*backward=*/false};
+  job.holds_bytes = true;
+  PoolIfItFits(job, results, host);  // without ranges, it always does
+}
+
 }  // namespace
 
 void Pool(const Problem& problem, const std::vector<Result>& results, Host& host) {
@@ -180,9 +190,8 @@ void Pool(const Problem& problem, const std::vector<Result>& results, Host& host
     return PoolInBands(problem, results, problem.head_width(), host,
                        [&](const Problem& head, const auto& own) { Pool(head, own, host); });
   }
-  if (LookUnsorted(problem) && Take(ChooseStrategy(job, kUnsortedIds)) == Strategy::kScatter) {
-    return PoolByScatter(problem, results[0], host);
-  }
+  if (LookUnsorted(problem) && PoolByScatter(job, results[0], host)) return;
+  if (ShouldPackBytes(job)) return PoolAsWords(job, results, host);
   const int64_t columns = PoolIfItFits(job, results, host);
   if (columns == problem.width) return;
   PoolInBands(problem, results, columns, host,

@@ -5,6 +5,7 @@
 
 #include "cc/core/validation.h"
 #include "cc/cpu/groupings.h"
+#include "cc/cpu/probes.h"
 #include "cc/cpu/rows.h"
 #include "cc/cpu/senders.h"
 #include "cc/cpu/strategy.h"
@@ -91,16 +92,22 @@ const void* MessagesByIds(const Problem& problem, const Upstream& upstream, Host
   return messages;
 }
 
-void PoolByScatter(const Problem& problem, const Result& result, Host& host) {
-  const TallyKernels kernels = FindKernels(result.reduction, problem.dtype, false).tally;
+bool PoolByScatter(const Job& job, const Result& result, Host& host) {
+  const Host::Scope scope(host);
+  const Problem& problem = job.problem;
   const int64_t width = problem.width, groups = problem.all_groups();
+  const int64_t* counts = ShouldCountIds(job) ? CountRows(problem, host) : nullptr;
+  const Census census =
+      counts ? OfUnsortedIds(ExtremesOf(host, {counts, true}, groups).longest) : kUnsortedIds;
+  if (Take(ChooseStrategy(job, census)) != Strategy::kScatter) return false;
+  const TallyKernels kernels = TallyOf(FindKernels(result.reduction, problem.dtype, false), census);
   const char* states = Tally(problem, kernels, width, host);
-  const int64_t* counts = kernels.reads_count ? CountRows(problem, host) : nullptr;
+  if (!counts && kernels.reads_count) counts = CountRows(problem, host);
   std::atomic<bool> may_have_empty = false;
   ParallelFor(host, groups, 4 * width, [&](int64_t first, int64_t end) {
     if (kernels.finish(states, counts, {first, end}, width, result.data)) may_have_empty = true;
   });
-  if (!may_have_empty || (IsLinear(result.reduction) && result.empty == 0)) return;
+  if (!may_have_empty || (IsLinear(result.reduction) && result.empty == 0)) return true;
   if (!counts) counts = CountRows(problem, host);
   ParallelFor(host, groups, width, [&](int64_t group, int64_t end) {
     for (; group < end; ++group) {
@@ -109,6 +116,7 @@ void PoolByScatter(const Problem& problem, const Result& result, Host& host) {
               Advance(result.data, group * problem.row_bytes()));
     }
   });
+  return true;
 }
 
 void SpreadByIds(const Problem& problem, const Upstream& upstream, void* gradient, Host& host) {

@@ -6,11 +6,12 @@
 #include "cc/core/problem.h"
 #include "cc/cpu/host.h"
 #include "cc/cpu/kernels.h"
+#include "cc/cpu/strategy.h"
 
 namespace tps::cpu {
 
-// Adds rows straight into their groups. The reduction must have a tally.
-void PoolByScatter(const Problem& problem, const Result& result, Host& host);
+// Adds rows straight into their groups, if that is the job's strategy. Returns whether it is.
+bool PoolByScatter(const Job& job, const Result& result, Host& host);
 
 // Takes each row's gradient from its group, in the order of the rows. The reduction must be a
 // linear fold, or have a tally backward.

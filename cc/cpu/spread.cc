@@ -192,8 +192,12 @@ void IntoRows(const Pass& pass, void* rows, bool holds_accumulators) {
   } else if (written < all) {
     ZeroGaps(pass.host, groups, all, written, row_bytes, rows);
   }
-  const bool streams = !pass.writes.meets_twice && !kept && ShouldStream(rows, all, row_bytes);
-  IntoEntries(pass, {rows, holds_accumulators, pass.adds(), positions, nullptr, streams, 0, kept});
+  Sink sink = {rows, holds_accumulators, pass.adds(), positions, nullptr, false, 0, kept};
+  if (!pass.writes.meets_twice && !kept) {
+    sink.streams = ShouldStream(rows, all, row_bytes);
+    sink.may_buffer = !ShouldUseHeads(pass.job) && ShouldBuffer(all, row_bytes);
+  }
+  IntoEntries(pass, sink);
 }
 
 // 16-bit gradients are added up in float32.

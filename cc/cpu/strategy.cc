@@ -18,7 +18,7 @@ bool NeedsOnlyEdges(const Job& job) {
           problem.dtype == RealOf(problem.dtype));
 }
 
-bool ShouldScatter(const Job& job) {
+bool ShouldScatter(const Job& job, const Census& census) {
   const Problem& problem = job.problem;
   if (!problem.missing.is_default()) return false;
   if (problem.gathers()) return NeedsOnlyEdges(job) && tuning.widest_scatter > 0;
@@ -27,7 +27,7 @@ bool ShouldScatter(const Job& job) {
   if (job.backward && FamilyOf(reduction) == Family::kFold && IsLinear(reduction))
     return tuning.widest_scatter > 0;
   const Kernels kernels = FindKernels(reduction, problem.dtype, false);
-  const TallyKernels& tally = job.backward ? kernels.tally_backward : kernels.tally;
+  const TallyKernels& tally = job.backward ? kernels.tally_backward : TallyOf(kernels, census);
   if (!tally.add || tuning.widest_scatter == 0) return false;
   if (job.backward && problem.positions() / ShardsOfScatter(problem) >= kMostRowsPerShard)
     return false;
@@ -227,7 +227,7 @@ const char* NameOf(Strategy strategy) {
 Strategy ChooseStrategy(const Job& job, const Census& census) {
   switch (census.order) {
     case Order::kUnsortedIds:
-      return ShouldScatter(job) ? Strategy::kScatter : Strategy::kSort;
+      return ShouldScatter(job, census) ? Strategy::kScatter : Strategy::kSort;
     case Order::kDisjoint:
       return Strategy::kDirect;
     case Order::kSliding:
@@ -238,6 +238,29 @@ Strategy ChooseStrategy(const Job& job, const Census& census) {
   if (AreFew(census)) return Strategy::kCoarse;
   if (ShouldSlide(job, census)) return Strategy::kSliding;
   return ShouldTile(job, census) ? Strategy::kTiles : Strategy::kPyramid;
+}
+
+bool ShouldCountIds(const Job& job) {
+  const Problem& problem = job.problem;
+  return problem.width > kWidestUncountedTally &&
+         problem.positions() / kLongestShortTally < problem.all_groups() / kLongestPerAverage &&
+         FindKernels(job.reductions[0], problem.dtype, false).short_tally.add &&
+         ShouldScatter(job, OfUnsortedIds(kLongestShortTally));
+}
+
+const TallyKernels& TallyOf(const Kernels& kernels, const Census& census) {
+  const bool is_short = kernels.short_tally.add && census.longest <= kLongestShortTally;
+  return is_short ? kernels.short_tally : kernels.tally;
+}
+
+bool ShouldPackBytes(const Job& job) {
+  const Problem& problem = job.problem;
+  const auto packs = [](Reduction one) {
+    return FindKernels(one, DType::kUInt8, false).packed.rows;
+  };
+  return problem.dtype == DType::kUInt8 && problem.width % sizeof(uint32_t) == 0 &&
+         problem.grouping() != Grouping::kRanges && !problem.missing.skipna &&
+         std::all_of(job.reductions.begin(), job.reductions.end(), packs);
 }
 
 bool ShouldUseHeads(const Job& job) {
@@ -267,6 +290,11 @@ bool ShouldPickWeights(const Job& job) {
 }
 
 Kernels KernelsFor(const Job& job, Reduction reduction, DType dtype) {
+  if (job.holds_bytes) {
+    Kernels of_words = FindKernels(Reduction::kSum, dtype, false);  // whose Finish copies
+    of_words.forward = FindKernels(reduction, DType::kUInt8, false).packed;
+    return of_words;
+  }
   if (!ShouldUseHeads(job)) return KernelsWithoutHeads(job.problem, reduction, dtype);
   const bool folds_heads = job.problem.heads > 1 || Attends(job);
   Kernels kernels = FindKernels(reduction, dtype, !folds_heads || reduction != Reduction::kSum);
@@ -475,6 +503,11 @@ bool StreamsRows(const Job& job) {
 bool ShouldStream(const void* data, int64_t rows, int64_t row_bytes) {
   const bool is_whole_lines = (reinterpret_cast<uintptr_t>(data) | row_bytes) % 64 == 0;
   return is_whole_lines && rows * row_bytes >= tuning.streamed_bytes;
+}
+
+bool ShouldBuffer(int64_t rows, int64_t row_bytes) {
+  return row_bytes >= tuning.narrowest_buffered_bytes && row_bytes <= kMostBufferedRowBytes &&
+         rows * row_bytes >= tuning.streamed_bytes;
 }
 
 }  // namespace tps::cpu

@@ -37,10 +37,19 @@ struct Job {
   bool backward;
   bool wants_weights = false;  // their gradient
   bool wants_x = true;
-  bool is_band = false;  // some columns of a wider problem
+  bool is_band = false;      // some columns of a wider problem
+  bool holds_bytes = false;  // each uint32 is four columns of uint8
 };
 
 Strategy ChooseStrategy(const Job& job, const Census& census);
+
+// Whether to count unsorted ids before that choice, as short groups would have a cheaper tally.
+bool ShouldCountIds(const Job& job);
+// Forward.
+const TallyKernels& TallyOf(const Kernels& kernels, const Census& census);
+
+// Whether to fold rows of uint8 as words, and so widen none of them.
+bool ShouldPackBytes(const Job& job);
 
 // Whether the groups, which are then disjoint, will take kHeads. If not, several heads take turns.
 bool ShouldUseHeads(const Job& job);
@@ -140,6 +149,8 @@ Compaction ChooseCompaction(const Job& job, const Census& census);
 bool StreamsRows(const Job& job);
 // Whether to write an output past the caches.
 bool ShouldStream(const void* data, int64_t rows, int64_t row_bytes);
+// Whether rows that are not whole lines should go there too, in a copy of their own.
+bool ShouldBuffer(int64_t rows, int64_t row_bytes);
 
 }  // namespace tps::cpu
 

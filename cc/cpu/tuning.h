@@ -51,6 +51,9 @@ struct Tuning {
   // Attention's gradient subtracts whole dot products up to this width. Longer ones may be too
   // large beside their differences.
   int64_t widest_attending_head = 128;
+  // Narrower rows of a gradient have enough arithmetic to hide the reads that streaming would
+  // spare.
+  int64_t narrowest_buffered_bytes = 256;
 
   // For order statistics, sliding ranges are each sorted up to this many rows on average, some
   // sorts of all entries aside. If negative, no ranges that overlap are.
@@ -107,6 +110,9 @@ inline constexpr int64_t kMostSlidingTiles = 4;
 // Up to this width, messages are added to a pyramid one scalar at a time.
 inline constexpr int64_t kWidestScalars = 4;
 
+// A wider row would not wait in L2 to be streamed.
+inline constexpr int64_t kMostBufferedRowBytes = 256 << 10;
+
 // The unmasked rows are copied together up to this size, so that vectors can run along them.
 inline constexpr int64_t kMostCopiedRowBytes = 16;
 
@@ -118,6 +124,9 @@ inline constexpr int64_t kFreeTallyBytes = 2 << 20;
 inline constexpr int64_t kCachedBytesByGroup = 2 << 20;
 // A sum in float64 of more vectors a row costs more than a sort, while the rows are in the caches.
 inline constexpr int64_t kMostWidenedVectors = 4;
+// Up to this width, counting the ids costs more than a tally in float32 saves. Few groupings have
+// their longest group within fewer times the average than this.
+inline constexpr int64_t kWidestUncountedTally = 8, kLongestPerAverage = 2;
 // A float32 counts ties up to this many.
 inline constexpr int64_t kMostRowsPerShard = 1 << 24;
 inline constexpr int64_t kIdsPerBundle = 256;

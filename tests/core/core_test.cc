@@ -328,7 +328,8 @@ void CheckOneProblem() {
                    OneOf({1, 1 << 20}),
                    0,
                    OneOf({0, 32, 1 << 20}),
-                   OneOf({0, 128, 128})};
+                   OneOf({0, 128, 128}),
+                   OneOf({0, 256})};
   }
   Case test;
   if (Below(4) == 0) test.Corrupt();

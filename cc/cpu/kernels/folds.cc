@@ -12,6 +12,18 @@ namespace {
 template <class Monoid>
 constexpr bool kReadsRowScalars = Monoid::kReadsWeights || Monoid::kReadsPositions;
 
+// A monoid over a vector of bytes, for kernels that count in words.
+template <class OfBytes>
+struct Packed : Monoid<Words, 1> {
+  static TPS_INLINE State Identity() { return {BitCast<Words>(OfBytes::Identity().at[0])}; }
+  static TPS_INLINE State Lift(Row<Words> row) { return {row.value}; }
+  static TPS_INLINE State Combine(State a, State b) {
+    using Bytes = VectorOf<OfBytes>;
+    const auto both = OfBytes::Combine({BitCast<Bytes>(a.at[0])}, {BitCast<Bytes>(b.at[0])});
+    return {BitCast<Words>(both.at[0])};
+  }
+};
+
 // All that a fused monoid has.
 template <class Monoid, class T>
 TPS_INLINE void DescribeWide(MonoidKernels& kernels) {
@@ -36,7 +48,7 @@ TPS_INLINE void Describe(MonoidKernels& kernels) {
     if constexpr (Monoid::kFields == 1 && kIsUsual<Monoid, T>)
       kernels.short_groups = FlatFold<Monoid, T>::Run;
     if constexpr (kPermutesFast && !kReadsRowScalars<Monoid>)
-      kernels.tiny_groups = TinyFold<Monoid, T>;
+      kernels.tiny_groups = TinyFold<Monoid, T>::Run;
   }
 }
 
@@ -48,10 +60,16 @@ void AddFolds(Reduction reduction, DType dtype, bool weighted, Kernels& kernels)
   VisitDType(dtype, [&](auto tag) {
     VisitRecipe<typename decltype(tag)::Type>(reduction, weighted, [&](auto recipe) {
       using Recipe = decltype(recipe);
-      using On = typename Recipe::template On<Vector<typename Recipe::Accumulator>>;
+      using V = Vector<typename Recipe::Accumulator>;
+      using On = typename Recipe::template On<V>;
       Describe<typename On::Forward, typename Recipe::Input>(kernels.forward);
+      if constexpr (kIsUsualTarget && std::is_same_v<typename Recipe::Input, uint8_t> &&
+                    kIsOneOf<On, Sum<V>, Min<V>, Max<V>>) {
+        using OfBytes = typename Recipe::template On<Vector<uint8_t>>::Forward;
+        Describe<Packed<OfBytes>, uint32_t>(kernels.packed);
+      }
       if constexpr (kHasMessage<Recipe>) {
-        using Fused = Statistics<Vector<typename Recipe::Accumulator>>;
+        using Fused = Statistics<V>;
         if constexpr (kFirstField<Fused, typename On::Forward> >= 0) {
           DescribeWide<Fused, typename Recipe::Input>(kernels.fused);
           kernels.fused_field = kFirstField<Fused, typename On::Forward>;

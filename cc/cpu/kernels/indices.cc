@@ -58,6 +58,18 @@ template <class Index>
 TPS_INLINE void Accumulate(const Index* lengths, int64_t count, int64_t start, int64_t* splits) {
   *splits++ = start;
   int64_t at = 0;
+  // A lane holds two lengths of 32 bits, which halves the shuffles.
+  for (; sizeof(Index) == 4 && at + 2 * kLanes<Longs> <= count; at += 2 * kLanes<Longs>) {
+    Prefetch(lengths + at, kBytesAhead);
+    const auto pairs = BitCast<Vector<uint64_t>>(Load<Vector<Index>>(lengths + at));
+    const Longs second = BitCast<Longs>(pairs >> 32);
+    const Longs totals = RunningTotals<1>(BitCast<Longs>(pairs & 0xffffffff) + second);
+    const Longs ends = totals + start;
+    Store(Zip<0>(ends - second, ends, EachLane<Longs>{}), splits + at);
+    Store(Zip<kLanes<Longs> / 2>(ends - second, ends, EachLane<Longs>{}),
+          splits + at + kLanes<Longs>);
+    start += totals[kLanes<Longs> - 1];
+  }
   for (; at + kLanes<Longs> <= count; at += kLanes<Longs>) {
     Prefetch(lengths + at, kBytesAhead);
     const Longs totals = RunningTotals<1>(Load<Longs>(lengths + at));
@@ -271,6 +283,19 @@ TPS_INLINE void CopyRows(const char* rows, const char* none, Owners owners, int6
   }
 }
 
+// A line that it fills only in part goes through the cache.
+void StreamBytes(const void* given, int64_t bytes, void* out) {
+  const char* from = static_cast<const char*>(given);
+  char* to = static_cast<char*>(out);
+  const int64_t head = Least<int64_t>(-reinterpret_cast<uintptr_t>(to) % kCacheLine, bytes);
+  const int64_t tail = bytes - (bytes - head) % kCacheLine;
+  if (tail < bytes) Prefetch(to, tail);
+  std::memcpy(to, from, head);
+  for (int64_t at = head; at < tail; at += kVectorBytes)
+    Stream(Load<Vector<char>>(from + at), to + at);
+  std::memcpy(to + tail, from + tail, bytes - tail);
+}
+
 }  // namespace
 
 namespace TPS_TARGET {
@@ -301,6 +326,7 @@ void AddIndexKernels(IndexKernels& kernels) {
     });
   };
   kernels.to_bits = ToBits;
+  kernels.stream = StreamBytes;
   kernels.pack_rows = [](const void* rows, const uint64_t* words, int64_t count, int64_t row_bytes,
                          void* out) {
     PackRows<8>(static_cast<const char*>(rows), words, count, row_bytes, static_cast<char*>(out));

@@ -215,7 +215,7 @@ TPS_INLINE void DescribeExtreme(Kernels& kernels) {
 
 namespace TPS_TARGET {
 
-// Floats are added in float64, which makes any order accurate enough.
+// In float64, a sum of floats is accurate enough in any order and at any length.
 void AddTallies(Reduction reduction, DType dtype, bool weighted, Kernels& kernels) {
   VisitDType(dtype, [&](auto tag) {
     using T = typename decltype(tag)::Type;
@@ -230,6 +230,10 @@ void AddTallies(Reduction reduction, DType dtype, bool weighted, Kernels& kernel
           kernels.tally = Tally<Sum, T, Wrapping, false>::Describe();
         if constexpr (std::is_same_v<On, Mean<T>>)
           kernels.tally = Tally<Mean, T, Wide, false>::Describe();
+        if constexpr (std::is_same_v<On, Sum<float>>)
+          kernels.short_tally = Tally<Sum, float, float, false>::Describe();
+        if constexpr (std::is_same_v<On, Mean<float>>)
+          kernels.short_tally = Tally<Mean, float, float, false>::Describe();
       });
     }
   });
