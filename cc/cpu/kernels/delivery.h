@@ -38,6 +38,18 @@ TPS_INLINE void Put(V gradient, const Sink& sink, int64_t at, int64_t room) {
   Overwrite<T>(sink.adds ? Earlier<V>(sink, at, room) + gradient : gradient, sink, at, room);
 }
 
+// Calls body(run, start, end, the number of its message) for those that get one.
+template <class Body>
+TPS_INLINE void ForEachRun(const Deliveries& deliveries, Body body) {
+  const Bounds runs = deliveries.runs;
+  for (int64_t run = 0; run < runs.count; ++run) {
+    const int64_t start = runs.starts ? runs.starts[run] : deliveries.first_entry + run;
+    const int64_t end = runs.starts ? runs.ends[run] : start + 1;
+    if (end == start || end - start > deliveries.longest) continue;
+    body(run, start, end, deliveries.message ? deliveries.message[run] : run);
+  }
+}
+
 template <class On, class T, bool kWeighted>
 class Delivery {
  public:
@@ -48,7 +60,11 @@ class Delivery {
       const bool is_plain =
           is_in_order && !sink.adds && (std::is_same_v<T, Accumulator> || !sink.holds_accumulators);
       if (is_plain && (is_wide || deliveries.across == Across::kEntries)) {
-        return RunPlainly(source, deliveries, messages, sink);
+        T* out = static_cast<T*>(Rebased<T, Accumulator>(sink, source.width).data);
+        if (deliveries.across == Across::kEntries)
+          return WriteChains(source, deliveries.runs, messages, out);
+        const auto write = sink.streams ? WriteWide<true> : WriteWide<false>;
+        return write(static_cast<const T*>(source.data), source.width, deliveries, messages, out);
       }
       if (is_in_order && is_wide && sink.adds) return RunAdding(source, deliveries, messages, sink);
     }
@@ -78,6 +94,9 @@ class Delivery {
 
   // Linear reductions are given no x.
   static constexpr bool kReadsX = kWeighted || On::Summary::kReadsRows;
+  // Those of a sum's groups are the upstream gradient itself, which no earlier step has read.
+  static constexpr bool kFetchesMessages =
+      std::is_same_v<On, Sum<V>> && std::is_same_v<T, Accumulator>;
   enum Form { kWide, kNarrow, kNarrowAndApart };
   // Most short runs of narrow rows take one step, whose loop is then never mispredicted.
   static constexpr int kVectorsPerStep = kReadsX ? 1 : kCacheLine / kVectorBytes;
@@ -93,24 +112,48 @@ class Delivery {
         x_(static_cast<const T*>(source.data)),
         padded_(padded) {}
 
-  // For rows in order that are only written. The compiler drops the branches on all else.
-  static __attribute__((noinline)) void RunPlainly(Source source, Deliveries deliveries,
-                                                   States messages, const Sink& given) {
+  // This and the next are for rows in order that are only written, with no branch on all else.
+  template <bool kStreams>
+  static __attribute__((noinline)) void WriteWide(const T* x, int64_t width,
+                                                  const Deliveries deliveries,
+                                                  const States messages, T* out) {
+    const Lookahead writes = Lookahead::OfWrites(/*may_be_short=*/false);
+    const int64_t last = width - kLanes<V>, ahead = deliveries.runs.starts ? kBytesAhead : 0;
+    ForEachRun(deliveries, [&](int64_t, int64_t start, int64_t end,
+                               int64_t number) __attribute__((always_inline)) {
+      const auto* message = static_cast<const Accumulator*>(messages.data) + number * width;
+      for (int64_t at = start * width; at < end * width; at += width) {
+        const T* from = kReadsX ? x + at : nullptr;
+        T* to = out + at;
+        const auto write = [&](int64_t column) __attribute__((always_inline)) {
+          const V gradient = On::Gradient(LoadState<Message>(message, messages.plane, column),
+                                          {kReadsX ? Load<V>(from + column) : V{}, V{}, V{}});
+          kStreams ? Stream(gradient, to + column) : Store(gradient, to + column);
+        };
+        int64_t column = 0;
+        do {
+          if (kReadsX) Prefetch<false>(from + column, kNextBundleBytes);
+          if (kFetchesMessages) Prefetch(message + column, ahead);
+          if (!kStreams) writes.Fetch(to + column);
+          write(column);
+        } while ((column += kLanes<V>) < last);
+        if (last > 0) write(last);
+      }
+    });
+  }
+
+  static __attribute__((noinline)) void WriteChains(Source source, Bounds runs, States messages,
+                                                    T* out) {
     const Padded<T, kLanes<V>> padded(kReadsX ? static_cast<const T*>(source.data) : nullptr,
                                       source.size);
-    source.lookup = {};
-    const Sink sink = {given.data, false, false, {}, nullptr, given.streams, given.first_row};
-    for (Bounds& runs = deliveries.runs; runs.count > 0;) {
-      const Delivery delivery(source, padded, messages, sink);
-      if (deliveries.across != Across::kEntries)
-        return delivery.template EachRun<kWide>(deliveries);
-      const int64_t done = delivery.Flat(runs);
+    while (runs.count > 0) {
+      const int64_t done = Delivery(source, padded, messages, {out}).Flat(runs);
       runs = runs.Part(done, runs.count - done);
       messages.data = static_cast<Accumulator*>(messages.data) + done * source.width;
     }
   }
 
-  // The same for wide rows that are added to.
+  // For wide rows in order that are added to. The compiler drops the branches on all else.
   static __attribute__((noinline)) void RunAdding(Source source, const Deliveries& deliveries,
                                                   States messages, const Sink& given) {
     const Padded<T, kLanes<V>> unused(nullptr, 0);
@@ -123,11 +166,12 @@ class Delivery {
   TPS_INLINE int64_t Flat(Bounds groups) const {
     const int64_t width = source_.width, owned = groups.ends[groups.count - 1] * width;
     T* out = static_cast<T*>(sink_.data);
+    const int64_t ahead = Lookahead::BytesAheadOfWrites();
     const auto deliver = [&](int64_t entry, int64_t message,
                              auto...) __attribute__((always_inline)) {
       const int64_t at = entry * width;
       kReadsX ? Prefetch<false>(x_ + at, kNextBundleBytes) : PrefetchMessage(message);
-      Prefetch(out + at, kBytesAhead / 2);
+      Prefetch(out + at, ahead);
       StoreAtMost(GradientAlong(MessageAt(message), at), out + at, owned - at);
     };
     const Chain<int32_t> chain(groups, width);
@@ -139,27 +183,22 @@ class Delivery {
 
   template <Form kForm>
   TPS_INLINE void EachRun(const Deliveries deliveries) const {
-    const Bounds runs = deliveries.runs;
     const int64_t width = source_.width, stride = kForm == kNarrow ? kLanes<V> / width * width : 0;
     const Integers columns = LanePattern<V>::Columns(kForm == kNarrow ? width : 1);
     // This call will write all entries up to here, in order, so a vector may spill onto them.
     int64_t owned = -1;
-    for (int64_t run = 0; run < runs.count; ++run) {
-      const int64_t start = runs.starts ? runs.starts[run] : deliveries.first_entry + run;
-      const int64_t end = runs.starts ? runs.ends[run] : start + 1;
-      if (end == start || end - start > deliveries.longest) continue;
-      const int64_t message = (deliveries.message ? deliveries.message[run] : run) * width;
+    ForEachRun(deliveries, [&](int64_t run, int64_t start, int64_t end,
+                               int64_t number) __attribute__((always_inline)) {
+      const int64_t message = number * width;
       if constexpr (kForm == kNarrow) {
         if (owned < end) owned = sink_.adds ? end : EndOfStretch(deliveries, run);
         PrefetchMessage(message);
         AlongRows(start * width, end * width, Pick(MessageAt(message), columns), stride,
                   owned * width);
       } else {
-        for (int64_t at = 0; kForm == kWide && at < width; at += kCacheLine / sizeof(Accumulator))
-          PrefetchMessage(message + at);
         for (int64_t entry = start; entry < end; ++entry) AcrossRow<kForm>(entry, message);
       }
-    }
+    });
   }
 
   // Where the runs that follow on from `run` without a gap end.
@@ -184,9 +223,8 @@ class Delivery {
     return LoadState<Message>(messages_.data, messages_.plane, at);
   }
 
-  // Those of a sum are the upstream gradient itself, which no earlier step has read.
   TPS_INLINE void PrefetchMessage(int64_t at) const {
-    if (!kReadsX) Prefetch(messages_.data, at * sizeof(Accumulator) + kBytesAhead);
+    if (kFetchesMessages) Prefetch(messages_.data, at * sizeof(Accumulator) + kBytesAhead);
   }
 
   // Of the narrow rows from element `at` on.

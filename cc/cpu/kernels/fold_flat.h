@@ -46,13 +46,14 @@ class FlatFold {
     Source source = given;
     if (!kLooksUp) source.lookup = {};
     const Reader reader(source);
+    const int64_t ahead = Lookahead::BytesAheadOfWrites();
     typename Monoid::State sum = Monoid::Identity();
     const auto add = [&](int64_t entry, int64_t to, Mark is_first) __attribute__((always_inline)) {
       PrefetchEntry<Reader>(source, entry, kLooksUp ? kRowsAhead : 8 * kRowsAhead, 0);
       const auto next = ReadEntry(reader, source, entry, 0);
       const V alone = Monoid::Combine(Monoid::Identity(), next).at[0];
       sum.at[0] = Integers{} + is_first == 0 ? Monoid::Combine(sum, next).at[0] : alone;
-      Prefetch(static_cast<LaneOf<V>*>(out.data) + to, kBytesAhead / 2);
+      Prefetch(static_cast<LaneOf<V>*>(out.data) + to, ahead);
       StoreState(sum, out, to);
     };
     chain.ForEachEntry(add);

@@ -49,6 +49,7 @@ class TinyFold {
     constexpr int kWindow = kVectors * kLanes<V>;
     const T* data = static_cast<const T*>(source.data);
     const int64_t width = source.width, together = kLanes<V> / width, last = source.size - kWindow;
+    const int64_t ahead = Lookahead::BytesAheadOfWrites();
     // Spare lanes repeat the first group.
     const Integers owners = FirstLanes<V>(together * width) & LanePattern<V>::Rows(width);
     const Integers columns = LanePattern<V>::Columns(width);
@@ -74,7 +75,7 @@ class TinyFold {
         sum = Choose(picks < ends, Monoid::Combine(sum, Monoid::Lift(row)), sum);
         picks += static_cast<LaneOf<Integers>>(width);
       } while (--steps > 0 || Any(picks < ends));
-      Prefetch(static_cast<LaneOf<V>*>(out.data) + first * width, kBytesAhead / 2);
+      Prefetch(static_cast<LaneOf<V>*>(out.data) + first * width, ahead);
       StoreState(sum, out, first * width);
     }
     return first;

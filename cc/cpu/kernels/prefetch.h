@@ -56,6 +56,9 @@ class Lookahead {
     return may_be_short ? Lookahead(kBytesAhead / 2, 0) : OfReads();
   }
 
+  // The same for a loop that has no arithmetic to spare.
+  static TPS_INLINE int64_t BytesAheadOfWrites() { return OfWrites(/*may_be_short=*/true).bytes_; }
+
   TPS_INLINE void Fetch(const void* at) const {
     Prefetch(at, bytes_ + (~reinterpret_cast<uintptr_t>(at) & spread_) * 8);
   }
