@@ -9,6 +9,10 @@ class Pace(NamedTuple):
     rounds: int
     seconds: float  # that a contender runs in each
 
+    def finer(self) -> "Pace":
+        """For near ties, which one quiet moment on a shared machine would otherwise decide."""
+        return Pace(3 * self.rounds, self.seconds / 3)
+
 
 class Options(NamedTuple):
     targets: Targets

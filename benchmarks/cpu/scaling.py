@@ -52,7 +52,12 @@ def _compare(change: Change, options: Options) -> list[str]:
         row.append(at_most(times[1] / times[0], change.target, of_sketch))
         scratch.append(figure(peaks[0][0] - peaks[0][1]))
     data = figure(pair[0].x.nbytes * (1 + pair[0].groups / len(pair[0].x)) / 1e6)
-    return [*row, at_most(peaks[1][0] / peaks[0][0], change.target), data, " / ".join(scratch)]
+    of_sketch = None
+    if options.sketches and "ranges" in pair[0].keywords:
+        before, after = map(sketches.peak_bytes, pair, [[change.reduction]] * 2, calls[2:])
+        of_sketch = after / before
+    memory = at_most(peaks[1][0] / peaks[0][0], change.target, of_sketch)
+    return [*row, memory, data, " / ".join(scratch)]
 
 
 def run(labels: Sequence[str], options: Options) -> None:

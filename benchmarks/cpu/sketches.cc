@@ -164,6 +164,10 @@ struct Slot {
   A value[WIDTH], ties[kTies * WIDTH];
 };
 
+extern "C" {
+int64_t scratch_bytes;  // of the last call, in all threads
+}
+
 // A disjoint sparse table over the rows of some neighbouring ranges. On level k a row has its
 // suffix of a stretch of 2^k, or its prefix if that stretch is odd. The top level has a twin with
 // the rest.
@@ -174,6 +178,9 @@ void AnswerRanges(const Call& call, int64_t first, int64_t end, int top) {
   const int origin = *least, rows = *most - origin, size = (top + 2) * rows;
   thread_local std::vector<Own> memory;
   memory.resize(std::max<size_t>(memory.size(), 2 * size));
+  const int64_t bytes = omp_get_num_threads() * 2 * size * sizeof(Own);
+#pragma omp critical
+  scratch_bytes = std::max(scratch_bytes, bytes);
   Own *table = memory.data(), *inbox = table + size;
   const auto for_each_stretch = [=](auto visit) {
     for (int level = 1; level <= top + 1; ++level) {
@@ -230,6 +237,7 @@ void AnswerRanges(const Call& call, int64_t first, int64_t end, int top) {
 extern "C" void overlapping(const Call* given) {
   const Call call = *given;
   int longest = 2;
+  scratch_bytes = 0;
 #pragma omp parallel for simd reduction(max : longest)
   for (int64_t at = 0; at < 2 * call.groups; at += 2)
     longest = std::max(longest, call.index[at + 1] - call.index[at]);

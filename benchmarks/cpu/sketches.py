@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,8 +34,7 @@ def _aligned(shape: tuple[int, ...], like: Array) -> Array:
     return np.ndarray(shape, like.dtype, memory, -memory.ctypes.data % LINE)
 
 
-def _kernel(work: Workload, names: Sequence[str]) -> tuple[Any, Array]:
-    """With its index, which is ready made."""
+def _library(work: Workload, names: Sequence[str]) -> ctypes.CDLL:
     defines = {
         "WIDTH": work.x.shape[-1],
         "NAMES": sum(1 << NAMES.index(name) for name in names),
@@ -43,7 +42,12 @@ def _kernel(work: Workload, names: Sequence[str]) -> tuple[Any, Array]:
         "GATHERS": int("gather" in work.keywords),
     } | dict(zip(("ELEMENT", "ACCUMULATOR"), TYPES[work.x.dtype.name], strict=True))
     flags = [f"-D{name}={value}" for name, value in defines.items()]
-    library = compiled("sketches.cc", *FLAGS, *flags)
+    return compiled("sketches.cc", *FLAGS, *flags)
+
+
+def _kernel(work: Workload, names: Sequence[str]) -> tuple[Any, Array]:
+    """With its index, which is ready made."""
+    library = _library(work, names)
     if "ranges" in work.keywords:
         return library.overlapping, work.keywords["ranges"]
     if "mask" in work.keywords:
@@ -72,6 +76,12 @@ def contenders(work: Workload, names: Sequence[str], upstream: Array) -> Iterato
 
     with_backward = (lambda: call(rows)) if gather is None or list(names) == ["sum"] else None
     yield Contender("sketch", "", lambda: call(None), with_backward)
+
+
+def peak_bytes(work: Workload, names: Sequence[str], call: Callable[[], Sequence[Any]]) -> int:
+    """The outputs and the scratch of a sketch for ranges."""
+    outputs = sum(output.nbytes for output in call())
+    return int(outputs + ctypes.c_int64.in_dll(_library(work, names), "scratch_bytes").value)
 
 
 def bare_and_dispatched(work: Workload, names: Sequence[str], upstream: Array) -> list[Contender]:

@@ -95,7 +95,7 @@ def run(labels: Sequence[str], options: Options) -> None:
             for names in (["sum"], ["max"])
         ]
         cells = [
-            _ratios(by_family(race(field, backward, 0.05, Pace(3, 0.02))), options.targets)
+            _ratios(by_family(race(field, backward, 0.05, Pace(3, 0.02).finer())), options.targets)
             for backward in (False, True)[: 1 + (work.x.dtype.kind not in "iu")]
             for field in fields
         ]

@@ -37,7 +37,7 @@ def _measure(width: int, variant: str, name: str, options: Options) -> dict[str,
     if options.sketches:
         contenders += sketches.bare_and_dispatched(work, [name], upstream)
     slack = 0.05 if variant == "bfloat16" else 0.005
-    return by_family(race(contenders, False, slack, options.pace))
+    return by_family(race(contenders, False, slack, options.pace.finer()))
 
 
 def run(labels: Sequence[str], options: Options) -> None:
