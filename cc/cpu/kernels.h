@@ -83,7 +83,7 @@ struct Sink {
   Indices lookup = {};              // the row of each entry, unless that is its own number
   void* weights = nullptr;          // one accumulator per entry, always added to
   bool streams = false;             // past the caches; rows must be whole cache lines
-  int64_t first_row = 0;            // the one at `data`
+  int64_t first_element = 0;        // the one at `data`
   const uint64_t* kept = nullptr;   // if set, the drivers zero the rows that are not in this set
   bool may_buffer = false;          // the drivers may stream other rows, by way of L1
 };

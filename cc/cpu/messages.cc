@@ -84,7 +84,8 @@ class Courier {
                       int worker) const {
     const Span hull = HullOf(stretch.runs);
     const auto in_room = [&](void* room, bool holds_accumulators) {
-      return Sink{room, holds_accumulators, false, {}, sink_.weights, false, hull.start};
+      return Sink{room,  holds_accumulators,        false, {}, sink_.weights,
+                  false, hull.start * source_.width};
     };
     const Sink last = buffers_.empty() ? sink_ : in_room(buffers_[worker], false);
     const Sink each = totals_.empty() ? last : in_room(totals_[worker].From(0).data, true);

@@ -14,6 +14,7 @@
 #include "cc/cpu/backend.h"
 #include "cc/cpu/targets.h"
 #include "cc/cpu/tuning.h"
+#include "tests/core/buffers.h"
 #include "tests/core/missing.h"
 #include "tests/core/oracle.h"
 #include "tests/core/rolling.h"
@@ -374,6 +375,7 @@ int main(int count, char** arguments) {
   if (count <= 2) {
     tps::test::CheckChoices();
     tps::test::CheckScratch();
+    tps::test::CheckLowBuffer();
   }
   for (int at = 0; const char* target = tps_cpu_targets(at); ++at) {
     tps_set_cpu_target(target);

@@ -39,15 +39,15 @@ def address(folder):
     flags = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     flags += ["-fsanitize-address-outline-instrumentation"]  # it compiles much faster
     flags += ["-Wall", "-Wextra", "-Werror"]
-#These keep every vector in memory, and take six times as long to compile.ASan still sees
-#each access that a bad pointer makes.
+    # These keep every vector in memory, and take six times as long to compile. ASan still sees
+    # each access that a bad pointer makes.
     lighter = ["-fno-sanitize=null,alignment,object-size,pointer-overflow"]
     target = os.environ.get("TPS_CPU_TARGET") or CHECK["best_target"]()
     return [[build(folder, "clang++", flags, target, lighter)]]
 
 
 def thread(folder):
-#ThreadSanitizer cannot cope with the address randomisation of newer kernels.
+    # ThreadSanitizer cannot cope with the address randomisation of newer kernels.
     return [["setarch", "-R", build(folder, "clang++", ["-O0", "-fsanitize=thread"])]]
 
 
@@ -58,7 +58,7 @@ def aarch64(folder):
 def old_x86(folder):
     core = Path(find_spec("tf_partial_sum").origin).with_name("native") / BUILD["CORE"]
     subprocess.check_call(["c++", "-O1", *TEST, core, "-pthread", "-o", folder / "test"])
-#Without check = off, qemu warns for every thread of features that only a kernel would use.
+    # Without check=off, qemu warns for every thread of features that only a kernel would use.
     cpus = ["Nehalem", "Haswell,check=off"]
     return [["qemu-x86_64", "-cpu", cpu, folder / "test"] for cpu in cpus]
 
@@ -74,6 +74,6 @@ if __name__ == "__main__":
         print(way, flush=True)
         with tempfile.TemporaryDirectory() as name:
             for command in WAYS[way](Path(name)):
-#The checks of scratch are large, and hold on any CPU, so one way has them.
+                # The checks of scratch are large, and hold on any CPU, so one way has them.
                 seed = [] if way == "address" else ["0"]
                 subprocess.check_call([*command, options.problems, *seed])

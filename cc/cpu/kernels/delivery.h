@@ -9,27 +9,23 @@
 namespace tps::cpu {
 namespace {
 
-// The same sink, with its data at row 0. The offset is an integer, as it leads out of the array.
-template <class T, class Accumulator>
-TPS_INLINE Sink Rebased(Sink sink, int64_t width) {
-  const int64_t bytes = sink.holds_accumulators ? sizeof(Accumulator) : sizeof(T);
-  const uintptr_t first = reinterpret_cast<uintptr_t>(sink.data);
-  sink.data = reinterpret_cast<void*>(first - sink.first_row * width * bytes);
-  return sink;
+template <class T>
+TPS_INLINE T* PlaceIn(const Sink& sink, int64_t at) {
+  return static_cast<T*>(sink.data) + (at - sink.first_element);
 }
 
 // What the sink holds at `at`, if it adds, and else 0.
 template <class V>
 TPS_INLINE V Earlier(const Sink& sink, int64_t at, int64_t room) {
-  return sink.adds ? LoadAtMost<V>(static_cast<const LaneOf<V>*>(sink.data) + at, room) : V{};
+  return sink.adds ? LoadAtMost<V>(PlaceIn<LaneOf<V>>(sink, at), room) : V{};
 }
 
 template <class T, class V>
 TPS_INLINE void Overwrite(V gradient, const Sink& sink, int64_t at, int64_t room) {
   if (std::is_same_v<T, LaneOf<V>> || sink.holds_accumulators) {
-    StoreAtMost(gradient, static_cast<LaneOf<V>*>(sink.data) + at, room);
+    StoreAtMost(gradient, PlaceIn<LaneOf<V>>(sink, at), room);
   } else {
-    StoreAtMost(gradient, static_cast<T*>(sink.data) + at, room);
+    StoreAtMost(gradient, PlaceIn<T>(sink, at), room);
   }
 }
 
@@ -60,11 +56,10 @@ class Delivery {
       const bool is_plain =
           is_in_order && !sink.adds && (std::is_same_v<T, Accumulator> || !sink.holds_accumulators);
       if (is_plain && (is_wide || deliveries.across == Across::kEntries)) {
-        T* out = static_cast<T*>(Rebased<T, Accumulator>(sink, source.width).data);
         if (deliveries.across == Across::kEntries)
-          return WriteChains(source, deliveries.runs, messages, out);
+          return WriteChains(source, deliveries.runs, messages, sink);
         const auto write = sink.streams ? WriteWide<true> : WriteWide<false>;
-        return write(static_cast<const T*>(source.data), source.width, deliveries, messages, out);
+        return write(static_cast<const T*>(source.data), source.width, deliveries, messages, sink);
       }
       if (is_in_order && is_wide && sink.adds) return RunAdding(source, deliveries, messages, sink);
     }
@@ -108,7 +103,7 @@ class Delivery {
                       const Sink& sink)
       : source_(source),
         messages_(messages),
-        sink_(Rebased<T, Accumulator>(sink, source.width)),
+        sink_(sink),
         x_(static_cast<const T*>(source.data)),
         padded_(padded) {}
 
@@ -116,7 +111,7 @@ class Delivery {
   template <bool kStreams>
   static __attribute__((noinline)) void WriteWide(const T* x, int64_t width,
                                                   const Deliveries deliveries,
-                                                  const States messages, T* out) {
+                                                  const States messages, const Sink sink) {
     const Lookahead writes = Lookahead::OfWrites(/*may_be_short=*/false);
     const int64_t last = width - kLanes<V>, ahead = deliveries.runs.starts ? kBytesAhead : 0;
     ForEachRun(deliveries, [&](int64_t, int64_t start, int64_t end,
@@ -124,7 +119,7 @@ class Delivery {
       const auto* message = static_cast<const Accumulator*>(messages.data) + number * width;
       for (int64_t at = start * width; at < end * width; at += width) {
         const T* from = kReadsX ? x + at : nullptr;
-        T* to = out + at;
+        T* to = PlaceIn<T>(sink, at);
         const auto write = [&](int64_t column) __attribute__((always_inline)) {
           const V gradient = On::Gradient(LoadState<Message>(message, messages.plane, column),
                                           {kReadsX ? Load<V>(from + column) : V{}, V{}, V{}});
@@ -143,11 +138,11 @@ class Delivery {
   }
 
   static __attribute__((noinline)) void WriteChains(Source source, Bounds runs, States messages,
-                                                    T* out) {
+                                                    const Sink& sink) {
     const Padded<T, kLanes<V>> padded(kReadsX ? static_cast<const T*>(source.data) : nullptr,
                                       source.size);
     while (runs.count > 0) {
-      const int64_t done = Delivery(source, padded, messages, {out}).Flat(runs);
+      const int64_t done = Delivery(source, padded, messages, sink).Flat(runs);
       runs = runs.Part(done, runs.count - done);
       messages.data = static_cast<Accumulator*>(messages.data) + done * source.width;
     }
@@ -158,21 +153,20 @@ class Delivery {
                                                   States messages, const Sink& given) {
     const Padded<T, kLanes<V>> unused(nullptr, 0);
     source.lookup = {};
-    const Sink sink = {given.data, true, true, {}, nullptr, false, given.first_row};
+    const Sink sink = {given.data, true, true, {}, nullptr, false, given.first_element};
     Delivery(source, unused, messages, sink).template EachRun<kWide>(deliveries);
   }
 
   // Delivers to the first of some consecutive groups, and returns to how many.
   TPS_INLINE int64_t Flat(Bounds groups) const {
     const int64_t width = source_.width, owned = groups.ends[groups.count - 1] * width;
-    T* out = static_cast<T*>(sink_.data);
     const int64_t ahead = Lookahead::BytesAheadOfWrites();
     const auto deliver = [&](int64_t entry, int64_t message,
                              auto...) __attribute__((always_inline)) {
       const int64_t at = entry * width;
       kReadsX ? Prefetch<false>(x_ + at, kNextBundleBytes) : PrefetchMessage(message);
-      Prefetch(out + at, ahead);
-      StoreAtMost(GradientAlong(MessageAt(message), at), out + at, owned - at);
+      Prefetch(PlaceIn<T>(sink_, at), ahead);
+      StoreAtMost(GradientAlong(MessageAt(message), at), PlaceIn<T>(sink_, at), owned - at);
     };
     const Chain<int32_t> chain(groups, width);
     chain.ForEachEntry(deliver);
@@ -234,17 +228,17 @@ class Delivery {
 
   TPS_INLINE void PrefetchSink(int64_t at) const {
     const int64_t bytes = sink_.holds_accumulators ? sizeof(Accumulator) : sizeof(T);
-    writes_.Fetch(static_cast<const char*>(sink_.data) + at * bytes);
+    writes_.Fetch(static_cast<const char*>(sink_.data) + (at - sink_.first_element) * bytes);
   }
 
   // In elements. A vector holds `stride` of them in whole rows.
   TPS_INLINE void AlongRows(int64_t start, int64_t end, State message, int64_t stride,
                             int64_t owned) const {
     while (__builtin_expect(IsPlain() && start + kVectorsPerStep * kLanes<V> <= owned, 1)) {
-      Prefetch(static_cast<T*>(sink_.data) + start, kBytesAhead / 2);
+      Prefetch(PlaceIn<T>(sink_, start), kBytesAhead / 2);
 #pragma GCC unroll 4
       for (int k = 0; k < kVectorsPerStep; ++k, start += stride) {
-        Store(GradientAlong(message, start), static_cast<T*>(sink_.data) + start);
+        Store(GradientAlong(message, start), PlaceIn<T>(sink_, start));
       }
       if (start >= end) return;
     }
@@ -287,7 +281,7 @@ class Delivery {
         if (width > 1) owner = owner * width + columns;
         const V gradient = GradientAlong(Pick(messages, owner), at);
         if (__builtin_expect(at <= last_plain, 1)) {
-          Store(gradient, static_cast<T*>(sink_.data) + at);
+          Store(gradient, PlaceIn<T>(sink_, at));
         } else {
           Put<T>(gradient, sink_, at, sink_.adds ? Least<int64_t>(end - at, stride) : owned - at);
         }
@@ -325,7 +319,7 @@ class Delivery {
     };
     if (kForm == kWide && sink_.streams) {
       for (int64_t column = 0; column < width; column += kLanes<V>) {
-        Stream(gradient_at(column, true), static_cast<T*>(sink_.data) + to + column);
+        Stream(gradient_at(column, true), PlaceIn<T>(sink_, to + column));
       }
     } else {
       const V earlier = Earlier<V>(sink_, to + last, room);
