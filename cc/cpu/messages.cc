@@ -18,7 +18,7 @@ Sink SinkOf(size_t sender, Sink sink) {
 }
 
 // Calls visit(stretch, its first run) for runs with no gap between them, of up to `capacity`
-// entries in all. A longer run goes in parts, unless it is left out, as no shorter one may be.
+// entries in all, which is at most `deliveries.longest`. A longer run goes in parts.
 template <class Visitor>
 void ForEachStretch(const Deliveries& deliveries, int64_t capacity, Visitor visit) {
   const Bounds& runs = deliveries.runs;
@@ -27,12 +27,14 @@ void ForEachStretch(const Deliveries& deliveries, int64_t capacity, Visitor visi
     const int64_t start = runs.starts[first], stop = runs.ends[first], limit = start + capacity;
     end = first + 1;
     if (stop - start > deliveries.longest) continue;
-    for (int64_t at = start; stop > limit && at < stop; at += capacity) {
-      const int64_t part[] = {at, Least(at + capacity, stop)};
-      stretch.runs = {part, part + 1, 1};
-      visit(stretch, first);
+    if (stop > limit) {
+      for (int64_t at = start; at < stop; at += capacity) {
+        const int64_t part[] = {at, Least(at + capacity, stop)};
+        stretch.runs = {part, part + 1, 1};
+        visit(stretch, first);
+      }
+      continue;
     }
-    if (stop > limit) continue;
     if (runs.is_consecutive()) {
       end = std::upper_bound(runs.ends + end, runs.ends + runs.count, limit) - runs.ends;
     }

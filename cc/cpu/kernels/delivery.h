@@ -55,9 +55,9 @@ class Delivery {
       const bool is_in_order = !source.lookup && !sink.lookup, is_wide = source.width >= kLanes<V>;
       const bool is_plain =
           is_in_order && !sink.adds && (std::is_same_v<T, Accumulator> || !sink.holds_accumulators);
-      if (is_plain && (is_wide || deliveries.across == Across::kEntries)) {
-        if (deliveries.across == Across::kEntries)
-          return WriteChains(source, deliveries.runs, messages, sink);
+      if (is_plain && deliveries.across == Across::kEntries)
+        return WriteChains(source, deliveries.runs, messages, sink);
+      if (is_plain && is_wide) {
         const auto write = sink.streams ? WriteWide<true> : WriteWide<false>;
         return write(static_cast<const T*>(source.data), source.width, deliveries, messages, sink);
       }
