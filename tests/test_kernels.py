@@ -18,6 +18,7 @@ SHARED_OUT = {
     "bundle_elements": 64,
     "piece_elements": 1,
     "streamed_bytes": 0,
+    "streamed_output_bytes": 0,
     "narrowest_single_head": 1,
     "rows_of_single_head": 0,
 }
@@ -158,10 +159,12 @@ def test_wide_rows_are_added_in_float32_only_if_every_group_is_short(name, rando
 
 
 @pytest.mark.parametrize("names", [["sum"], ["max"], ["mean", "std"]])
-def test_a_gradient_that_is_streamed_through_a_buffer(names, random, tune, run_eagerly):
-    tune(streamed_bytes=0)
+def test_a_streamed_gradient_whose_rows_are_not_whole_lines(names, random, tune, run_eagerly):
+    tune(streamed_output_bytes=0)
     lengths = np.array([3, 0, 45, 1, 1, 700, 20, 41, 2])
-    for dtype, width in ((np.float32, 100), (np.float16, 129), (np.float64, 33)):
+    buffered = (np.float32, 101), (np.float16, 129), (np.float64, 33)
+    in_parts = (np.float32, 100), (np.float32, 28), (np.float16, 40), (np.float64, 14)
+    for dtype, width in buffered + in_parts:
         problem = _problem(random, names, dtype, lengths.sum() + 2, width, 9, lengths=lengths)
         problems.check(problem, run_eagerly)
 

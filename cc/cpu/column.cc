@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "cc/cpu/lists.h"
 #include "cc/cpu/tuning.h"
 
 namespace tps::cpu {
@@ -92,9 +93,8 @@ const uint32_t* Column::SortAround(Span entries, const Span* ranks, int count, i
   const uint32_t* coarse = coarse_;
   uint32_t before[(1 << kMostKeyDigitBits) + 1];
   std::fill_n(before, buckets + 1, 0);
-  for (int64_t entry = entries.start; entry < entries.end; ++entry) {
-    ++before[coarse[entry] >> shift];
-  }
+  const auto bucket_at = [=](int64_t entry) { return coarse[entry] >> shift; };
+  CountKeys(entries.start, entries.end, bucket_at, before);
   Accumulate(before, buckets + 1);
   const auto bucket_of = [&](int64_t rank) {
     return std::upper_bound(before, before + buckets, rank) - before - 1;
@@ -105,10 +105,12 @@ const uint32_t* Column::SortAround(Span entries, const Span* ranks, int count, i
   }
   uint64_t* pairs = pairs_[0];
   int64_t kept = 0;
-  for (int64_t entry = entries.start; entry < entries.end; ++entry) {
-    pairs[kept] = Pair(coarse[entry], entry);
-    kept += is_kept[coarse[entry] >> shift];
-  }
+  InBatches(
+      entries.start, entries.end, [&](int64_t entry) { return is_kept[bucket_at(entry)]; },
+      [&](int64_t entry, bool keeps) {
+        pairs[kept] = Pair(coarse[entry], entry);
+        kept += keeps;
+      });
   const uint32_t* order = FitsNetwork({0, kept}) ? SortFewPairs(kept) : SortPairs(kept);
   for (const Span* span = ranks; span < ranks + count; ++span) {
     const uint32_t bucket = bucket_of(span->start);
@@ -136,25 +138,19 @@ const uint32_t* Column::SortPairs(int64_t count) {
       CeilDivide(bits, count < 1 << kMostKeyDigitBits ? kFewestKeyDigitBits : kMostKeyDigitBits);
   const int digit = CeilDivide(bits, passes);
   const uint32_t mask = (1u << digit) - 1;
-  uint32_t counts[2][1 << kMostKeyDigitBits];
-  uint32_t *next = counts[0], *later = counts[1];
-  uint64_t *from = pairs_[0], *to = pairs_[1];
-  int shift = 64 - bits;
-  std::fill_n(next, mask + 1, 0);
-  for (int64_t at = 0; at < count; ++at) ++next[from[at] >> shift & mask];
-  for (int pass = 1; pass < passes; ++pass, shift += digit) {
+  uint64_t *from = pairs_[0], *spare = pairs_[1];
+  const auto sort_into = [&](auto* sorted, int shift) {
+    const auto digit_of = [=](int64_t at) { return from[at] >> shift & mask; };
+    uint32_t next[1 << kMostKeyDigitBits];
+    std::fill_n(next, mask + 1, 0);
+    CountKeys(0, count, digit_of, next);
     Accumulate(next, mask + 1);
-    std::fill_n(later, mask + 1, 0);
-    for (int64_t at = 0; at < count; ++at) {
-      const uint64_t pair = from[at], digits = pair >> shift;
-      to[next[digits & mask]++] = pair;
-      ++later[digits >> digit & mask];
-    }
-    std::swap(from, to);
-    std::swap(next, later);
+    PlaceKeys(0, count, digit_of, next, [=](int64_t at, int64_t to) { sorted[to] = from[at]; });
+  };
+  for (int pass = 0; pass < passes - 1; ++pass, std::swap(from, spare)) {
+    sort_into(spare, 64 - bits + pass * digit);
   }
-  Accumulate(next, mask + 1);
-  for (int64_t at = 0; at < count; ++at) order_[next[from[at] >> shift]++] = from[at];
+  sort_into(order_, 64 - bits + (passes - 1) * digit);
   if (coarseness_.spare_bits < 0) Repair(count, 0);
   return order_;
 }

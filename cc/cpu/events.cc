@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "cc/cpu/lists.h"
 #include "cc/cpu/tuning.h"
 
 namespace tps::cpu {
@@ -74,7 +75,7 @@ int Distribute(const Event* from, int64_t count, const Survey& survey, Event* to
   const int bits = std::clamp(BitWidth(count), kFewestDigitBits, kMostDigitBits);
   const int shift = Greatest(BitWidth(extent.greatest - extent.least) - bits, 0);
   const int buckets = ((extent.greatest - extent.least) >> shift) + 1;
-  const auto bucket_of = [=](const Event& event) { return (event.*field - extent.least) >> shift; };
+  const auto bucket_of = [=](int64_t at) { return (from[at].*field - extent.least) >> shift; };
 
   // The cursors of the last shard stop at the ends of the buckets.
   std::vector<Cursors> earlier(crew.workers - 1);
@@ -84,7 +85,7 @@ int Distribute(const Event* from, int64_t count, const Survey& survey, Event* to
   crew.ForEachShard(count, [&, bucket_of](int shard, int64_t at, int64_t end) {
     int64_t* counts = cursors_of(shard);
     std::fill_n(counts, buckets, 0);
-    for (; at < end; ++at) ++counts[bucket_of(from[at])];
+    CountKeys(at, end, bucket_of, counts);
   });
   int64_t total = 0;
   for (int bucket = 0; bucket < buckets; ++bucket) {
@@ -92,8 +93,8 @@ int Distribute(const Event* from, int64_t count, const Survey& survey, Event* to
     total += std::exchange(ends[bucket], total);
   }
   crew.ForEachShard(count, [&, bucket_of](int shard, int64_t at, int64_t end) {
-    int64_t* cursors = cursors_of(shard);
-    for (; at < end; ++at) to[cursors[bucket_of(from[at])]++] = from[at];
+    const auto place = [=](int64_t event, int64_t own) { to[own] = from[event]; };
+    PlaceKeys(at, end, bucket_of, cursors_of(shard), place);
   });
   return buckets;
 }

@@ -164,16 +164,20 @@ std::optional<Sequence> ReadEdgesByGroup(const Problem& problem, Host& host) {
   return sequence;
 }
 
-// Calls visit(number, its group's cursor) for each of the owners that is a group.
-template <class Visitor>
-void ForEachCursor(Owners owners, int64_t* cursors, int64_t groups, Visitor visit) {
+// Calls place(number, cursor++) with the cursor of its group, for each of the owners that is one.
+template <class Place>
+void AdvanceCursors(Owners owners, int64_t* cursors, int64_t groups, Place place) {
   const auto each = [=](auto fetches) {
-#pragma GCC unroll 2
-    for (int64_t at = 0; at < owners.count; ++at) {
-      if (fetches)
-        __builtin_prefetch(cursors + Greatest<int64_t>(owners.groups[at + kOwnersAhead], 0));
-      if (owners.groups[at] >= 0) visit(at, cursors[owners.groups[at]]);
-    }
+    const auto owner_of = [=](int64_t at) {
+      if (fetches) Prefetch(cursors, owners.groups[at + kOwnersAhead] * sizeof *cursors);
+      return owners.groups[at];
+    };
+    InBatches(
+        0, owners.count, owner_of,
+        [=](int64_t, int64_t group) { return group < 0 ? -1 : cursors[group]++; },
+        [=](int64_t at, int64_t to) {
+          if (to >= 0) place(at, to);
+        });
   };
   ShouldFetchByGroup(groups * sizeof *cursors) ? each(std::true_type{}) : each(std::false_type{});
 }
@@ -183,15 +187,14 @@ Sequence SortIds(const Problem& problem, Host& host) {
   std::atomic<bool> sound = true;
   const auto count = [&](int64_t begin, int64_t end, int64_t* counts) {
     const auto visit = [=](int64_t, Owners owners) {
-      ForEachCursor(owners, counts, keys, [](int64_t, int64_t& cursor) { ++cursor; });
+      AdvanceCursors(owners, counts, keys, [](int64_t, int64_t) {});
     };
     if (!ForEachOwners(problem, begin, end, visit)) sound = false;
   };
   const IndexArray positions(host, problem.positions(), problem.positions());
   const auto place = [&](int64_t begin, int64_t end, int64_t* next) {
     ForEachOwners(problem, begin, end, [=](int64_t first, Owners owners) {
-      ForEachCursor(owners, next, keys, [=](int64_t at, int64_t& cursor) {
-        const int64_t to = cursor++;
+      AdvanceCursors(owners, next, keys, [=](int64_t at, int64_t to) {
         positions.Fetch(to);
         positions.Set(to, first + at);
       });

@@ -85,7 +85,8 @@ struct Sink {
   bool streams = false;             // past the caches; rows must be whole cache lines
   int64_t first_element = 0;        // the one at `data`
   const uint64_t* kept = nullptr;   // if set, the drivers zero the rows that are not in this set
-  bool may_buffer = false;          // the drivers may stream other rows, by way of L1
+  bool is_large = false;            // the drivers may find a way to stream other rows too
+  bool streams_parts = false;       // one such way: rows must be whole short vectors, with no gaps
 };
 
 inline constexpr int64_t kAnyLength = INT64_MAX;

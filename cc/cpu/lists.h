@@ -5,6 +5,7 @@
 
 #include <utility>
 
+#include "cc/cpu/kernels/batches.h"
 #include "cc/cpu/kernels/prefetch.h"
 #include "cc/cpu/strategy.h"
 
@@ -44,6 +45,17 @@ struct Lists {
   Indices values;
 };
 
+// The two passes of a counting sort over the items [begin, end). The second calls place(item, to).
+template <class KeyOf, class Count>
+void CountKeys(int64_t begin, int64_t end, KeyOf key_of, Count* counts) {
+  InBatches(begin, end, key_of, [=](int64_t, int64_t key) { ++counts[key]; });
+}
+
+template <class KeyOf, class Count, class Place>
+void PlaceKeys(int64_t begin, int64_t end, KeyOf key_of, Count* next, Place place) {
+  InBatches(begin, end, key_of, [=](int64_t, int64_t key) { return next[key]++; }, place);
+}
+
 // A stable counting sort, which returns the places of each key. For the items [begin, end),
 // count(begin, end, counts) adds 1 to counts[key] for each that has a key, and then
 // place(begin, end, next) stores each of those at next[key]++.
@@ -72,6 +84,15 @@ Groups CountingSort(Host& host, int64_t items, int64_t keys, Count count, Place 
     place(begin, end, cursors + shard * keys);
   });
   return groups;
+}
+
+// The same where each item has a key. Calls place(item, its place in the order).
+template <class KeyOf, class Place>
+Groups PlaceByKey(Host& host, int64_t items, int64_t keys, KeyOf key_of, Place place) {
+  return CountingSort(
+      host, items, keys,
+      [=](int64_t at, int64_t end, int64_t* counts) { CountKeys(at, end, key_of, counts); },
+      [=](int64_t at, int64_t end, int64_t* next) { PlaceKeys(at, end, key_of, next, place); });
 }
 
 }  // namespace tps::cpu

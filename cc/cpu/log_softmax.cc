@@ -32,7 +32,7 @@ void LogSoftmax(const Problem& problem, void* out, Host& host) {
   if (sequence.groups.lengths.total < positions) FillRows(host, unused, problem, out);
   Sink sink = {out, false, false, sequence.positions};
   sink.streams = ShouldStream(out, positions, row_bytes);
-  sink.may_buffer = ShouldBuffer(positions, row_bytes);
+  sink.is_large = IsLargeOutput(positions, row_bytes);
   Send(host, sequence, course, {{kernels}}, sink);
 }
 

@@ -46,14 +46,16 @@ void ForEachStretch(const Deliveries& deliveries, int64_t capacity, Visitor visi
 }
 
 // Delivers the messages of several senders. Their gradients are added up in L1, so that a row of
-// the sink is rounded and written once. A large sink is buffered there too, and streamed in whole
-// lines.
+// the sink is rounded and written once. A large sink that no kernel can stream is buffered there
+// too, and streamed in whole lines.
 class Courier {
  public:
   Courier(Host& host, const Source& source, const std::vector<Sender>& senders, const Sink& sink,
           int64_t longest, int workers)
       : source_(source), senders_(senders), sink_(sink), capacity_(longest) {
-    if (sink.may_buffer && !sink.streams && !sink.lookup) {
+    const bool should_stream = sink.is_large && !sink.streams && !sink.lookup;
+    sink_.streams_parts = should_stream && CanStreamParts(source, sink.data);
+    if (should_stream && !sink_.streams_parts && ShouldBuffer(row_bytes())) {
       capacity_ = Least(CeilDivide(tuning.bundle_elements / 2, source.width), longest);
       for (int worker = 0; worker < workers; ++worker)
         buffers_.push_back(host.New<char>(capacity_ * row_bytes()));
@@ -107,7 +109,7 @@ class Courier {
 
   const Source& source_;
   const std::vector<Sender>& senders_;
-  const Sink& sink_;
+  Sink sink_;
   int64_t capacity_;
   Kernels sum_;
   std::vector<Store> totals_;
@@ -124,7 +126,7 @@ void SendInOrder(Host& host, const Source& source, const Groups& groups,
   const Pieces pieces(host, groups, longest);
   const int workers = Bundling(host, groups, source.width, Passes::kSeveral).workers;
   const int for_pieces = WorkersFor(host, 1.0 * pieces.entries.count * longest * source.width);
-  sink.may_buffer &= groups.are_consecutive();
+  sink.is_large &= groups.are_consecutive();
   const Courier courier(host, source, senders, sink, longest, Greatest(workers, for_pieces));
   const bool has_long = !pieces.long_groups.empty();
   const int lanes = senders[0].kernels.message.lanes;

@@ -66,6 +66,7 @@ int64_t* tps_tuning(const char* name) {
       {"direct_rows_per_range", &tuning.direct_rows_per_range},
       {"widest_scatter", &tuning.widest_scatter},
       {"streamed_bytes", &tuning.streamed_bytes},
+      {"streamed_output_bytes", &tuning.streamed_output_bytes},
       {"narrowest_buffered_bytes", &tuning.narrowest_buffered_bytes},
       {"tiny_rows_per_pair", &tuning.tiny_rows_per_pair},
       {"coarse_entries_per_range", &tuning.coarse_entries_per_range},

@@ -56,8 +56,8 @@ char* Tally(const Problem& problem, const TallyKernels& kernels, int64_t width, 
 const int64_t* CountRows(const Problem& problem, Host& host) {
   TallyKernels ones = FindKernels(Reduction::kSum, DType::kInt64, false).tally;
   ones.add = [](const void*, int64_t, Owners owners, int64_t, void* counts, bool) {
-    for (int64_t at = 0; at < owners.count; ++at)
-      ++static_cast<int64_t*>(counts)[owners.groups[at]];
+    const auto group_of = [=](int64_t at) { return owners.groups[at]; };
+    CountKeys(0, owners.count, group_of, static_cast<int64_t*>(counts));
   };
   return reinterpret_cast<const int64_t*>(Tally(problem, ones, 1, host));
 }

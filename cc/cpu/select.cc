@@ -43,14 +43,8 @@ Tiles SortIntoTiles(const Problem& problem, Sequence& sequence, Host& host) {
   // A range that is empty may lie anywhere.
   const auto key_of = [=](int64_t at) { return groups[at].size() ? groups.starts[at] / step : 0; };
   const IndexArray numbers(host, groups.count, groups.count);
-  const Groups buckets = CountingSort(
-      host, groups.count, sequence.entries / step + 1,
-      [=](int64_t at, int64_t end, int64_t* counts) {
-        for (; at < end; ++at) ++counts[key_of(at)];
-      },
-      [=](int64_t at, int64_t end, int64_t* next) {
-        for (; at < end; ++at) numbers.Set(next[key_of(at)]++, at);
-      });
+  const Groups buckets = PlaceByKey(host, groups.count, sequence.entries / step + 1, key_of,
+                                    [=](int64_t at, int64_t to) { numbers.Set(to, at); });
   const Indices order = numbers;
   sequence.groups = FromSpans(host, groups.count, [=](int64_t at) { return groups[order[at]]; });
 

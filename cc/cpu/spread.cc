@@ -195,7 +195,7 @@ void IntoRows(const Pass& pass, void* rows, bool holds_accumulators) {
   Sink sink = {rows, holds_accumulators, pass.adds(), positions, nullptr, false, 0, kept};
   if (!pass.writes.meets_twice && !kept) {
     sink.streams = ShouldStream(rows, all, row_bytes);
-    sink.may_buffer = !ShouldUseHeads(pass.job) && ShouldBuffer(all, row_bytes);
+    sink.is_large = !ShouldUseHeads(pass.job) && IsLargeOutput(all, row_bytes);
   }
   IntoEntries(pass, sink);
 }

@@ -196,6 +196,10 @@ bool ShouldTile(const Job& job, const Census& census) {
          TileBytes(job, census) <= ScratchBytes(job);
 }
 
+bool AreAligned(const void* rows, int64_t row_bytes, int64_t unit) {
+  return (reinterpret_cast<uintptr_t>(rows) | row_bytes) % unit == 0;
+}
+
 }  // namespace
 
 const char* NameOf(Strategy strategy) {
@@ -500,14 +504,21 @@ bool StreamsRows(const Job& job) {
          problem.rows_of_x() * problem.row_bytes() >= tuning.streamed_bytes;
 }
 
-bool ShouldStream(const void* data, int64_t rows, int64_t row_bytes) {
-  const bool is_whole_lines = (reinterpret_cast<uintptr_t>(data) | row_bytes) % 64 == 0;
-  return is_whole_lines && rows * row_bytes >= tuning.streamed_bytes;
+bool IsLargeOutput(int64_t rows, int64_t row_bytes) {
+  return rows * row_bytes >= tuning.streamed_output_bytes;
 }
 
-bool ShouldBuffer(int64_t rows, int64_t row_bytes) {
-  return row_bytes >= tuning.narrowest_buffered_bytes && row_bytes <= kMostBufferedRowBytes &&
-         rows * row_bytes >= tuning.streamed_bytes;
+bool ShouldStream(const void* data, int64_t rows, int64_t row_bytes) {
+  return AreAligned(data, row_bytes, 64) && IsLargeOutput(rows, row_bytes);
+}
+
+bool CanStreamParts(const Source& source, const void* gradient) {
+  return !source.weights && !source.lookup &&
+         AreAligned(gradient, source.width * SizeOf(source.dtype), kShortVectorBytes);
+}
+
+bool ShouldBuffer(int64_t row_bytes) {
+  return row_bytes >= tuning.narrowest_buffered_bytes && row_bytes <= kMostBufferedRowBytes;
 }
 
 }  // namespace tps::cpu

@@ -147,10 +147,13 @@ Compaction ChooseCompaction(const Job& job, const Census& census);
 
 // Whether a job's rows are read once, from main memory.
 bool StreamsRows(const Job& job);
-// Whether to write an output past the caches.
+// Whether an output had better be written past the caches.
+bool IsLargeOutput(int64_t rows, int64_t row_bytes);
+// Whether it is, and any kernel can do so.
 bool ShouldStream(const void* data, int64_t rows, int64_t row_bytes);
-// Whether rows that are not whole lines should go there too, in a copy of their own.
-bool ShouldBuffer(int64_t rows, int64_t row_bytes);
+// Gradients whose rows are not whole lines get there in short vectors, or else through a copy.
+bool CanStreamParts(const Source& source, const void* gradient);
+bool ShouldBuffer(int64_t row_bytes);
 
 }  // namespace tps::cpu
 

@@ -7,16 +7,11 @@
 namespace tps::cpu {
 namespace {
 
-// One pass with a cursor for each key. Calls place(entry, its place in the order).
+// One pass with a cursor for each key.
 template <class Place>
-Groups PlaceByKey(Indices keys, int64_t entries, int64_t bound, Host& host, Place place) {
+Groups PlaceAtOnce(Indices keys, int64_t entries, int64_t bound, Host& host, Place place) {
   return keys.Visit([&](const auto* numbers) {
-    const auto count = [=](int64_t at, int64_t end, int64_t* counts) {
-      for (; at < end; ++at) ++counts[numbers[at]];
-    };
-    return CountingSort(host, entries, bound, count, [=](int64_t at, int64_t end, int64_t* next) {
-      for (; at < end; ++at) place(at, next[numbers[at]]++);
-    });
+    return PlaceByKey(host, entries, bound, [=](int64_t at) { return numbers[at]; }, place);
   });
 }
 
@@ -24,7 +19,7 @@ Groups PlaceByKey(Indices keys, int64_t entries, int64_t bound, Host& host, Plac
 Readers SortAtOnce(Indices rows, Indices values, int64_t entries, int64_t table, int64_t bound,
                    Host& host) {
   const IndexArray sorted(host, entries, bound);
-  const Groups all = PlaceByKey(rows, entries, table, host, [=](int64_t at, int64_t to) {
+  const Groups all = PlaceAtOnce(rows, entries, table, host, [=](int64_t at, int64_t to) {
     sorted.Fetch(to);
     sorted.Set(to, values.Map(at));
   });
@@ -51,12 +46,12 @@ const Pair<Index>* SortBucket(Pair<Index>* pairs, Pair<Index>* spare, int64_t co
   const int digit_bits = DigitBits(count, bits);
   const int64_t digits = int64_t{1} << digit_bits;
   for (int shift = 0; count > 1 && shift < bits; shift += digit_bits, std::swap(pairs, spare)) {
-    const auto digit_of = [=](Pair<Index> pair) { return (pair.row >> shift) & (digits - 1); };
+    const auto digit_of = [=](int64_t at) { return (pairs[at].row >> shift) & (digits - 1); };
     int64_t next[1 << kMostDigitBits];
     std::fill_n(next, digits, 0);
-    for (int64_t at = 0; at < count; ++at) ++next[digit_of(pairs[at])];
+    CountKeys(0, count, digit_of, next);
     std::exclusive_scan(next, next + digits, next, int64_t{0});
-    for (int64_t at = 0; at < count; ++at) spare[next[digit_of(pairs[at])]++] = pairs[at];
+    PlaceKeys(0, count, digit_of, next, [=](int64_t at, int64_t to) { spare[to] = pairs[at]; });
   }
   return pairs;
 }
@@ -93,17 +88,12 @@ void SortInBuckets(Indices rows, Indices values, int64_t entries, int64_t table,
   const int low_bits = Greatest(64 - __builtin_clzll(table | 1) - kBucketBits, 0);
   auto* pairs = host.New<Pair<Index>>(entries);
   const Groups buckets = rows.Visit([&](const auto* keys) {
-    const auto count = [=](int64_t at, int64_t end, int64_t* counts) {
-      for (; at < end; ++at) ++counts[keys[at] >> low_bits];
+    const auto bucket_of = [=](int64_t at) { return keys[at] >> low_bits; };
+    const auto place = [=](int64_t at, int64_t to) {
+      Prefetch(pairs + to, 8 * sizeof *pairs);
+      pairs[to] = {static_cast<Index>(keys[at]), static_cast<Index>(values.Map(at))};
     };
-    const auto place = [=](int64_t at, int64_t end, int64_t* next) {
-      for (; at < end; ++at) {
-        Pair<Index>* to = pairs + next[keys[at] >> low_bits]++;
-        Prefetch(to, 8 * sizeof *to);
-        *to = {static_cast<Index>(keys[at]), static_cast<Index>(values.Map(at))};
-      }
-    };
-    return CountingSort(host, entries, (table >> low_bits) + 1, count, place);
+    return PlaceByKey(host, entries, (table >> low_bits) + 1, bucket_of, place);
   });
   const bool needs_spare = buckets.lengths.longest > kBucketOnStack;
   auto* spare = needs_spare ? host.New<Pair<Index>>(entries) : nullptr;
@@ -154,7 +144,7 @@ void SortByKey(Indices keys, int64_t count, int64_t bound, int32_t* sorted, int3
                Host& host) {
   if (!ShouldSortAtOnce(count, bound))
     return SortInBuckets(keys, {}, count, bound, sorted, order, host);
-  const Groups runs = PlaceByKey(keys, count, bound, host, [=](int64_t at, int64_t to) {
+  const Groups runs = PlaceAtOnce(keys, count, bound, host, [=](int64_t at, int64_t to) {
     Prefetch(order + to, 0);
     order[to] = at;
   });

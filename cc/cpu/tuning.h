@@ -20,9 +20,11 @@ struct Tuning {
   // Unsorted ids are added straight into their groups, with no sort, up to this width and if the
   // tally fits.
   int64_t widest_scatter = 8;
-  // An array of this size would not stay in the caches. If it is an output, it is written past
-  // them.
+  // An input of this size would not stay in the caches.
   int64_t streamed_bytes = 32 << 20;
+  // An output shares them with an input. From this size on it is written past them, which saves
+  // more than the op that reads it then loses.
+  int64_t streamed_output_bytes = 14 << 20;
   // Narrow groups share a vector up to this many rows for each two of them, on average.
   int64_t tiny_rows_per_pair = 7;
   // Arrays of indices take 64 bits each once they may hold more than this.

@@ -34,11 +34,26 @@ TPS_INLINE void Put(V gradient, const Sink& sink, int64_t at, int64_t room) {
   Overwrite<T>(sink.adds ? Earlier<V>(sink, at, room) + gradient : gradient, sink, at, room);
 }
 
-// Calls body(run, start, end, the number of its message) for those that get one.
+// Streams the lanes from `first` on, for rows that follow each other. That lane, and `to`, need be
+// aligned only to a short vector.
+template <class T, class V>
+TPS_INLINE void StreamParts(V value, T* to, int64_t first) {
+  constexpr int kPart = kShortVectorBytes / sizeof(T);
+  if constexpr (kLanes<V> < kPart) return Store(value, to);
+  const auto raw = Convert<T>(value);
+#pragma GCC unroll 4
+  for (int lane = 0; lane + kPart <= kLanes<V>; lane += kPart) {
+    Vector<char, kShortVectorBytes> part;
+    std::memcpy(&part, reinterpret_cast<const T*>(&raw) + lane, sizeof part);
+    if (lane >= first) Stream(part, reinterpret_cast<char*>(to + lane));
+  }
+}
+
+// Calls body(run, start, end, the number of its message) for those from `run` on that get one.
 template <class Body>
-TPS_INLINE void ForEachRun(const Deliveries& deliveries, Body body) {
+TPS_INLINE void ForEachRun(const Deliveries& deliveries, int64_t run, Body body) {
   const Bounds runs = deliveries.runs;
-  for (int64_t run = 0; run < runs.count; ++run) {
+  for (; run < runs.count; ++run) {
     const int64_t start = runs.starts ? runs.starts[run] : deliveries.first_entry + run;
     const int64_t end = runs.starts ? runs.ends[run] : start + 1;
     if (end == start || end - start > deliveries.longest) continue;
@@ -58,7 +73,8 @@ class Delivery {
       if (is_plain && deliveries.across == Across::kEntries)
         return WriteChains(source, deliveries.runs, messages, sink);
       if (is_plain && is_wide) {
-        const auto write = sink.streams ? WriteWide<true> : WriteWide<false>;
+        auto write = sink.streams ? WriteWide<kStreamed> : WriteWide<kCached>;
+        if (sink.streams_parts) write = WriteWide<kStreamedInParts>;
         return write(static_cast<const T*>(source.data), source.width, deliveries, messages, sink);
       }
       if (is_in_order && is_wide && sink.adds) return RunAdding(source, deliveries, messages, sink);
@@ -70,8 +86,10 @@ class Delivery {
     if constexpr (!kWeighted) {
       if (!source.lookup && !sink.lookup) {
         if (!deliveries.runs.starts) return delivery.EachEntry(deliveries);
-        if (!kPermutesFast || deliveries.across != Across::kGroups)
-          return delivery.template EachRun<kNarrow>(deliveries);
+        if (!kPermutesFast || deliveries.across != Across::kGroups) {
+          const int64_t done = WriteNarrow(source, padded, deliveries, messages, sink);
+          return delivery.template EachRun<kNarrow>(deliveries, done);
+        }
         for (int64_t done = 0; done < deliveries.runs.count;)
           done += delivery.AcrossGroups(deliveries.runs, done);
         return;
@@ -93,6 +111,7 @@ class Delivery {
   static constexpr bool kFetchesMessages =
       std::is_same_v<On, Sum<V>> && std::is_same_v<T, Accumulator>;
   enum Form { kWide, kNarrow, kNarrowAndApart };
+  enum Writing { kCached, kStreamed, kStreamedInParts };
   // Most short runs of narrow rows take one step, whose loop is then never mispredicted.
   static constexpr int kVectorsPerStep = kReadsX ? 1 : kCacheLine / kVectorBytes;
   static constexpr int64_t kRowsAhead = 8;
@@ -107,34 +126,36 @@ class Delivery {
         x_(static_cast<const T*>(source.data)),
         padded_(padded) {}
 
-  // This and the next are for rows in order that are only written, with no branch on all else.
-  template <bool kStreams>
+  // This and the next two are for rows in order that are only written, with no branch on all else.
+  template <Writing kWriting>
   static __attribute__((noinline)) void WriteWide(const T* x, int64_t width,
                                                   const Deliveries deliveries,
                                                   const States messages, const Sink sink) {
     const Lookahead writes = Lookahead::OfWrites(/*may_be_short=*/false);
     const int64_t last = width - kLanes<V>, ahead = deliveries.runs.starts ? kBytesAhead : 0;
-    ForEachRun(deliveries, [&](int64_t, int64_t start, int64_t end,
-                               int64_t number) __attribute__((always_inline)) {
-      const auto* message = static_cast<const Accumulator*>(messages.data) + number * width;
-      for (int64_t at = start * width; at < end * width; at += width) {
-        const T* from = kReadsX ? x + at : nullptr;
-        T* to = PlaceIn<T>(sink, at);
-        const auto write = [&](int64_t column) __attribute__((always_inline)) {
-          const V gradient = On::Gradient(LoadState<Message>(message, messages.plane, column),
-                                          {kReadsX ? Load<V>(from + column) : V{}, V{}, V{}});
-          kStreams ? Stream(gradient, to + column) : Store(gradient, to + column);
-        };
-        int64_t column = 0;
-        do {
-          if (kReadsX) Prefetch<false>(from + column, kNextBundleBytes);
-          if (kFetchesMessages) Prefetch(message + column, ahead);
-          if (!kStreams) writes.Fetch(to + column);
-          write(column);
-        } while ((column += kLanes<V>) < last);
-        if (last > 0) write(last);
-      }
-    });
+    ForEachRun(
+        deliveries, 0,
+        [&](int64_t, int64_t start, int64_t end, int64_t number) __attribute__((always_inline)) {
+          const auto* message = static_cast<const Accumulator*>(messages.data) + number * width;
+          for (int64_t at = start * width; at < end * width; at += width) {
+            const T* from = kReadsX ? x + at : nullptr;
+            T* to = PlaceIn<T>(sink, at);
+            const auto write = [&](int64_t column, int64_t written) __attribute__((always_inline)) {
+              const V gradient = On::Gradient(LoadState<Message>(message, messages.plane, column),
+                                              {kReadsX ? Load<V>(from + column) : V{}, V{}, V{}});
+              if (kWriting == kStreamedInParts) return StreamParts(gradient, to + column, written);
+              kWriting == kStreamed ? Stream(gradient, to + column) : Store(gradient, to + column);
+            };
+            int64_t column = 0;
+            do {
+              if (kReadsX) Prefetch<false>(from + column, kNextBundleBytes);
+              if (kFetchesMessages) Prefetch(message + column, ahead);
+              if (kWriting == kCached) writes.Fetch(to + column);
+              write(column, 0);
+            } while ((column += kLanes<V>) < last);
+            if (last > 0) write(last, column - last);
+          }
+        });
   }
 
   static __attribute__((noinline)) void WriteChains(Source source, Bounds runs, States messages,
@@ -146,6 +167,30 @@ class Delivery {
       runs = runs.Part(done, runs.count - done);
       messages.data = static_cast<Accumulator*>(messages.data) + done * source.width;
     }
+  }
+
+  // Takes the first runs, as far as their steps can spill onto later ones, and returns how many.
+  static __attribute__((noinline)) int64_t WriteNarrow(const Source& source,
+                                                       const Padded<T, kLanes<V>>& padded,
+                                                       const Deliveries& deliveries,
+                                                       States messages, const Sink& sink) {
+    const Delivery delivery(source, padded, messages, sink);
+    const Bounds runs = deliveries.runs;
+    if (!delivery.IsPlain() || deliveries.message || runs.count < 2 || !runs.is_consecutive() ||
+        runs.ends[0] - runs.starts[0] > deliveries.longest)
+      return 0;
+    const int64_t width = source.width, stride = kLanes<V> / width * width;
+    const int64_t last = EndOfStretch(deliveries, 0) * width - kVectorsPerStep * kLanes<V>;
+    const Integers columns = LanePattern<V>::Columns(width);
+    int64_t run = 0;
+    for (int64_t at = runs.starts[0] * width, end; (end = runs.ends[run] * width) <= last;
+         at = end, ++run) {
+      delivery.PrefetchMessage(run * width);
+      const State message = Pick(delivery.MessageAt(run * width), columns);
+      do at = delivery.StepAlong(at, message, stride);
+      while (at < end);
+    }
+    return run;
   }
 
   // For wide rows in order that are added to. The compiler drops the branches on all else.
@@ -176,23 +221,25 @@ class Delivery {
   }
 
   template <Form kForm>
-  TPS_INLINE void EachRun(const Deliveries deliveries) const {
+  TPS_INLINE void EachRun(const Deliveries deliveries, int64_t first = 0) const {
     const int64_t width = source_.width, stride = kForm == kNarrow ? kLanes<V> / width * width : 0;
     const Integers columns = LanePattern<V>::Columns(kForm == kNarrow ? width : 1);
     // This call will write all entries up to here, in order, so a vector may spill onto them.
     int64_t owned = -1;
-    ForEachRun(deliveries, [&](int64_t run, int64_t start, int64_t end,
-                               int64_t number) __attribute__((always_inline)) {
-      const int64_t message = number * width;
-      if constexpr (kForm == kNarrow) {
-        if (owned < end) owned = sink_.adds ? end : EndOfStretch(deliveries, run);
-        PrefetchMessage(message);
-        AlongRows(start * width, end * width, Pick(MessageAt(message), columns), stride,
-                  owned * width);
-      } else {
-        for (int64_t entry = start; entry < end; ++entry) AcrossRow<kForm>(entry, message);
-      }
-    });
+    ForEachRun(deliveries, first,
+               [&](int64_t run, int64_t start, int64_t end, int64_t number)
+                   __attribute__((always_inline)) {
+                     const int64_t message = number * width;
+                     if constexpr (kForm == kNarrow) {
+                       if (owned < end) owned = sink_.adds ? end : EndOfStretch(deliveries, run);
+                       PrefetchMessage(message);
+                       AlongRows(start * width, end * width, Pick(MessageAt(message), columns),
+                                 stride, owned * width);
+                     } else {
+                       for (int64_t entry = start; entry < end; ++entry)
+                         AcrossRow<kForm>(entry, message);
+                     }
+                   });
   }
 
   // Where the runs that follow on from `run` without a gap end.
@@ -231,16 +278,20 @@ class Delivery {
     writes_.Fetch(static_cast<const char*>(sink_.data) + (at - sink_.first_element) * bytes);
   }
 
-  // In elements. A vector holds `stride` of them in whole rows.
+  // These two count in elements. A vector holds `stride` of them in whole rows.
+  TPS_INLINE int64_t StepAlong(int64_t at, State message, int64_t stride) const {
+    Prefetch(PlaceIn<T>(sink_, at), kBytesAhead / 2);
+#pragma GCC unroll 4
+    for (int k = 0; k < kVectorsPerStep; ++k, at += stride) {
+      Store(GradientAlong(message, at), PlaceIn<T>(sink_, at));
+    }
+    return at;
+  }
+
   TPS_INLINE void AlongRows(int64_t start, int64_t end, State message, int64_t stride,
                             int64_t owned) const {
     while (__builtin_expect(IsPlain() && start + kVectorsPerStep * kLanes<V> <= owned, 1)) {
-      Prefetch(PlaceIn<T>(sink_, start), kBytesAhead / 2);
-#pragma GCC unroll 4
-      for (int k = 0; k < kVectorsPerStep; ++k, start += stride) {
-        Store(GradientAlong(message, start), PlaceIn<T>(sink_, start));
-      }
-      if (start >= end) return;
+      if ((start = StepAlong(start, message, stride)) >= end) return;
     }
     for (; start < end; start += stride) {
       Put<T>(GradientAlong(message, start), sink_, start, Least(end - start, stride));
@@ -263,29 +314,35 @@ class Delivery {
     const Lane width = source_.width, together = kLanes<V> / width, stride = together * width;
     const Bounds groups = all.Part(done, all.count - done);
     const Splits<V> splits(groups, width);
-    const Integers columns = LanePattern<V>::Columns(width);
+    const Integers columns = LanePattern<V>::Columns(width), strides = Integers{} + stride;
     const int64_t count = splits.groups, owned = groups.ends[groups.count - 1] * width;
-    const int64_t last_plain = IsPlain() ? owned - kLanes<V> : -1;
-    for (int64_t first = 0, at = groups.starts[0] * width, message = done * width, end;
-         first < count; first += together, at = end, message += stride) {
-      end = groups.starts[Least<int64_t>(first + together, count)] * width;
+    int64_t first = 0, at = groups.starts[0] * width, end;
+    const auto deliver = [&](auto put) __attribute__((always_inline)) {
       const Integers ends = splits.Ends(first);
-      PrefetchMessage(message);
-      const State messages = MessageAt(message);
-      for (Integers element = Iota<Integers>(); at < end; at += stride, element += stride) {
+      PrefetchMessage((done + first) * width);
+      const State messages = MessageAt((done + first) * width);
+      for (Integers element = Iota<Integers>(); at < end; at += stride, element += strides) {
         Integers owner = {};
 #pragma GCC unroll 4
         for (int step = kLanes<V> / 2; step > 0; step /= 2) {
           if (step < together) owner += (Permute(ends, owner + (step - 1)) <= element) & step;
         }
         if (width > 1) owner = owner * width + columns;
-        const V gradient = GradientAlong(Pick(messages, owner), at);
-        if (__builtin_expect(at <= last_plain, 1)) {
-          Store(gradient, PlaceIn<T>(sink_, at));
-        } else {
-          Put<T>(gradient, sink_, at, sink_.adds ? Least<int64_t>(end - at, stride) : owned - at);
-        }
+        put(GradientAlong(Pick(messages, owner), at));
       }
+      first += together;
+      at = end;
+    };
+    // Whole vectors may spill onto later groups.
+    const int64_t last = IsPlain() ? owned - kLanes<V> : -1;
+    while (first + together <= count && (end = groups.starts[first + together] * width) <= last) {
+      deliver([&](V own) __attribute__((always_inline)) { Store(own, PlaceIn<T>(sink_, at)); });
+    }
+    while (first < count) {
+      end = groups.starts[Least<int64_t>(first + together, count)] * width;
+      deliver([&](V own) __attribute__((always_inline)) {
+        Put<T>(own, sink_, at, sink_.adds ? Least<int64_t>(end - at, stride) : owned - at);
+      });
     }
     return count;
   }

@@ -53,7 +53,7 @@ class WideFold {
       if (vectors == 2) loop = Loop<kMayLookUp, 2, 2>;
       // A few of these spill, but a short loop still lets the next rows' fetches start early.
       if (vectors > kInRegisters && vectors <= 2 * kInRegisters) {
-        loop = Loop<true, kInRegisters + 1, 2 * kInRegisters>;
+        loop = Loop<kMayLookUp, kInRegisters + 1, 2 * kInRegisters>;
       }
       if (vectors == 3 || vectors == 4) loop = Loop<kMayLookUp, 3, 4>;
     }
@@ -64,8 +64,8 @@ class WideFold {
   static void Loop(const Source& given, Bounds groups, int64_t longest, States out) {
     Source source = given;
     if (!kMayLookUp) source.lookup = {};
-    // Of the loops that may look up, only these have a twin for rows in order.
-    constexpr bool kLooksUp = kMayLookUp && kHasCopies && kMost <= kInRegisters;
+    // Only these have a twin for rows in order.
+    constexpr bool kLooksUp = kMayLookUp && kHasCopies;
     if (kLooksUp && !source.lookup) __builtin_unreachable();
     const Reader reader(source);
     WideFold(source, reader, out, kMost).template EachGroup<kFewest, kMost>(groups, longest);
@@ -219,7 +219,7 @@ class WideFold {
       if (plane > 0) later += plane_;
       ForEachLine<kAreConstant>(column, end, [&](int64_t at) __attribute__((always_inline)) {
         const bool may_be_past = kAreConstant && at > (kFewest - 1) * kLanes<V>;
-        Prefetch<false>(later + (may_be_past ? Least(at, last_) : at), 0);
+        if (!may_be_past || at < width_) Prefetch<false>(later + at, 0);
       });
       Prefetch<false>(later + Least(end, width_) - 1, 0);
     }
