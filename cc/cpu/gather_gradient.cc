@@ -124,7 +124,9 @@ void SumByRow(const Job& job, Readers readers, const std::vector<Term>& terms,
   void* out = gradients.x;
   if (gradients.allocate_rows) {
     const SparseRows sparse = gradients.allocate_rows(count);
-    std::copy_n(readers.rows, count, sparse.rows);
+    ParallelFor(host, count, 2, [&](int64_t begin, int64_t end) {
+      std::copy(readers.rows + begin, readers.rows + end, sparse.rows + begin);
+    });
     PreferHugePages(out = sparse.values, count * row_bytes);
   } else if (count < table) {
     Zero(host, out, table * row_bytes);

@@ -58,15 +58,23 @@ const Pair<Index>* SortBucket(Pair<Index>* pairs, Pair<Index>* spare, int64_t co
 
 template <class Index>
 Groups RunsOfEqual(const Index* numbers, int64_t count, Host& host) {
+  const auto to_bits = FindIndexKernels().to_bits;
   const uint64_t* starts = Tabulate<uint64_t>(
       host, WordsFor(count),
       [=](int64_t word) {
         const int64_t first = word * kWordBits;
-        uint64_t bits = word == 0;
-        if (word == count / kWordBits) bits |= BitsBelow(count) + 1;
-        for (int64_t at = Greatest<int64_t>(first, 1); at < Least(first + kWordBits, count); ++at) {
-          bits |= uint64_t{numbers[at] != numbers[at - 1]} << (at - first);
+        bool is_start[kWordBits];
+        if (first > 0 && first + kWordBits <= count) {  // this loop gets vectors
+          for (int k = 0; k < kWordBits; ++k)
+            is_start[k] = numbers[first + k] != numbers[first + k - 1];
+        } else {
+          for (int64_t at = first; at < first + kWordBits; ++at) {
+            is_start[at - first] =
+                at == 0 || at == count || (at < count && numbers[at] != numbers[at - 1]);
+          }
         }
+        uint64_t bits;
+        to_bits(is_start, kWordBits, &bits);
         return bits;
       },
       kWordBits);

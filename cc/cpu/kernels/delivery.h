@@ -67,7 +67,8 @@ class Delivery {
   static void Run(const Source& source, const Deliveries& deliveries, States messages,
                   const Sink& sink) {
     if constexpr (!kWeighted) {
-      const bool is_in_order = !source.lookup && !sink.lookup, is_wide = source.width >= kLanes<V>;
+      const bool is_in_order = !(kReadsX && source.lookup) && !sink.lookup;
+      const bool is_wide = source.width >= kLanes<V>;
       const bool is_plain =
           is_in_order && !sink.adds && (std::is_same_v<T, Accumulator> || !sink.holds_accumulators);
       if (is_plain && deliveries.across == Across::kEntries)
