@@ -5,7 +5,7 @@
 
 #include <utility>
 
-#include "cc/cpu/kernels/batches.h"
+#include "cc/cpu/batches.h"
 #include "cc/cpu/kernels/prefetch.h"
 #include "cc/cpu/strategy.h"
 

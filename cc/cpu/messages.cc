@@ -46,8 +46,8 @@ void ForEachStretch(const Deliveries& deliveries, int64_t capacity, Visitor visi
 }
 
 // Delivers the messages of several senders. Their gradients are added up in L1, so that a row of
-// the sink is rounded and written once. A large sink that no kernel can stream is buffered there
-// too, and streamed in whole lines.
+// the sink is rounded and written once. Wide rows of a large sink that no kernel can stream are
+// buffered there too, and streamed in whole lines.
 class Courier {
  public:
   Courier(Host& host, const Source& source, const std::vector<Sender>& senders, const Sink& sink,

@@ -53,8 +53,7 @@ struct Tuning {
   // Attention's gradient subtracts whole dot products up to this width. Longer ones may be too
   // large beside their differences.
   int64_t widest_attending_head = 128;
-  // Narrower rows of a gradient have enough arithmetic to hide the reads that streaming would
-  // spare.
+  // For narrower rows of a gradient, the copy through a buffer costs more than streaming saves.
   int64_t narrowest_buffered_bytes = 256;
 
   // For order statistics, sliding ranges are each sorted up to this many rows on average, some

@@ -39,7 +39,7 @@ TPS_INLINE void Put(V gradient, const Sink& sink, int64_t at, int64_t room) {
 template <class T, class V>
 TPS_INLINE void StreamParts(V value, T* to, int64_t first) {
   constexpr int kPart = kShortVectorBytes / sizeof(T);
-  if constexpr (kLanes<V> < kPart) return Store(value, to);
+  if constexpr (kLanes<V> < kPart) return Store(value, to);  // 16 bits, without AVX2
   const auto raw = Convert<T>(value);
 #pragma GCC unroll 4
   for (int lane = 0; lane + kPart <= kLanes<V>; lane += kPart) {
@@ -171,6 +171,7 @@ class Delivery {
   }
 
   // Takes the first runs, as far as their steps can spill onto later ones, and returns how many.
+  // Even an empty run takes a step, which spares a branch.
   static __attribute__((noinline)) int64_t WriteNarrow(const Source& source,
                                                        const Padded<T, kLanes<V>>& padded,
                                                        const Deliveries& deliveries,

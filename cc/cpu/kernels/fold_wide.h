@@ -64,7 +64,7 @@ class WideFold {
   static void Loop(const Source& given, Bounds groups, int64_t longest, States out) {
     Source source = given;
     if (!kMayLookUp) source.lookup = {};
-    // Only these have a twin for rows in order.
+    // With copies, rows in order take the twin of this loop.
     constexpr bool kLooksUp = kMayLookUp && kHasCopies;
     if (kLooksUp && !source.lookup) __builtin_unreachable();
     const Reader reader(source);

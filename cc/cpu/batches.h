@@ -3,15 +3,14 @@
 // Many hosts forbid a load to pass a store whose address is not yet known, as a guard against
 // Spectre. Each item would then wait for the one before, and such a loop take twice as long.
 
-#ifndef TPS_CPU_KERNELS_BATCHES_H_
-#define TPS_CPU_KERNELS_BATCHES_H_
+#ifndef TPS_CPU_BATCHES_H_
+#define TPS_CPU_BATCHES_H_
 
 #include <cstdint>
 
 #include "cc/core/inline.h"
 
 namespace tps::cpu {
-namespace {
 
 template <class Value, int kCount, class Step, class... Later>
 TPS_INLINE void TakeSteps(int64_t first, const Value (&values)[kCount], Step step, Later... later) {
@@ -27,7 +26,8 @@ TPS_INLINE void TakeSteps(int64_t first, const Value (&values)[kCount], Step ste
 }
 
 // For each of [at, end), calls read(at), and then each step(at, what the last returned). Several
-// items take one step, in order, before any takes the next.
+// items take one step, in order, before any takes the next. So `read` must not depend on what the
+// steps write.
 template <int kCount = 8, class Read, class... Steps>
 __attribute__((flatten)) TPS_INLINE void InBatches(int64_t at, int64_t end, Read read,
                                                    Steps... steps) {
@@ -40,7 +40,6 @@ __attribute__((flatten)) TPS_INLINE void InBatches(int64_t at, int64_t end, Read
   if constexpr (kCount > 1) InBatches<1>(at, end, read, steps...);
 }
 
-}  // namespace
 }  // namespace tps::cpu
 
-#endif  // TPS_CPU_KERNELS_BATCHES_H_
+#endif  // TPS_CPU_BATCHES_H_
