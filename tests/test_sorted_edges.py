@@ -17,6 +17,11 @@ NODES, EDGES = 30, 211
 pytestmark = pytest.mark.usefixtures("on_the_cpu")
 
 
+@pytest.fixture(autouse=True)
+def small_graphs_share_too(tune):
+    tune(most_edges_sorted_by_each=0)
+
+
 def sort_edges(ids, gather, masks, by_rows):
     return library.ops.partial_sum_sort_edges(ids, gather, masks, by_rows).numpy()
 
@@ -66,11 +71,13 @@ def test_two_layers_sort_once_each_way(random):
     assert sorted(node.attr["by_rows"].b for node in sorts) == [False, True]
 
 
-def test_two_layers_sort_once_each_way_under_xla(random):
+@pytest.mark.parametrize(("most", "sorts"), [(EDGES - 1, [b"groups", b"rows"]), (EDGES, [])])
+def test_two_layers_sort_once_each_way_under_xla_unless_edges_are_few(most, sorts, random, tune):
+    tune(most_edges_sorted_by_each=most)
     step, arguments = two_layers(True, random)
     program = step.experimental_get_compiler_ir(*arguments)("optimized_hlo")
     keys = [bytes.fromhex(key.replace("\\", "")) for key in re.findall(r'by = "(.*?)"', program)]
-    assert sorted(keys) == [b"groups", b"rows"]
+    assert sorted(keys) == sorts
 
 
 def with_gradients(name):

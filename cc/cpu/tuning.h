@@ -55,6 +55,8 @@ struct Tuning {
   int64_t widest_attending_head = 128;
   // For narrower rows of a gradient, the copy through a buffer costs more than streaming saves.
   int64_t narrowest_buffered_bytes = 256;
+  // Under XLA, a call that sorts a graph's edges for all others costs as much as sorting so many.
+  int64_t most_edges_sorted_by_each = 4096;
 
   // For order statistics, sliding ranges are each sorted up to this many rows on average, some
   // sorts of all entries aside. If negative, no ranges that overlap are.

@@ -2,6 +2,7 @@
 
 #include "cc/core/edges.h"
 #include "cc/cpu/host.h"
+#include "cc/cpu/tuning.h"
 #include "cc/cuda/scratch.h"
 #include "cc/tensorflow/attributes.h"
 #include "cc/tensorflow/rolling.h"
@@ -428,7 +429,7 @@ class SortEdgesKernel : public Kernel {
     EdgesCall edges = {form(0), form(1), {}, by_rows_};
     if (context.num_inputs() == 3) edges.mask = form(2);
     const int64_t count = edges.Result().shape[1];
-    if (!is_on_cpu_ || count == 0 || count == kUnknown) {
+    if (!is_on_cpu_ || count == kUnknown || count <= cpu::tuning.most_edges_sorted_by_each) {
       const xla::XlaOp zero = xla::ConstantR0<int32_t>(context.builder(), 0);
       return {xla::Broadcast(zero, {kRowsOfSortedEdges, 0})};
     }
