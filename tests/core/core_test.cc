@@ -311,26 +311,27 @@ std::vector<int32_t> SortedEdges(const Problem& problem, bool by_rows) {
 void CheckOneProblem() {
   cpu::tuning = {};
   if (Below(3)) {
-    cpu::tuning = {1,
-                   64,
-                   1,
-                   OneOf({-1, -1, 1 << 20}),
-                   OneOf({0, 1 << 20}),
-                   0,
-                   OneOf({0, 7, 1 << 20}),
-                   OneOf({0, INT32_MAX}),
-                   OneOf({0, 1 << 20, 1 << 20}),
-                   OneOf({1, 2000, 1 << 20}),
-                   OneOf({0, 1}),
-                   OneOf({1, 3}),
-                   0,
-                   OneOf({0, 1 << 20}),
-                   OneOf({1, 1024}),
-                   OneOf({1, 1 << 20}),
-                   0,
-                   OneOf({0, 32, 1 << 20}),
-                   OneOf({0, 128, 128}),
-                   OneOf({0, 256})};
+    cpu::tuning.elements_per_worker = 1;
+    cpu::tuning.bundle_elements = 64;
+    cpu::tuning.piece_elements = 1;
+    cpu::tuning.direct_rows_per_range = OneOf({-1, -1, 1 << 20});
+    cpu::tuning.widest_scatter = OneOf({0, 1 << 20});
+    cpu::tuning.streamed_bytes = 0;
+    cpu::tuning.streamed_output_bytes = 0;
+    cpu::tuning.tiny_rows_per_pair = OneOf({0, 7, 1 << 20});
+    cpu::tuning.greatest_32_bit_index = OneOf({0, INT32_MAX});
+    cpu::tuning.coarse_entries_per_range = OneOf({0, 1 << 20, 1 << 20});
+    cpu::tuning.tile_bytes = OneOf({1, 2000, 1 << 20});
+    cpu::tuning.tile_reaches = OneOf({0, 1});
+    cpu::tuning.ranges_per_chunk = OneOf({1, 3});
+    cpu::tuning.scattered_bytes = 0;
+    cpu::tuning.flat_rows_per_group = OneOf({0, 1 << 20});
+    cpu::tuning.bundle_results = OneOf({1, 1024});
+    cpu::tuning.narrowest_single_head = OneOf({1, 1 << 20});
+    cpu::tuning.rows_of_single_head = 0;
+    cpu::tuning.picked_weight_bytes = OneOf({0, 32, 1 << 20});
+    cpu::tuning.widest_attending_head = OneOf({0, 128, 128});
+    cpu::tuning.narrowest_buffered_bytes = OneOf({0, 256});
   }
   Case test;
   if (Below(4) == 0) test.Corrupt();
