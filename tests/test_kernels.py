@@ -169,6 +169,19 @@ def test_a_streamed_gradient_whose_rows_are_not_whole_lines(names, random, tune,
         problems.check(problem, run_eagerly)
 
 
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("name", ["sum", "mean", "max"])
+def test_results_that_the_fold_writes_itself(name, streams, random, tune, run_eagerly):
+    """Among short groups are empty ones, some of several chunks, and one that is cut in pieces."""
+    tune(bundle_results=64, **({"streamed_output_bytes": 0} if streams else {}))
+    lengths = np.concatenate([random.integers(0, 4, 40), [64, 65, 1100, 2, 130, 1]])
+    widths = {np.float32: (20, 37, 64, 100, 260), np.float64: (10, 67), np.float16: (24, 50, 264)}
+    for dtype in widths:
+        for width in widths[dtype]:
+            problem = _problem(random, [name], dtype, lengths.sum(), width, 46, lengths=lengths)
+            problems.check(problem, run_eagerly)
+
+
 @pytest.mark.parametrize("name", ["sum", "mean", "min", "max"])
 def test_scatter_at_every_part_of_a_vector(name, random, tune, run_eagerly):
     tune(**SHARED_OUT, widest_scatter=NEVER)

@@ -2,8 +2,6 @@
 
 #include <cstring>
 
-#include "cc/cpu/strategy.h"
-
 namespace tps::cpu {
 namespace {
 
@@ -134,7 +132,7 @@ FoldKernel KernelFor(const Source& source, const MonoidKernels& monoid, const Gr
 }
 
 void Fold(Host& host, const Source& source, const Groups& groups, const Monoids& monoids,
-          const Bundling& bundling, const Consumer& consume, void* results) {
+          const Bundling& bundling, const Consumer& consume, const Results& results) {
   const int64_t longest =
       monoids.size() == 0 ? groups.lengths.longest : LongestPiece(source, monoids.all());
   const Pieces pieces(host, groups, longest);
@@ -156,17 +154,28 @@ void Fold(Host& host, const Source& source, const Groups& groups, const Monoids&
         into[at].Write(group, long_states[at].From(0), long_group, 1);
       });
     }
-    consume({bundle.first, bundle.bounds, own, bundle.worker});
   };
-  bundling.Run(host, groups, [&](const Bundle& bundle) {
-    // A kernel writes a state and a vector too many, onto groups that this worker has yet to do.
-    if (results && (bundle.following - 1) * source.width >= kSlack) {
-      const States own = Store(monoids[0], results, source.width).From(bundle.first);
-      const Store in_place(monoids[0], own.data, source.width);
-      return fold(bundle, &in_place, &own);
-    }
+  const Outlet outlet =
+      results.data ? ChooseOutlet(source, monoids[0], groups, results) : Outlet::kApart;
+  const bool finishes = outlet == Outlet::kFinished || outlet == Outlet::kStreamed;
+  const int64_t row_bytes = source.width * SizeOf(source.dtype);
+  bundling.Run(host, groups, [&](Bundle bundle) {
     const size_t own = bundle.worker * monoids.size();
-    fold(bundle, stores.data() + own, states.data() + own);
+    bundle.is_finished = true;
+    if (finishes && !pieces.HasLongGroup(bundle.first, bundle.bounds.count)) {
+      results.fold_and_finish(source, bundle.bounds, states[own],
+                              Advance(results.data, bundle.first * row_bytes),
+                              outlet == Outlet::kStreamed);
+    } else if (outlet == Outlet::kInPlace && (bundle.following - 1) * source.width >= kSlack) {
+      // A kernel writes a state and a vector too many, onto groups that this worker has yet to do.
+      const States in_place = Store(monoids[0], results.data, source.width).From(bundle.first);
+      const Store store(monoids[0], in_place.data, source.width);
+      fold(bundle, &store, &in_place);
+    } else {
+      bundle.is_finished = false;
+      fold(bundle, stores.data() + own, bundle.states = states.data() + own);
+    }
+    consume(bundle);
   });
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cc/cpu/lists.h"
+#include "cc/cpu/strategy.h"
 
 namespace tps::cpu {
 
@@ -57,7 +58,8 @@ struct Bundle {
   Bounds bounds;
   const States* states;  // for each monoid
   int worker;
-  int64_t following = 0;  // groups after these that the same worker takes next
+  int64_t following = 0;     // groups after these that the same worker takes next
+  bool is_finished = false;  // its results are written, and it has no states
 };
 
 using Consumer = std::function<void(const Bundle&)>;
@@ -94,6 +96,12 @@ struct Pieces {
     }
   }
 
+  bool HasLongGroup(int64_t first, int64_t count) const {
+    bool has_one = false;
+    ForEachLongGroup(first, count, [&](auto...) { has_one = true; });
+    return has_one;
+  }
+
   std::vector<int64_t> long_groups;
   Groups entries;             // of each piece
   Groups by_group;            // the pieces of each long group
@@ -102,10 +110,10 @@ struct Pieces {
 
 FoldKernel KernelFor(const Source& source, const MonoidKernels& monoid, const Groups& groups);
 
-// Reads each group's entries, whatever it shares with the others. `results` is for one monoid of
-// one field: most bundles then have their states in that array, which spares copying them there.
+// Reads each group's entries, whatever it shares with the others. Given `results`, most bundles may
+// come finished.
 void Fold(Host& host, const Source& source, const Groups& groups, const Monoids& monoids,
-          const Bundling& bundling, const Consumer& consume, void* results = nullptr);
+          const Bundling& bundling, const Consumer& consume, const Results& results = {});
 
 // The same into one store for each monoid, from state `first` on.
 void FoldInto(Host& host, const Source& source, const Groups& groups, const Monoids& monoids,

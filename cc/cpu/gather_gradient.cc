@@ -106,7 +106,9 @@ Term Term::OfRows(const Job& job, const void* rows, int64_t count, DType dtype,
   source.weights = problem.weights;
   source.levels = levels;
   const Kernels sum = FindKernels(Reduction::kSum, problem.dtype, false);
-  return {source, KernelsFor(job, Reduction::kSum, dtype).forward, sum.deliver, sum.finish_copies};
+  const Kernels of_rows = KernelsFor(job, Reduction::kSum, dtype);
+  return {source, of_rows.forward, sum.deliver, sum.finish_copies,
+          dtype == problem.dtype ? of_rows.fold_and_finish : nullptr};
 }
 
 void SumByRow(const Job& job, Readers readers, const std::vector<Term>& terms,
@@ -140,16 +142,16 @@ void SumByRow(const Job& job, Readers readers, const std::vector<Term>& terms,
     source.lookup = lists.values;
     source.entries = lists.size();
     if (source.weights) SetWeights(job, readers.positions, source, host);
-    const bool is_in_place = term.delivery_copies && term.monoid.fields == 1 && !sink.lookup &&
-                             !sink.adds && !sink.streams;
+    const Results results = {sink.lookup || sink.adds ? nullptr : out,
+                             term.delivery_copies && term.monoid.fields == 1,
+                             term.fold_and_deliver};
     const auto deliver = [&](const Bundle& bundle) {
-      if (bundle.states[0].data == Advance(out, bundle.first * row_bytes)) return;
+      if (bundle.is_finished) return;
       const Bounds each = {nullptr, nullptr, bundle.bounds.count};
       term.deliver(x, {each, bundle.first, nullptr, kAnyLength}, bundle.states[0], sink);
     };
     Fold(host, source, lists.groups, {term.monoid},
-         Bundling(host, lists.groups, problem.width, Passes::kOne), deliver,
-         is_in_place ? out : nullptr);
+         Bundling(host, lists.groups, problem.width, Passes::kOne), deliver, results);
     sink.adds = true;
   }
 }

@@ -45,6 +45,7 @@ struct Term {
   MonoidKernels monoid;
   DeliveryKernel deliver;
   bool delivery_copies = false;
+  FinishingKernel fold_and_deliver = nullptr;
 };
 
 void SumByRow(const Job& job, Readers readers, const std::vector<Term>& terms,

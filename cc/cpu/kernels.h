@@ -109,6 +109,10 @@ struct Deliveries {
 // `out` has room for one more state.
 using FoldKernel = void (*)(const Source&, Bounds, int64_t longest, States out);
 
+// Writes each group's result, and nothing else, for rows of at least a vector. `spare` has room for
+// two states. If it `streams`, the results' rows must be whole short vectors.
+using FinishingKernel = void (*)(const Source&, Bounds, States spare, void* results, bool streams);
+
 using DeliveryKernel = void (*)(const Source&, const Deliveries&, States messages, const Sink&);
 
 // Where sliding ranges were last cut. Each kernel has its own order for the states about it.
@@ -219,9 +223,10 @@ struct Kernels {
   TallyKernels short_tally;  // it adds in float32, so only up to kLongestShortTally rows a group
   // Leaves groups with no rows unspecified.
   void (*finish)(States, Bounds, int64_t width, uint64_t empty, void* out, bool streams) = nullptr;
+  FinishingKernel fold_and_finish = nullptr;  // forward.rows and that, in one
   void (*seed)(States summaries, Bounds, int64_t width, const void* upstream,
                States messages) = nullptr;
-  // Whether those two would only copy.
+  // Whether `finish` and `seed` would only copy.
   bool finish_copies = false, seed_copies = false;
   DeliveryKernel deliver = nullptr;
   // Of logsumexp: with these in the place of the two above, a row gets its log_softmax.

@@ -177,7 +177,7 @@ Bundling BundlingFor(const Host& host, const Course& course, int64_t width, Pass
 }
 
 void FoldGroups(Host& host, const Sequence& sequence, const Course& course, const Monoids& monoids,
-                const Bundling& bundling, const Consumer& consume, void* results) {
+                const Bundling& bundling, const Consumer& consume, const Results& results) {
   if (course.strategy == Strategy::kDirect || monoids.size() == 0) {
     return Fold(host, sequence.source, sequence.groups, monoids, bundling, consume, results);
   }

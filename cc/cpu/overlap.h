@@ -48,9 +48,9 @@ class Pyramids {
 
 Bundling BundlingFor(const Host& host, const Course& course, int64_t width, Passes passes);
 
-// A bundle has the sequence's own bounds. See Fold for `results`.
+// A bundle has the sequence's own bounds.
 void FoldGroups(Host& host, const Sequence& sequence, const Course& course, const Monoids& monoids,
-                const Bundling& bundling, const Consumer& consume, void* results = nullptr);
+                const Bundling& bundling, const Consumer& consume, const Results& results = {});
 
 }  // namespace tps::cpu
 

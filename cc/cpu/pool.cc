@@ -41,9 +41,9 @@ class Output {
 
   const Kernels& kernels() const { return kernels_; }
 
-  // Its array, if that can hold the monoid's states as they are.
-  void* RoomForStates() const {
-    return kernels_.finish_copies && !streams_ ? result_.data : nullptr;
+  Results AsOnlyResults() const {
+    if (!kernels_.finish) return {};
+    return {result_.data, kernels_.finish_copies, kernels_.fold_and_finish};
   }
 
   // Adds the monoid that this result needs, if it needs one.
@@ -60,7 +60,7 @@ class Output {
       return finish_skipping_(bundle.states[monoid_], bundle.bounds.count * problem_.width,
                               {fewest_, ddof_, result_.empty, streams_}, out);
     }
-    if (kernels_.finish && bundle.states[monoid_].data != out) {
+    if (kernels_.finish && !bundle.is_finished) {
       States states = bundle.states[monoid_];
       states.data = Advance(states.data, field_ * states.plane * kernels_.forward.element_bytes);
       Groups::Room room;
@@ -163,7 +163,7 @@ int64_t PoolIfItFits(const Job& job, const std::vector<Result>& results, Host& h
     for (const Output& output : outputs) output.Write(bundle);
   };
   FoldGroups(host, sequence, course, monoids, BundlingFor(host, course, problem.width, passes),
-             write, outputs.size() == 1 ? outputs[0].RoomForStates() : nullptr);
+             write, outputs.size() == 1 ? outputs[0].AsOnlyResults() : Results{});
   return problem.width;
 }
 

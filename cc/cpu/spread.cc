@@ -223,10 +223,11 @@ std::vector<Term> StoredTerms(const Pass& pass, const std::vector<Sender>& sende
   if (pass.job.wants_weights) WithWeightGradients(pass, {}, to_weights);
   std::vector<Term> terms;
   for (size_t at = 0; at < senders.size(); ++at) {
-    // With weights, the first fields of the messages are the rows of a weighted sum.
-    terms.push_back(pass.problem.weighted() ? Term::OfRows(pass.job, messages[at].From(0).data,
-                                                           groups.count, RealOf(pass.problem.dtype))
-                                            : Term::Of(senders[at], messages[at]));
+    // The first fields of linear messages are the rows of a sum, with any weights.
+    terms.push_back(IsLinear(pass.upstreams[at].reduction)
+                        ? Term::OfRows(pass.job, messages[at].From(0).data, groups.count,
+                                       RealOf(pass.problem.dtype))
+                        : Term::Of(senders[at], messages[at]));
   }
   return terms;
 }
@@ -292,7 +293,11 @@ void EntriesIntoTable(const Pass& pass) {
   IntoEntries(pass, {data, true, pass.adds(), {}, nullptr});
   const Readers readers = ReadersOf(pass.problem, {count, pass.sequence.source.lookup, {}},
                                     /*keeps_positions=*/false, pass.host);
-  SumByRow(pass.job, readers, {Term::Of({pass.sum}, entries)}, pass.gradients, pass.host);
+  Problem unweighted = pass.problem;
+  unweighted.signature.weights.reset();
+  unweighted.weights = nullptr;
+  const Term term = Term::OfRows(pass.job.Of(unweighted), data, count, RealOf(unweighted.dtype));
+  SumByRow(pass.job, readers, {term}, pass.gradients, pass.host);
 }
 
 // Returns how many columns fit the scratch at once. Unless that is all, it has done nothing.

@@ -309,6 +309,7 @@ Kernels KernelsFor(const Job& job, Reduction reduction, DType dtype) {
     monoid->narrow_rows = monoid->tiny_groups = monoid->short_groups = nullptr;
   }
   kernels.fused_field = -1;
+  kernels.fold_and_finish = nullptr;
   return kernels;
 }
 
@@ -496,6 +497,22 @@ Compaction ChooseCompaction(const Job& job, const Census& census) {
   if (job.backward && !ChooseWrites(job, census).blanks) return Compaction::kPositions;
   if (job.backward && all(IsLinear)) return Compaction::kBounds;
   return problem.row_bytes() <= kMostCopiedRowBytes ? Compaction::kRows : Compaction::kPositions;
+}
+
+Outlet ChooseOutlet(const Source& source, const MonoidKernels& monoid, const Groups& groups,
+                    const Results& results) {
+  const int64_t row_bytes = source.width * SizeOf(source.dtype);
+  const bool may_finish = results.fold_and_finish && source.width >= monoid.lanes &&
+                          groups.lengths.total <= kChunk * groups.count &&
+                          ChooseLanes(source, monoid, groups) == Across::kColumns;
+  const bool would_leave_caches =
+      IsLargeOutput(groups.count, row_bytes) ||
+      groups.lengths.total >= kInputsThatEvict * tuning.streamed_bytes / row_bytes;
+  if (may_finish && would_leave_caches && AreAligned(results.data, row_bytes, kShortVectorBytes))
+    return Outlet::kStreamed;
+  if (results.are_states && !ShouldStream(results.data, groups.count, row_bytes))
+    return Outlet::kInPlace;
+  return may_finish ? Outlet::kFinished : Outlet::kApart;
 }
 
 bool StreamsRows(const Job& job) {

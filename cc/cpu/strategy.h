@@ -145,6 +145,24 @@ enum class Compaction {
 
 Compaction ChooseCompaction(const Job& job, const Census& census);
 
+// The only array that a fold's one monoid is for.
+struct Results {
+  void* data = nullptr;
+  bool are_states = false;  // so any kernel can fold into them
+  FinishingKernel fold_and_finish = nullptr;
+};
+
+// How a fold's states get into its results.
+enum class Outlet {
+  kApart,     // by a later step
+  kInPlace,   // the states are folded there
+  kFinished,  // by a kernel that finishes each group as it goes
+  kStreamed,  // the same, past the caches
+};
+
+Outlet ChooseOutlet(const Source& source, const MonoidKernels& monoid, const Groups& groups,
+                    const Results& results);
+
 // Whether a job's rows are read once, from main memory.
 bool StreamsRows(const Job& job);
 // Whether an output had better be written past the caches.

@@ -113,6 +113,8 @@ inline constexpr int64_t kMostSlidingTiles = 4;
 // Up to this width, messages are added to a pyramid one scalar at a time.
 inline constexpr int64_t kWidestScalars = 4;
 
+// A fold that reads so many times streamed_bytes pushes most of its own results out of the caches.
+inline constexpr int64_t kInputsThatEvict = 2;
 // A wider row would not wait in L2 to be streamed.
 inline constexpr int64_t kMostBufferedRowBytes = 256 << 10;
 

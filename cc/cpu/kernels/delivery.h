@@ -34,21 +34,6 @@ TPS_INLINE void Put(V gradient, const Sink& sink, int64_t at, int64_t room) {
   Overwrite<T>(sink.adds ? Earlier<V>(sink, at, room) + gradient : gradient, sink, at, room);
 }
 
-// Streams the lanes from `first` on, for rows that follow each other. That lane, and `to`, need be
-// aligned only to a short vector.
-template <class T, class V>
-TPS_INLINE void StreamParts(V value, T* to, int64_t first) {
-  constexpr int kPart = kShortVectorBytes / sizeof(T);
-  if constexpr (kLanes<V> < kPart) return Store(value, to);  // 16 bits, without AVX2
-  const auto raw = Convert<T>(value);
-#pragma GCC unroll 4
-  for (int lane = 0; lane + kPart <= kLanes<V>; lane += kPart) {
-    Vector<char, kShortVectorBytes> part;
-    std::memcpy(&part, reinterpret_cast<const T*>(&raw) + lane, sizeof part);
-    if (lane >= first) Stream(part, reinterpret_cast<char*>(to + lane));
-  }
-}
-
 // Calls body(run, start, end, the number of its message) for those from `run` on that get one.
 template <class Body>
 TPS_INLINE void ForEachRun(const Deliveries& deliveries, int64_t run, Body body) {

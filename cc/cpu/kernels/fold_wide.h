@@ -4,6 +4,7 @@
 #define TPS_CPU_KERNELS_FOLD_WIDE_H_
 
 #include "cc/cpu/kernels/readers.h"
+#include "cc/cpu/kernels/results.h"
 
 namespace tps::cpu {
 namespace {
@@ -14,14 +15,21 @@ template <class Monoid, class Reader>
 class WideFold {
  public:
   static void Run(const Source& source, Bounds groups, int64_t longest, States out) {
-    if (!kHasCopies || source.lookup) return ForWidth<true>(source, groups, longest, out);
-    if constexpr (kHasCopies) ForWidth<false>(source, groups, longest, out);
+    Start<States>(source, groups, longest, out);
+  }
+
+  template <bool kAreMeans>
+  static void RunAndFinish(const Source& source, Bounds groups, States spare, void* results,
+                           bool streams) {
+    Start<const Results&>(source, groups, kAnyLength,
+                          {static_cast<T*>(results), spare, kAreMeans, streams});
   }
 
  private:
   using V = VectorOf<Monoid>;
   using State = typename Monoid::State;
   using T = typename Reader::Element;
+  using Results = ResultRows<Monoid, T>;
 
   // The accumulators leave some registers for the arithmetic. Those of wider rows stay in L1.
   static constexpr int kInRegisters = Monoid::kFields == 1                         ? 8
@@ -41,34 +49,45 @@ class WideFold {
   static constexpr int64_t kLine = kCacheLine / sizeof(T);
   static constexpr int64_t kColumnsPerPrefetch = 16 * kLine;
 
-  template <bool kMayLookUp>
-  static TPS_INLINE void ForWidth(const Source& source, Bounds groups, int64_t longest,
-                                  States out) {
+  template <class Out>
+  static TPS_INLINE void Start(const Source& source, Bounds groups, int64_t longest, Out out) {
     const int64_t vectors = CeilDivide<int64_t>(source.width, kLanes<V>);
-    constexpr int kFewest = kHasCopies ? 5 : 2;
-    auto loop = Loop<kMayLookUp, kInMemory, kInMemory>;
-    if (vectors <= kInRegisters) loop = Loop<kMayLookUp, kFewest, kInRegisters>;
-    if (vectors == 1) loop = Loop<kMayLookUp, 1, 1>;
-    if constexpr (kHasCopies) {
-      if (vectors == 2) loop = Loop<kMayLookUp, 2, 2>;
-      // A few of these spill, but a short loop still lets the next rows' fetches start early.
-      if (vectors > kInRegisters && vectors <= 2 * kInRegisters) {
-        loop = Loop<kMayLookUp, kInRegisters + 1, 2 * kInRegisters>;
-      }
-      if (vectors == 3 || vectors == 4) loop = Loop<kMayLookUp, 3, 4>;
-    }
+    const auto loop =
+        source.lookup ? LoopFor<Out, true>(vectors) : LoopFor<Out, !kHasCopies>(vectors);
     loop(source, groups, longest, out);
   }
 
-  template <bool kMayLookUp, int kFewest, int kMost>
-  static void Loop(const Source& given, Bounds groups, int64_t longest, States out) {
+  template <class Out, bool kMayLookUp>
+  static TPS_INLINE auto LoopFor(int64_t vectors) {
+    constexpr int kFewest = kHasCopies ? 5 : 2;
+    auto loop = Loop<Out, kMayLookUp, kInMemory, kInMemory>;
+    if (vectors <= kInRegisters) loop = Loop<Out, kMayLookUp, kFewest, kInRegisters>;
+    if (vectors == 1) loop = Loop<Out, kMayLookUp, 1, 1>;
+    if constexpr (kHasCopies) {
+      if (vectors == 2) loop = Loop<Out, kMayLookUp, 2, 2>;
+      // A few of these spill, but a short loop still lets the next rows' fetches start early.
+      if (vectors > kInRegisters && vectors <= 2 * kInRegisters) {
+        loop = Loop<Out, kMayLookUp, kInRegisters + 1, 2 * kInRegisters>;
+      }
+      if (vectors == 3 || vectors == 4) loop = Loop<Out, kMayLookUp, 3, 4>;
+    }
+    return loop;
+  }
+
+  template <class Out, bool kMayLookUp, int kFewest, int kMost>
+  static void Loop(const Source& given, Bounds groups, int64_t longest, Out out) {
     Source source = given;
     if (!kMayLookUp) source.lookup = {};
     // With copies, rows in order take the twin of this loop.
     constexpr bool kLooksUp = kMayLookUp && kHasCopies;
     if (kLooksUp && !source.lookup) __builtin_unreachable();
     const Reader reader(source);
-    WideFold(source, reader, out, kMost).template EachGroup<kFewest, kMost>(groups, longest);
+    if constexpr (std::is_same_v<Out, States>) {
+      WideFold(source, reader, out, kMost).template EachGroup<kFewest, kMost>(groups, longest);
+    } else {
+      WideFold(source, reader, out.spare, kMost)
+          .template EachResult<kFewest, kMost>(given, groups, out);
+    }
   }
 
   TPS_INLINE WideFold(const Source& source, const Reader& reader, States out, int vectors)
@@ -98,7 +117,11 @@ class WideFold {
         if constexpr (kVectors == kInMemory) {
           InMemory(entry, stop, to);
         } else {
-          InRegisters<kFewest, kVectors>(entry, stop, to);
+          InRegisters<kFewest, kVectors>(
+              entry, stop, [&](auto each) __attribute__((always_inline)) {
+                each([&](State state, int64_t column, int64_t)
+                         __attribute__((always_inline)) { Write(state, to + column); });
+              });
         }
         if (__builtin_expect(to != own, 0)) AddNextState<Monoid>(out_, own, width_);
         if (__builtin_expect((entry = stop) == end, 1)) break;
@@ -106,9 +129,29 @@ class WideFold {
     }
   }
 
-  // The branches on the width go the same way for every row.
   template <int kFewest, int kVectors>
-  TPS_INLINE void InRegisters(int64_t entry, int64_t end, int64_t to) const {
+  TPS_INLINE void EachResult(const Source& source, Bounds groups, const Results& given) const {
+    const Results results = given;
+    for (int64_t group = 0, at = 0; group < groups.count; ++group, at += width_) {
+      const int64_t start = groups.starts[group], rows = groups.ends[group] - start;
+      if (__builtin_expect(rows > kChunk, 0)) {
+        Run(source, groups.Part(group, 1), kAnyLength, out_);
+      } else if constexpr (kVectors == kInMemory) {
+        InMemory(start, start + rows, 0);
+      } else {
+        InRegisters<kFewest, kVectors>(
+            start, start + rows,
+            [&](auto each) __attribute__((always_inline)) { results.Write(at, rows, each); });
+        continue;
+      }
+      given.WriteSpare(at, rows, width_);
+    }
+  }
+
+  // The branches on the width go the same way for every row. It ends with keep(each), where `each`
+  // is as ResultRows takes it.
+  template <int kFewest, int kVectors, class Keep>
+  TPS_INLINE void InRegisters(int64_t entry, int64_t end, Keep keep) const {
     State sums[kVectors], last = Monoid::Identity();
 #pragma GCC unroll 16
     for (State& sum : sums) sum = last;
@@ -128,12 +171,15 @@ class WideFold {
         sums[k] = Add(sums[k], before, row + k * kLanes<V>, scalars);
       }
     }
+    keep([&](auto body) __attribute__((always_inline)) {
 #pragma GCC unroll 16
-    for (int k = 0; k < kVectors - 1; ++k) {
-      if (k >= kFewest - 1 && k * kLanes<V> >= last_) break;
-      Write(WithUniformFields<Monoid>(sums[k], last), to + k * kLanes<V>);
-    }
-    Write(last, to + last_);
+      for (int k = 0; k < kVectors - 1; ++k) {
+        if (k >= kFewest - 1 && k * kLanes<V> >= last_) break;
+        if (Monoid::kUniformFields) Assign(WithUniformFields<Monoid>(sums[k], last), sums[k]);
+        body(sums[k], k * kLanes<V>, 0);
+      }
+      body(last, last_, -width_ & (kLanes<V> - 1));
+    });
   }
 
   TPS_INLINE void InMemory(int64_t entry, int64_t end, int64_t to) const {

@@ -68,6 +68,11 @@ void AddFolds(Reduction reduction, DType dtype, bool weighted, Kernels& kernels)
         using OfBytes = typename Recipe::template On<Vector<uint8_t>>::Forward;
         Describe<Packed<OfBytes>, uint32_t>(kernels.packed);
       }
+      if constexpr (kFinishesAsItFolds<On, typename Recipe::Input>) {
+        using Monoid = typename On::Forward;
+        using Wide = WideFold<Monoid, RowReader<Monoid, typename Recipe::Input>>;
+        kernels.fold_and_finish = Wide::template RunAndFinish<std::is_same_v<On, Mean<V>>>;
+      }
       if constexpr (kHasMessage<Recipe>) {
         using Fused = Statistics<V>;
         if constexpr (kFirstField<Fused, typename On::Forward> >= 0) {

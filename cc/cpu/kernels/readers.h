@@ -46,8 +46,7 @@ class StateReader {
   using V = VectorOf<Monoid>;
   using Element = LaneOf<V>;
   static constexpr int kPlanes = Monoid::kFields;
-  // Only the gradient of a gather has as many states as rows.
-  static constexpr bool kIsBusy = std::is_same_v<Monoid, typename Sum<V>::Message>;
+  static constexpr bool kIsBusy = false;
 
   TPS_INLINE explicit StateReader(const Source& source) : plane_(source.size) {}
 

@@ -27,6 +27,11 @@ constexpr bool kIsUsual =
     (kIsFloat<T> || kIsOneOf<T, uint8_t, int32_t, int64_t> ||
      (std::is_same_v<Monoid, Total<V>> && std::is_same_v<T, LaneOf<V>>));
 
+template <class On, class T, class V = VectorOf<typename On::Forward>>
+constexpr bool kFinishesAsItFolds =
+    kIsUsualTarget && ((kIsFloat<T> && kIsOneOf<On, Sum<V>, Mean<V>>) ||
+                       (std::is_same_v<T, float> && kIsOneOf<On, Min<V>, Max<V>>));
+
 }  // namespace
 }  // namespace tps::cpu
 
