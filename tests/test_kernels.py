@@ -162,11 +162,43 @@ def test_wide_rows_are_added_in_float32_only_if_every_group_is_short(name, rando
 def test_a_streamed_gradient_whose_rows_are_not_whole_lines(names, random, tune, run_eagerly):
     tune(streamed_output_bytes=0)
     lengths = np.array([3, 0, 45, 1, 1, 700, 20, 41, 2])
-    buffered = (np.float32, 101), (np.float16, 129), (np.float64, 33)
-    in_parts = (np.float32, 100), (np.float32, 28), (np.float16, 40), (np.float64, 14)
-    for dtype, width in buffered + in_parts:
+    joined_or_buffered = (np.float32, 101), (np.float16, 129), (np.float64, 33), (np.float32, 23)
+    whole_vectors = (np.float32, 24), (np.float16, 48), (np.float64, 12)
+    for dtype, width in joined_or_buffered + whole_vectors:
         problem = _problem(random, names, dtype, lengths.sum() + 2, width, 9, lengths=lengths)
         problems.check(problem, run_eagerly)
+
+
+@pytest.mark.parametrize("name", ["sum", "max"])
+def test_a_streamed_gradient_of_short_groups_of_narrow_rows(name, random, tune, run_eagerly):
+    tune(streamed_output_bytes=0)
+    lengths = random.permutation([*random.integers(0, 4, 299), 70])
+    for dtype, widths in {
+        np.float32: (6, 7, 8, 13, 16),
+        np.float64: (3, 7),
+        np.float16: (7,),
+    }.items():
+        for width in widths:
+            problem = _problem(random, [name], dtype, lengths.sum(), width, 300, lengths=lengths)
+            problems.check(problem, run_eagerly)
+
+
+def test_a_streamed_gradient_by_unsorted_ids(random, tune, run_eagerly):
+    tune(streamed_output_bytes=0)
+    keywords = {"ids": random.integers(-1, 9, 701), "num_groups": 9}
+    for dtype, width in (np.float32, 23), (np.float32, 24), (np.float16, 62), (np.float16, 63):
+        problems.check(_problem(random, ["mean"], dtype, 701, width, 9, **keywords), run_eagerly)
+
+
+def test_a_weighted_gradient_is_streamed_through_a_buffer(random, tune, run_eagerly):
+    tune(streamed_output_bytes=0, narrowest_single_head=NEVER)
+    lengths = np.array([3, 0, 45, 1, 1, 700, 20, 41, 2])
+    for dtype, width in (np.float32, 101), (np.float16, 129), (np.float64, 33):
+        weights = random.random(lengths.sum()).astype(dtype)
+        keywords = {"lengths": lengths, "weights": weights}
+        problems.check(
+            _problem(random, ["mean"], dtype, len(weights), width, 9, **keywords), run_eagerly
+        )
 
 
 @pytest.mark.parametrize("streams", [False, True])

@@ -86,7 +86,7 @@ struct Sink {
   int64_t first_element = 0;        // the one at `data`
   const uint64_t* kept = nullptr;   // if set, the drivers zero the rows that are not in this set
   bool is_large = false;            // the drivers may find a way to stream other rows too
-  bool streams_parts = false;       // one such way: rows must be whole short vectors, with no gaps
+  bool joins = false;  // one such way, for rows in order with no weights: see RowStream
 };
 
 inline constexpr int64_t kAnyLength = INT64_MAX;
@@ -110,7 +110,7 @@ struct Deliveries {
 using FoldKernel = void (*)(const Source&, Bounds, int64_t longest, States out);
 
 // Writes each group's result, and nothing else, for rows of at least a vector. `spare` has room for
-// two states. If it `streams`, the results' rows must be whole short vectors.
+// two states. It never streams 16-bit results, whose rounding takes longer than memory does.
 using FinishingKernel = void (*)(const Source&, Bounds, States spare, void* results, bool streams);
 
 using DeliveryKernel = void (*)(const Source&, const Deliveries&, States messages, const Sink&);
@@ -299,7 +299,7 @@ struct IndexKernels {
   // Copies the rows whose bits are set. A row has up to 16 bytes.
   void (*pack_rows)(const void* rows, const uint64_t* words, int64_t count, int64_t row_bytes,
                     void* out) = nullptr;
-  // Writes the row of each owner, and `none` for -1.
+  // Writes the row of each owner, and `none` for -1. If it `streams`, rows must be whole words.
   void (*copy_rows)(const void* rows, const void* none, Owners, int64_t row_bytes, void* out,
                     bool streams) = nullptr;
   // Copies past the caches, at any alignment.

@@ -54,8 +54,9 @@ class Courier {
           int64_t longest, int workers)
       : source_(source), senders_(senders), sink_(sink), capacity_(longest) {
     const bool should_stream = sink.is_large && !sink.streams && !sink.lookup;
-    sink_.streams_parts = should_stream && CanStreamParts(source, sink.data);
-    if (should_stream && !sink_.streams_parts && ShouldBuffer(row_bytes())) {
+    sink_.joins = should_stream && !source.weights && !source.lookup &&
+                  ShouldJoinRows(source, senders[0].kernels.message.lanes);
+    if (should_stream && !sink_.joins && ShouldBuffer(row_bytes())) {
       capacity_ = Least(CeilDivide(tuning.bundle_elements / 2, source.width), longest);
       for (int worker = 0; worker < workers; ++worker)
         buffers_.push_back(host.New<char>(capacity_ * row_bytes()));

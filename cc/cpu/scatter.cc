@@ -66,7 +66,7 @@ void SpreadLinear(const Problem& problem, const Upstream& upstream, void* out, H
   const int64_t row_bytes = problem.row_bytes();
   const void* messages = MessagesByIds(problem, upstream, host);
   const void* zeros = std::memset(host.New<char>(row_bytes), 0, row_bytes);
-  const bool streams = ShouldStream(out, problem.positions(), row_bytes);
+  const bool streams = ShouldStreamCopies(out, problem.positions(), row_bytes);
   ForAllIds(problem, host, [=](int64_t first, Owners owners) {
     FindIndexKernels().copy_rows(messages, zeros, owners, row_bytes,
                                  Advance(out, first * row_bytes), streams);

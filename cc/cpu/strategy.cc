@@ -196,10 +196,6 @@ bool ShouldTile(const Job& job, const Census& census) {
          TileBytes(job, census) <= ScratchBytes(job);
 }
 
-bool AreAligned(const void* rows, int64_t row_bytes, int64_t unit) {
-  return (reinterpret_cast<uintptr_t>(rows) | row_bytes) % unit == 0;
-}
-
 }  // namespace
 
 const char* NameOf(Strategy strategy) {
@@ -508,7 +504,8 @@ Outlet ChooseOutlet(const Source& source, const MonoidKernels& monoid, const Gro
   const bool would_leave_caches =
       IsLargeOutput(groups.count, row_bytes) ||
       groups.lengths.total >= kInputsThatEvict * tuning.streamed_bytes / row_bytes;
-  if (may_finish && would_leave_caches && AreAligned(results.data, row_bytes, kShortVectorBytes))
+  if (may_finish && would_leave_caches && SizeOf(source.dtype) > 2 &&
+      ShouldJoinRows(source, monoid.lanes))
     return Outlet::kStreamed;
   if (results.are_states && !ShouldStream(results.data, groups.count, row_bytes))
     return Outlet::kInPlace;
@@ -526,12 +523,22 @@ bool IsLargeOutput(int64_t rows, int64_t row_bytes) {
 }
 
 bool ShouldStream(const void* data, int64_t rows, int64_t row_bytes) {
-  return AreAligned(data, row_bytes, 64) && IsLargeOutput(rows, row_bytes);
+  return (reinterpret_cast<uintptr_t>(data) | row_bytes) % 64 == 0 &&
+         IsLargeOutput(rows, row_bytes);
 }
 
-bool CanStreamParts(const Source& source, const void* gradient) {
-  return !source.weights && !source.lookup &&
-         AreAligned(gradient, source.width * SizeOf(source.dtype), kShortVectorBytes);
+bool ShouldJoinRows(const Source& source, int lanes) {
+  const int64_t width = source.width;
+  // Rounding to 16 bits already takes longer than memory does.
+  if (SizeOf(source.dtype) == 2) return width % lanes == 0;
+  return kThirdsOfJoinedVectors * CeilDivide<int64_t>(width, lanes) * lanes <= 3 * width;
+}
+
+bool ShouldStreamCopies(const void* data, int64_t rows, int64_t row_bytes) {
+  const Source words = {data, 0, row_bytes / 4};
+  return (reinterpret_cast<uintptr_t>(data) | row_bytes) % 4 == 0 &&
+         IsLargeOutput(rows, row_bytes) &&
+         ShouldJoinRows(words, FindKernels(Reduction::kSum, words.dtype, false).forward.lanes);
 }
 
 bool ShouldBuffer(int64_t row_bytes) {

@@ -169,9 +169,11 @@ bool StreamsRows(const Job& job);
 bool IsLargeOutput(int64_t rows, int64_t row_bytes);
 // Whether it is, and any kernel can do so.
 bool ShouldStream(const void* data, int64_t rows, int64_t row_bytes);
-// Gradients whose rows are not whole lines get there in short vectors, or else through a copy.
-bool CanStreamParts(const Source& source, const void* gradient);
+// Rows that are not whole lines get there joined in registers, or else through a copy.
+bool ShouldJoinRows(const Source& source, int lanes);
 bool ShouldBuffer(int64_t row_bytes);
+// Rows that are only copied are joined as words of four bytes.
+bool ShouldStreamCopies(const void* data, int64_t rows, int64_t row_bytes);
 
 }  // namespace tps::cpu
 

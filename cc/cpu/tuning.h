@@ -115,6 +115,8 @@ inline constexpr int64_t kWidestScalars = 4;
 
 // A fold that reads so many times streamed_bytes pushes most of its own results out of the caches.
 inline constexpr int64_t kInputsThatEvict = 2;
+// Unless rows fill so many thirds of their vectors, joining them costs more than streaming saves.
+inline constexpr int64_t kThirdsOfJoinedVectors = 2;
 // A wider row would not wait in L2 to be streamed.
 inline constexpr int64_t kMostBufferedRowBytes = 256 << 10;
 

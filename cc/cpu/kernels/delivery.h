@@ -4,7 +4,9 @@
 #define TPS_CPU_KERNELS_DELIVERY_H_
 
 #include "cc/cpu/kernels/chain.h"
+#include "cc/cpu/kernels/row_stream.h"
 #include "cc/cpu/kernels/splits.h"
+#include "cc/cpu/kernels/usual.h"
 
 namespace tps::cpu {
 namespace {
@@ -59,8 +61,12 @@ class Delivery {
       if (is_plain && deliveries.across == Across::kEntries)
         return WriteChains(source, deliveries.runs, messages, sink);
       if (is_plain && is_wide) {
-        auto write = sink.streams ? WriteWide<kStreamed> : WriteWide<kCached>;
-        if (sink.streams_parts) write = WriteWide<kStreamedInParts>;
+        const bool are_vectors =
+            (reinterpret_cast<uintptr_t>(sink.data) / sizeof(T) | source.width) % kLanes<V> == 0;
+        auto write = are_vectors            ? WriteWide<kStreamed>
+                     : WriteWide < kMayJoin ? kJoined
+                                            : kCached > ;
+        if (!sink.streams && !sink.joins) write = WriteWide<kCached>;
         return write(static_cast<const T*>(source.data), source.width, deliveries, messages, sink);
       }
       if (is_in_order && is_wide && sink.adds) return RunAdding(source, deliveries, messages, sink);
@@ -96,8 +102,9 @@ class Delivery {
   // Those of a sum's groups are the upstream gradient itself, which no earlier step has read.
   static constexpr bool kFetchesMessages =
       std::is_same_v<On, Sum<V>> && std::is_same_v<T, Accumulator>;
+  static constexpr bool kMayJoin = kIsUsualTarget && sizeof(T) > 2;
   enum Form { kWide, kNarrow, kNarrowAndApart };
-  enum Writing { kCached, kStreamed, kStreamedInParts };
+  enum Writing { kCached, kStreamed, kJoined };
   // Most short runs of narrow rows take one step, whose loop is then never mispredicted.
   static constexpr int kVectorsPerStep = kReadsX ? 1 : kCacheLine / kVectorBytes;
   static constexpr int64_t kRowsAhead = 8;
@@ -118,30 +125,35 @@ class Delivery {
                                                   const Deliveries deliveries,
                                                   const States messages, const Sink sink) {
     const Lookahead writes = Lookahead::OfWrites(/*may_be_short=*/false);
-    const int64_t last = width - kLanes<V>, ahead = deliveries.runs.starts ? kBytesAhead : 0;
+    const int64_t ahead = deliveries.runs.starts ? kBytesAhead : 0;
+    RowStream<T, V> stream(static_cast<T*>(sink.data), width);
+    int64_t streamed = -1;  // the entry that it has reached
     ForEachRun(
         deliveries, 0,
         [&](int64_t, int64_t start, int64_t end, int64_t number) __attribute__((always_inline)) {
           const auto* message = static_cast<const Accumulator*>(messages.data) + number * width;
+          if (kWriting == kJoined && __builtin_expect(start != streamed, 0)) {
+            stream.Close();
+            stream.Open(PlaceIn<T>(sink, start * width));
+          }
+          streamed = end;
           for (int64_t at = start * width; at < end * width; at += width) {
             const T* from = kReadsX ? x + at : nullptr;
             T* to = PlaceIn<T>(sink, at);
-            const auto write = [&](int64_t column, int64_t written) __attribute__((always_inline)) {
+            ForEachPart<V>(width, [&](int64_t column, Part part) __attribute__((always_inline)) {
+              if (part != Part::kLast) {
+                if (kReadsX) Prefetch<false>(from + column, kNextBundleBytes);
+                if (kFetchesMessages) Prefetch(message + column, ahead);
+                if (kWriting == kCached) writes.Fetch(to + column);
+              }
               const V gradient = On::Gradient(LoadState<Message>(message, messages.plane, column),
                                               {kReadsX ? Load<V>(from + column) : V{}, V{}, V{}});
-              if (kWriting == kStreamedInParts) return StreamParts(gradient, to + column, written);
+              if (kWriting == kJoined) return stream.Append(gradient, part);
               kWriting == kStreamed ? Stream(gradient, to + column) : Store(gradient, to + column);
-            };
-            int64_t column = 0;
-            do {
-              if (kReadsX) Prefetch<false>(from + column, kNextBundleBytes);
-              if (kFetchesMessages) Prefetch(message + column, ahead);
-              if (kWriting == kCached) writes.Fetch(to + column);
-              write(column, 0);
-            } while ((column += kLanes<V>) < last);
-            if (last > 0) write(last, column - last);
+            });
           }
         });
+    if (kWriting == kJoined) stream.Close();
   }
 
   static __attribute__((noinline)) void WriteChains(Source source, Bounds runs, States messages,
@@ -149,7 +161,9 @@ class Delivery {
     const Padded<T, kLanes<V>> padded(kReadsX ? static_cast<const T*>(source.data) : nullptr,
                                       source.size);
     while (runs.count > 0) {
-      const int64_t done = Delivery(source, padded, messages, sink).Flat(runs);
+      const Delivery delivery(source, padded, messages, sink);
+      const int64_t done =
+          sink.streams || sink.joins ? delivery.Flat<kMayJoin>(runs) : delivery.Flat<false>(runs);
       runs = runs.Part(done, runs.count - done);
       messages.data = static_cast<Accumulator*>(messages.data) + done * source.width;
     }
@@ -190,21 +204,25 @@ class Delivery {
   }
 
   // Delivers to the first of some consecutive groups, and returns to how many.
+  template <bool kStreams>
   TPS_INLINE int64_t Flat(Bounds groups) const {
     const int64_t width = source_.width, owned = groups.ends[groups.count - 1] * width;
     const int64_t ahead = Lookahead::BytesAheadOfWrites();
+    RowStream<T, V> stream(PlaceIn<T>(sink_, groups.starts[0] * width), width);
     const auto deliver = [&](int64_t entry, int64_t message,
                              auto...) __attribute__((always_inline)) {
       const int64_t at = entry * width;
       kReadsX ? Prefetch<false>(x_ + at, kNextBundleBytes) : PrefetchMessage(message);
+      if (kStreams) return stream.Append(GradientAlong(MessageAt(message), at), Part::kAll);
       Prefetch(PlaceIn<T>(sink_, at), ahead);
       StoreAtMost(GradientAlong(MessageAt(message), at), PlaceIn<T>(sink_, at), owned - at);
     };
     const Chain<int32_t> chain(groups, width);
     chain.ForEachEntry(deliver);
-    if (chain.groups > 0) return chain.groups;
-    for (int64_t entry = groups.starts[0]; entry < groups.ends[0]; ++entry) deliver(entry, 0);
-    return 1;
+    for (int64_t entry = groups.starts[0]; chain.groups == 0 && entry < groups.ends[0]; ++entry)
+      deliver(entry, 0);
+    if (kStreams) stream.Close();
+    return Greatest<int64_t>(chain.groups, 1);
   }
 
   template <Form kForm>

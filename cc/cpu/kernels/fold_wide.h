@@ -119,7 +119,7 @@ class WideFold {
         } else {
           InRegisters<kFewest, kVectors>(
               entry, stop, [&](auto each) __attribute__((always_inline)) {
-                each([&](State state, int64_t column, int64_t)
+                each([&](State state, int64_t column, Part)
                          __attribute__((always_inline)) { Write(state, to + column); });
               });
         }
@@ -132,20 +132,25 @@ class WideFold {
   template <int kFewest, int kVectors>
   TPS_INLINE void EachResult(const Source& source, Bounds groups, const Results& given) const {
     const Results results = given;
+    RowStream<T, V> stream(results.data, width_);
     for (int64_t group = 0, at = 0; group < groups.count; ++group, at += width_) {
       const int64_t start = groups.starts[group], rows = groups.ends[group] - start;
       if (__builtin_expect(rows > kChunk, 0)) {
+        stream.Close();
         Run(source, groups.Part(group, 1), kAnyLength, out_);
+        given.WriteSpare(at, rows, width_);
+        stream.Open(results.data + at + width_);
       } else if constexpr (kVectors == kInMemory) {
         InMemory(start, start + rows, 0);
+        given.WriteSpare(at, rows, width_);
       } else {
-        InRegisters<kFewest, kVectors>(
-            start, start + rows,
-            [&](auto each) __attribute__((always_inline)) { results.Write(at, rows, each); });
-        continue;
+        InRegisters<kFewest, kVectors>(start, start + rows,
+                                       [&](auto each) __attribute__((always_inline)) {
+                                         results.Write(at, rows, stream, each);
+                                       });
       }
-      given.WriteSpare(at, rows, width_);
     }
+    stream.Close();
   }
 
   // The branches on the width go the same way for every row. It ends with keep(each), where `each`
@@ -176,9 +181,9 @@ class WideFold {
       for (int k = 0; k < kVectors - 1; ++k) {
         if (k >= kFewest - 1 && k * kLanes<V> >= last_) break;
         if (Monoid::kUniformFields) Assign(WithUniformFields<Monoid>(sums[k], last), sums[k]);
-        body(sums[k], k * kLanes<V>, 0);
+        body(sums[k], k * kLanes<V>, k == 0 ? Part::kFirst : Part::kMiddle);
       }
-      body(last, last_, -width_ & (kLanes<V> - 1));
+      body(last, last_, kVectors == 1 ? Part::kFirst : Part::kLast);
     });
   }
 

@@ -2,7 +2,7 @@
 
 #include "cc/core/lanes.h"
 #include "cc/cpu/kernels.h"
-#include "cc/cpu/kernels/shuffles.h"
+#include "cc/cpu/kernels/row_stream.h"
 
 namespace tps::cpu {
 namespace {
@@ -264,11 +264,27 @@ TPS_INLINE void CopyRows(const char* rows, const char* none, Owners owners, int6
   if (kBytes < kVectorBytes && bytes == kBytes) return copy_known(kBytes);
   if (kBytes < kVectorBytes && bytes == kBytes * 3 / 2) return copy_known(kBytes * 3 / 2);
   constexpr int64_t kRowsAhead = 16;
+  const auto later_than = [=](int64_t at) __attribute__((always_inline)) {
+    return owners.groups[Least(at + kRowsAhead, owners.count - 1)] * bytes;
+  };
+  if (kBytes == kVectorBytes && streams && (reinterpret_cast<uintptr_t>(out) | bytes) % kBytes) {
+    const int64_t width = bytes / sizeof(uint32_t);
+    RowStream<uint32_t, Words> stream(reinterpret_cast<uint32_t*>(out), width);
+    for (int64_t at = 0; at < owners.count; ++at) {
+      const auto* from = reinterpret_cast<const uint32_t*>(row_of(at, bytes));
+      const int64_t later = later_than(at);
+      ForEachPart<Words>(width, [&](int64_t column, Part part) __attribute__((always_inline)) {
+        Prefetch<false>(rows, later + column * sizeof *from);
+        stream.Append(Load<Words>(from + column), part);
+      });
+    }
+    return stream.Close();
+  }
   [[maybe_unused]] const Lookahead writes = Lookahead::OfWrites(/*may_be_short=*/false);
   for (int64_t at = 0; at < owners.count; ++at, out += bytes) {
     const char* from = row_of(at, bytes);
     if constexpr (kBytes == kVectorBytes) {
-      const int64_t later = owners.groups[Least(at + kRowsAhead, owners.count - 1)] * bytes;
+      const int64_t later = later_than(at);
       for (int64_t column = 0; column + kBytes <= bytes; column += kBytes) {
         Prefetch<false>(rows, later + column);
         const auto part = Load<Vector<char>>(from + column);

@@ -4,6 +4,7 @@
 #ifndef TPS_CPU_KERNELS_RESULTS_H_
 #define TPS_CPU_KERNELS_RESULTS_H_
 
+#include "cc/cpu/kernels/row_stream.h"
 #include "cc/cpu/kernels/states.h"
 
 namespace tps::cpu {
@@ -15,43 +16,41 @@ struct ResultRows {
   using V = VectorOf<Monoid>;
   using State = typename Monoid::State;
 
-  // each(body) calls body(state, its column, how many of its lanes the one before has too).
+  // each(body) calls body(state, column, part) for the vectors of a group of so many rows.
   template <class Each>
-  TPS_INLINE void Write(int64_t at, int64_t rows, Each each) const {
-    if (std::is_same_v<Monoid, Total<V>> && are_means) {
-      const Group<V> group = {Splat<V>(Greatest<int64_t>(rows, 1)), V{}};
-      each([=](State& total, auto...)
-               __attribute__((always_inline)) { total.at[0] = Mean<V>::Finish(total, group); });
+  TPS_INLINE void Write(int64_t at, int64_t rows, RowStream<T, V>& stream, Each each) const {
+    const bool divides = std::is_same_v<Monoid, Total<V>> && are_means;
+    const Group<V> group = {divides ? Splat<V>(Greatest<int64_t>(rows, 1)) : V{}, V{}};
+    const auto finish = [=](State state) __attribute__((always_inline)) {
+      return divides ? Mean<V>::Finish(state, group) : state.at[0];
+    };
+    if (sizeof(T) > 2 && are_streamed) {
+      return each([&](State state, int64_t, Part part)
+                      __attribute__((always_inline)) { stream.Append(finish(state), part); });
     }
     T* row = data + at;
-    if (stream) {
-      return each([=](State state, int64_t column, int64_t written) __attribute__((always_inline)) {
-        StreamParts(state.at[0], row + column, written);
-      });
-    }
-    each([=](State state, int64_t column, int64_t) __attribute__((always_inline)) {
-      Prefetch(row + column, Lookahead::BytesAheadOfWrites());
-      Store(state.at[0], row + column);
+    each([&](State state, int64_t column, Part) __attribute__((always_inline)) {
+      Prefetch(row + column, ahead);
+      Store(finish(state), row + column);
     });
   }
 
   // The same from the spare states.
   __attribute__((noinline)) void WriteSpare(int64_t at, int64_t rows, int64_t width) const {
     const ResultRows own = *this;
-    const auto write = [=](int64_t column, int64_t written) __attribute__((always_inline)) {
-      State state = LoadState<Monoid>(own.spare.data, 0, column);
-      own.Write(at, rows,
-                [&](auto body) __attribute__((always_inline)) { body(state, column, written); });
-    };
-    const int64_t last = width - kLanes<V>;
-    int64_t column = 0;
-    for (; column < last; column += kLanes<V>) write(column, 0);
-    write(last, column - last);
+    RowStream<T, V> stream(data + at, width);
+    own.Write(at, rows, stream, [&](auto body) __attribute__((always_inline)) {
+      ForEachPart<V>(width, [&](int64_t column, Part part) __attribute__((always_inline)) {
+        body(LoadState<Monoid>(own.spare.data, 0, column), column, part);
+      });
+    });
+    stream.Close();
   }
 
   T* data;
   States spare;
-  bool are_means, stream;
+  bool are_means, are_streamed;
+  int64_t ahead = Lookahead::BytesAheadOfWrites();
 };
 
 }  // namespace

@@ -86,21 +86,6 @@ TPS_INLINE State WithUniformFields(State state, State other) {
   return state;
 }
 
-// Streams the lanes from `first` on, for rows that follow each other. That lane, and `to`, need be
-// aligned only to a short vector.
-template <class T, class V>
-TPS_INLINE void StreamParts(V value, T* to, int64_t first) {
-  constexpr int kPart = kShortVectorBytes / sizeof(T);
-  if constexpr (kLanes<V> < kPart) return Store(value, to);  // 16 bits, without AVX2
-  const auto raw = Convert<T>(value);
-#pragma GCC unroll 4
-  for (int lane = 0; lane + kPart <= kLanes<V>; lane += kPart) {
-    Vector<char, kShortVectorBytes> part;
-    std::memcpy(&part, reinterpret_cast<const T*>(&raw) + lane, sizeof part);
-    if (lane >= first) Stream(part, reinterpret_cast<char*>(to + lane));
-  }
-}
-
 // Combines the row of states at `at` with the next one, which is then lost.
 template <class Monoid>
 __attribute__((noinline)) void AddNextState(States states, int64_t at, int64_t width) {

@@ -259,6 +259,15 @@ TPS_INLINE void Stream(V value, T* to) {
   Store(value, to);
 }
 
+template <class T>
+TPS_INLINE void StreamOne(T value, T* to) {
+#ifdef __x86_64__
+  if constexpr (sizeof(T) == 4) return _mm_stream_si32((int*)to, BitCast<int>(value));
+  if constexpr (sizeof(T) == 8) return _mm_stream_si64((long long*)to, BitCast<long long>(value));
+#endif
+  *to = value;
+}
+
 // Copies fewer than 2 * kPart elements. A row's tail has the same length every time, so these
 // branches cost less than AVX2's masked store does on AMD's cores.
 template <int kPart, class T>
