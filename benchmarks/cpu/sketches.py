@@ -84,13 +84,20 @@ def peak_bytes(work: Workload, names: Sequence[str], call: Callable[[], Sequence
     return int(outputs + ctypes.c_int64.in_dll(_library(work, names), "scratch_bytes").value)
 
 
-def bare_and_dispatched(work: Workload, names: Sequence[str], upstream: Array) -> list[Contender]:
+def with_dispatch(bare: Contender) -> list[Contender]:
     """The second also calls an empty `tf.function`, as no op in a graph can cost less than that."""
-    [bare] = contenders(work, names, upstream)
     empty, operand = tf.function(tf.negative, autograph=False), tf.constant(0)
 
     def dispatched(call: Any) -> Any:
         return call and (lambda: (empty(operand), call())[1])
 
     calls = dispatched(bare.forward), dispatched(bare.with_backward)
-    return [bare, Contender("dispatched sketch", "", *calls)]
+    return [
+        bare._replace(family="sketch"),
+        Contender("dispatched sketch", bare.formulation, *calls),
+    ]
+
+
+def bare_and_dispatched(work: Workload, names: Sequence[str], upstream: Array) -> list[Contender]:
+    [bare] = contenders(work, names, upstream)
+    return with_dispatch(bare)

@@ -123,7 +123,8 @@ def run(labels: Sequence[str], options: Options) -> None:
         assert_agree(peer, [np.asarray(ours())], [np.asarray(theirs())], 1e-3)
         calls = {("ours", ""): ours, (peer, ""): theirs}
         if options.sketches:
-            calls |= {("sketch", one.formulation): one.forward for one in minimal}
+            both = (one for bare in minimal for one in sketches.with_dispatch(bare))
+            calls |= {(one.family, one.formulation): one.forward for one in both}
         times = by_family(milliseconds(calls, options.pace))
         ratio = options.targets.at_least(times[peer], times, target)
         print_row(label, peer, ratio, f"{times['ours']:.3g}", f"{times[peer]:.4g}")
