@@ -161,19 +161,20 @@ void Fold(Host& host, const Source& source, const Groups& groups, const Monoids&
   const int64_t row_bytes = source.width * SizeOf(source.dtype);
   bundling.Run(host, groups, [&](Bundle bundle) {
     const size_t own = bundle.worker * monoids.size();
-    bundle.is_finished = true;
     if (finishes && !pieces.HasLongGroup(bundle.first, bundle.bounds.count)) {
       results.fold_and_finish(source, bundle.bounds, states[own],
                               Advance(results.data, bundle.first * row_bytes),
                               outlet == Outlet::kStreamed);
+      bundle.is_finished = true;
     } else if (outlet == Outlet::kInPlace && (bundle.following - 1) * source.width >= kSlack) {
       // A kernel writes a state and a vector too many, onto groups that this worker has yet to do.
       const States in_place = Store(monoids[0], results.data, source.width).From(bundle.first);
       const Store store(monoids[0], in_place.data, source.width);
       fold(bundle, &store, &in_place);
+      bundle.is_finished = true;
     } else {
-      bundle.is_finished = false;
-      fold(bundle, stores.data() + own, bundle.states = states.data() + own);
+      bundle.states = states.data() + own;
+      fold(bundle, stores.data() + own, bundle.states);
     }
     consume(bundle);
   });

@@ -144,7 +144,7 @@ void SumByRow(const Job& job, Readers readers, const std::vector<Term>& terms,
     if (source.weights) SetWeights(job, readers.positions, source, host);
     const Results results = {sink.lookup || sink.adds ? nullptr : out,
                              term.delivery_copies && term.monoid.fields == 1,
-                             term.fold_and_deliver};
+                             terms.size() == 1 ? term.fold_and_deliver : nullptr};
     const auto deliver = [&](const Bundle& bundle) {
       if (bundle.is_finished) return;
       const Bounds each = {nullptr, nullptr, bundle.bounds.count};

@@ -223,7 +223,7 @@ std::vector<Term> StoredTerms(const Pass& pass, const std::vector<Sender>& sende
   if (pass.job.wants_weights) WithWeightGradients(pass, {}, to_weights);
   std::vector<Term> terms;
   for (size_t at = 0; at < senders.size(); ++at) {
-    // The first fields of linear messages are the rows of a sum, with any weights.
+    // Each upstream is a sender here. Linear messages start with the rows of a sum.
     terms.push_back(IsLinear(pass.upstreams[at].reduction)
                         ? Term::OfRows(pass.job, messages[at].From(0).data, groups.count,
                                        RealOf(pass.problem.dtype))

@@ -501,9 +501,10 @@ Outlet ChooseOutlet(const Source& source, const MonoidKernels& monoid, const Gro
   const bool may_finish = results.fold_and_finish && source.width >= monoid.lanes &&
                           groups.lengths.total <= kChunk * groups.count &&
                           ChooseLanes(source, monoid, groups) == Across::kColumns;
+  const double distinct_rows = Least<double>(groups.lengths.total, source.size / source.width);
   const bool would_leave_caches =
       IsLargeOutput(groups.count, row_bytes) ||
-      groups.lengths.total >= kInputsThatEvict * tuning.streamed_bytes / row_bytes;
+      distinct_rows * row_bytes >= kInputsThatEvict * tuning.streamed_bytes;
   if (may_finish && would_leave_caches && SizeOf(source.dtype) > 2 &&
       ShouldJoinRows(source, monoid.lanes))
     return Outlet::kStreamed;
@@ -529,12 +530,15 @@ bool ShouldStream(const void* data, int64_t rows, int64_t row_bytes) {
 
 bool ShouldJoinRows(const Source& source, int lanes) {
   const int64_t width = source.width;
+  // Targets with short vectors have no fast permutation, and most no streamed store.
+  if (lanes * SizeOf(RealOf(source.dtype)) <= kShortVectorBytes) return false;
   // Rounding to 16 bits already takes longer than memory does.
   if (SizeOf(source.dtype) == 2) return width % lanes == 0;
   return kThirdsOfJoinedVectors * CeilDivide<int64_t>(width, lanes) * lanes <= 3 * width;
 }
 
 bool ShouldStreamCopies(const void* data, int64_t rows, int64_t row_bytes) {
+  if (ShouldStream(data, rows, row_bytes)) return true;
   const Source words = {data, 0, row_bytes / 4};
   return (reinterpret_cast<uintptr_t>(data) | row_bytes) % 4 == 0 &&
          IsLargeOutput(rows, row_bytes) &&

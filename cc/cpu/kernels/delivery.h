@@ -6,7 +6,6 @@
 #include "cc/cpu/kernels/chain.h"
 #include "cc/cpu/kernels/row_stream.h"
 #include "cc/cpu/kernels/splits.h"
-#include "cc/cpu/kernels/usual.h"
 
 namespace tps::cpu {
 namespace {
@@ -63,9 +62,8 @@ class Delivery {
       if (is_plain && is_wide) {
         const bool are_vectors =
             (reinterpret_cast<uintptr_t>(sink.data) / sizeof(T) | source.width) % kLanes<V> == 0;
-        auto write = are_vectors            ? WriteWide<kStreamed>
-                     : WriteWide < kMayJoin ? kJoined
-                                            : kCached > ;
+        constexpr Writing kUnaligned = kJoinsRows<T> ? kJoined : kCached;
+        auto write = are_vectors ? WriteWide<kStreamed> : WriteWide<kUnaligned>;
         if (!sink.streams && !sink.joins) write = WriteWide<kCached>;
         return write(static_cast<const T*>(source.data), source.width, deliveries, messages, sink);
       }
@@ -102,7 +100,6 @@ class Delivery {
   // Those of a sum's groups are the upstream gradient itself, which no earlier step has read.
   static constexpr bool kFetchesMessages =
       std::is_same_v<On, Sum<V>> && std::is_same_v<T, Accumulator>;
-  static constexpr bool kMayJoin = kIsUsualTarget && sizeof(T) > 2;
   enum Form { kWide, kNarrow, kNarrowAndApart };
   enum Writing { kCached, kStreamed, kJoined };
   // Most short runs of narrow rows take one step, whose loop is then never mispredicted.
@@ -162,8 +159,8 @@ class Delivery {
                                       source.size);
     while (runs.count > 0) {
       const Delivery delivery(source, padded, messages, sink);
-      const int64_t done =
-          sink.streams || sink.joins ? delivery.Flat<kMayJoin>(runs) : delivery.Flat<false>(runs);
+      const int64_t done = sink.streams || sink.joins ? delivery.Flat<kJoinsRows<T>>(runs)
+                                                      : delivery.Flat<false>(runs);
       runs = runs.Part(done, runs.count - done);
       messages.data = static_cast<Accumulator*>(messages.data) + done * source.width;
     }

@@ -21,15 +21,15 @@ class WideFold {
   template <bool kAreMeans>
   static void RunAndFinish(const Source& source, Bounds groups, States spare, void* results,
                            bool streams) {
-    Start<const Results&>(source, groups, kAnyLength,
-                          {static_cast<T*>(results), spare, kAreMeans, streams});
+    Start<const Finisher&>(source, groups, kAnyLength,
+                           {static_cast<T*>(results), spare, kAreMeans, streams});
   }
 
  private:
   using V = VectorOf<Monoid>;
   using State = typename Monoid::State;
   using T = typename Reader::Element;
-  using Results = ResultRows<Monoid, T>;
+  using Finisher = ResultRows<Monoid, T>;
 
   // The accumulators leave some registers for the arithmetic. Those of wider rows stay in L1.
   static constexpr int kInRegisters = Monoid::kFields == 1                         ? 8
@@ -130,8 +130,8 @@ class WideFold {
   }
 
   template <int kFewest, int kVectors>
-  TPS_INLINE void EachResult(const Source& source, Bounds groups, const Results& given) const {
-    const Results results = given;
+  TPS_INLINE void EachResult(const Source& source, Bounds groups, const Finisher& given) const {
+    const Finisher results = given;
     RowStream<T, V> stream(results.data, width_);
     for (int64_t group = 0, at = 0; group < groups.count; ++group, at += width_) {
       const int64_t start = groups.starts[group], rows = groups.ends[group] - start;

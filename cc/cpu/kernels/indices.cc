@@ -267,7 +267,8 @@ TPS_INLINE void CopyRows(const char* rows, const char* none, Owners owners, int6
   const auto later_than = [=](int64_t at) __attribute__((always_inline)) {
     return owners.groups[Least(at + kRowsAhead, owners.count - 1)] * bytes;
   };
-  if (kBytes == kVectorBytes && streams && (reinterpret_cast<uintptr_t>(out) | bytes) % kBytes) {
+  if (kJoinsRows<uint32_t> && kBytes == kVectorBytes && streams &&
+      (reinterpret_cast<uintptr_t>(out) | bytes) % kBytes) {
     const int64_t width = bytes / sizeof(uint32_t);
     RowStream<uint32_t, Words> stream(reinterpret_cast<uint32_t*>(out), width);
     for (int64_t at = 0; at < owners.count; ++at) {

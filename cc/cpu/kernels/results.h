@@ -24,7 +24,7 @@ struct ResultRows {
     const auto finish = [=](State state) __attribute__((always_inline)) {
       return divides ? Mean<V>::Finish(state, group) : state.at[0];
     };
-    if (sizeof(T) > 2 && are_streamed) {
+    if (kJoinsRows<T> && are_streamed) {
       return each([&](State state, int64_t, Part part)
                       __attribute__((always_inline)) { stream.Append(finish(state), part); });
     }

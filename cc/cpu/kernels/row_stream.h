@@ -9,12 +9,16 @@
 namespace tps::cpu {
 namespace {
 
+// ShouldJoinRows never asks for more.
+template <class T>
+constexpr bool kJoinsRows = kPermutesFast && sizeof(T) > 2;
+
 // Where a vector lies in its row.
 enum class Part {
-  kFirst,
+  kFirst,  // a whole vector, which may end the row too
   kMiddle,
   kLast,  // moved back to end with the row
-  kAll,   // the row is no wider
+  kAll,   // all of a row that may be narrower
 };
 
 // Calls body(column, part) for the vectors of a row that has at least one.
@@ -26,6 +30,7 @@ TPS_INLINE void ForEachPart(int64_t width, Body body) {
   if (last > 0) body(last, Part::kLast);
 }
 
+// Rows need be aligned only as a T is.
 template <class T, class V>
 class RowStream {
  public:
@@ -80,11 +85,12 @@ class RowStream {
 
   const int64_t unused_;  // of the lanes of a row's last vector
   const Integers all_unused_;
-  // The first `held_` lanes of the vector at `to_` are in `pending_`, or lie before the first row.
+  // The first `held_` lanes of the vector at `to_` are taken. The first `foreign_` of those lie
+  // before the first row, and the others are in `pending_`.
   T* to_;
   V pending_ = {};
   int64_t held_, foreign_;
-  Integers sources_;  // for each of the others, its lane in the next value
+  Integers sources_;  // for each lane that is not taken, its lane in the next value
 };
 
 }  // namespace
