@@ -164,7 +164,8 @@ def test_a_streamed_gradient_whose_rows_are_not_whole_lines(names, random, tune,
     lengths = np.array([3, 0, 45, 1, 1, 700, 20, 41, 2])
     joined_or_buffered = (np.float32, 101), (np.float16, 129), (np.float64, 33), (np.float32, 23)
     whole_vectors = (np.float32, 24), (np.float16, 48), (np.float64, 12)
-    for dtype, width in joined_or_buffered + whole_vectors:
+    half_vectors = (np.float32, 100), (np.float32, 28), (np.float16, 40), (np.float64, 14)
+    for dtype, width in joined_or_buffered + whole_vectors + half_vectors:
         problem = _problem(random, names, dtype, lengths.sum() + 2, width, 9, lengths=lengths)
         problems.check(problem, run_eagerly)
 
