@@ -47,7 +47,10 @@ class WideFold {
   // Scattered rows take longer to arrive.
   static constexpr int64_t kScatteredBytesAhead = 2 * kBytesAhead, kMostRowsAhead = 32;
   static constexpr int64_t kLine = kCacheLine / sizeof(T);
-  static constexpr int64_t kColumnsPerPrefetch = 16 * kLine;
+  static constexpr int64_t kColumnsPerPrefetch = 8 * kLine;
+  // Fetches that go back and forth between neighbouring rows take up to half as long again as
+  // those in order. But in order they run a whole row ahead, which must fit L1.
+  static constexpr size_t kMostRowBytesInStretch = 16 << 10;
 
   template <class Out>
   static TPS_INLINE void Start(const Source& source, Bounds groups, int64_t longest, Out out) {
@@ -104,6 +107,8 @@ class WideFold {
         reader_(reader),
         trails_(kHasCopies && sizeof(T) >= 4 && source.streams && !lookup_ &&
                 Lookahead::ShouldTrail()),
+        fetches_one_stretch_(kRowsAtOnce > 1 && !lookup_ && !trails_ &&
+                             width_ * sizeof(T) <= kMostRowBytesInStretch),
         reads_(trails_ && vectors != kInMemory ? Lookahead::Trailing() : Lookahead::OfReads()) {}
 
   template <int kFewest, int kVectors>
@@ -216,11 +221,14 @@ class WideFold {
     }
     if constexpr (kJoinsRowsFirst) last = AddJoined(last, is_first, rows, scalars, last_);
     for (int64_t column = 0; column < last_;) {
-      const int64_t stop = column + kColumnsPerPrefetch;
+      const int64_t stop = Least(column + kColumnsPerPrefetch, width_);
 #pragma GCC unroll 2
       for (int k = 0; k < kRows; ++k) {
-        if (!lookup_) reads_.FetchPage(rows[k] + column);
-        PrefetchAhead<kInMemory>(rows[k], entry + k, column, Least(stop, width_));
+        // One stretch of memory, a row further on, at the pace of all the rows together.
+        const int64_t in_stretch = width_ + (kRows - 1) * column + k * (stop - column);
+        const T* row = fetches_one_stretch_ ? rows[0] + in_stretch : rows[k];
+        if (!lookup_) reads_.FetchPage(row + column);
+        PrefetchAhead<kInMemory>(row, entry + k, column, stop);
       }
       for (const int64_t end = Least(stop, last_); column < end; column += kLanes<V>) {
         State sum =
@@ -289,7 +297,7 @@ class WideFold {
   int64_t last_entry_, rows_ahead_;
   States out_;
   const Reader& reader_;
-  bool trails_;
+  bool trails_, fetches_one_stretch_;
   const Lookahead reads_, writes_ = Lookahead::OfWrites(/*may_be_short=*/true);
 };
 
