@@ -139,12 +139,17 @@ def sparse_reduce(
         values = tf.cast(values, accumulator(dtype))
     elif reduce == "mean" and dtype.is_integer and dtype.size < 8:
         values = tf.cast(values, tf.int64)
-    asserts = [tf.debugging.Assert(condition, message) for condition, message in checks]
-    with tf.control_dependencies([check for check in asserts if check is not None]):
+    # `tf.debugging.Assert` would wrap each in a conditional, which takes longer than the check.
+    asserts = [tf.raw_ops.Assert(condition=holds, data=message) for holds, message in checks]
+    with tf.control_dependencies(asserts):
         zero = None if tf.executing_eagerly() else _zero_if_sound(checks, values.dtype)
-        if tracing_for_xla():
-            values += zero  # so that the matrix is checked before `pool` can blame its grouping
-        result = pool(values, "sum", **({} if kept is None else by_axis[kept]), name=name)
+    if kept is None:
+        result = pool(values, "sum", name=name)
+    else:
+        # The matrix is checked before `pool` can blame its grouping. XLA needs a value for that.
+        with tf.control_dependencies(asserts):
+            checked = values + zero if tracing_for_xla() else values
+            result = pool(checked, "sum", **by_axis[kept], name=name)
     if reduce == "mean":
         sizes = tf.cast(tf.maximum(shape, 1), result.dtype)
         for reduced in {0, 1} - {kept}:
