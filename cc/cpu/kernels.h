@@ -169,9 +169,16 @@ struct Inbox {
   int64_t spares = 0;
 };
 
+// The rows of the upstream gradient that go with some ranges, if those after them are needed next.
+struct UpstreamRows {
+  const void* data = nullptr;
+  int64_t row_bytes = 0;
+};
+
 struct DescentKernels {
   void (*clear)(Inbox&) = nullptr;
-  void (*receive)(Inbox&, Bounds, States messages) = nullptr;
+  // It fetches later upstream rows as it goes, as memory would else idle while it works.
+  void (*receive)(Inbox&, Bounds, States messages, UpstreamRows) = nullptr;
   // Leaves all that reaches each entry in the entry's slot.
   void (*descend)(Inbox&) = nullptr;
 };

@@ -44,8 +44,8 @@ class Inboxes {
     }
   }
 
-  void Receive(size_t sender, Bounds ranges, States messages) {
-    kernels_[sender].receive(inboxes_[sender], ranges, messages);
+  void Receive(size_t sender, Bounds ranges, States messages, UpstreamRows upstream) {
+    kernels_[sender].receive(inboxes_[sender], ranges, messages, upstream);
   }
 
   void Close(int64_t bundle_size, int worker, const Consumer& consume) {
@@ -130,7 +130,12 @@ void ForEachCombinedMessage(Host& host, const Sequence& sequence, const Course& 
                        .states;
         }
         for (size_t at = 0; at < senders.size(); ++at) {
-          own.Receive(at, ranges, keeps ? kept[at].From(first) : states[at]);
+          const Sender& sender = senders[at];
+          // A larger inbox passes over most ranges, or has their messages already.
+          UpstreamRows upstream;
+          if (course.strategy == Strategy::kTiles && sender.upstream)
+            upstream = {Advance(sender.upstream, first * sender.row_bytes), sender.row_bytes};
+          own.Receive(at, ranges, keeps ? kept[at].From(first) : states[at], upstream);
         }
       }
       own.Close(bundling.size, worker, consume);

@@ -22,7 +22,7 @@ class Descent {
     inbox.spares = 0;
   }
 
-  static void Receive(Inbox& inbox, Bounds ranges, States messages) {
+  static void Receive(Inbox& inbox, Bounds ranges, States messages, UpstreamRows upstream) {
     const Descent descent(inbox);
     for (int64_t first = 0; first < ranges.count; first += Parts::kMost) {
       const int64_t size = Least(Parts::kMost, ranges.count - first);
@@ -35,6 +35,9 @@ class Descent {
         }
       }
       for (int64_t at = 0; at < size; ++at) {
+        const int64_t later = (first + at) * upstream.row_bytes + 2 * kBytesAhead;
+        for (int64_t line = 0; kStep > 1 && line < upstream.row_bytes; line += kCacheLine)
+          Prefetch<false>(upstream.data, later + line);
         if (!parts.heads[at]) continue;
         descent.Add(inbox, messages, first + at, parts.heads[at]);
         descent.Add(inbox, messages, first + at, parts.tails[at]);

@@ -58,10 +58,16 @@ void Raise(const Pyramid& shape, int level, Span blocks, int64_t width, States s
   }
 }
 
-// With no branch to mispredict, the loads of many ranges are in flight at once.
+// From so many vectors a row on, and with several fields, leaving out an absent part saves more
+// than a misprediction costs.
+constexpr int64_t kFewestVectorsToBranch = 8;
+
+// Other rows have no branch to mispredict, so the loads of many ranges are in flight at once.
 template <class Monoid>
 int64_t Join(const Pyramid& pyramid, States slots, int64_t width, Bounds ranges, States out,
              int64_t* within_blocks) {
+  const int64_t takes_all =
+      Monoid::kFields == 1 || width < kFewestVectorsToBranch * kLanes<VectorOf<Monoid>>;
   int64_t count = 0;
   for (int64_t first = 0; first < ranges.count; first += Parts::kMost) {
     const int64_t size = Least(Parts::kMost, ranges.count - first);
@@ -76,8 +82,9 @@ int64_t Join(const Pyramid& pyramid, States slots, int64_t width, Bounds ranges,
         const auto part = [&](int64_t slot) __attribute__((always_inline)) {
           return SlotAt<Monoid>(slots, slot, width, column);
         };
-        const auto front = Monoid::Combine(part(head), part(left));
-        const auto back = Monoid::Combine(part(right), part(tail));
+        auto front = part(head), back = part(tail);
+        if (left | takes_all) Assign(Monoid::Combine(front, part(left)), front);
+        if (right | takes_all) Assign(Monoid::Combine(part(right), back), back);
         StoreState(Monoid::Combine(front, back), out, (first + at) * width + column);
       });
     }
