@@ -274,14 +274,16 @@ class WideFold {
           column, end, [&](int64_t at) __attribute__((always_inline)) { reads_.Fetch(row + at); });
     }
     const T* later = data_ + lookup_[Least(entry + rows_ahead_, last_entry_)] * width_;
-    for (int plane = 0; plane < Reader::kPlanes; ++plane) {
-      if (plane > 0) later += plane_;
-      ForEachLine<kAreConstant>(column, end, [&](int64_t at) __attribute__((always_inline)) {
-        const bool may_be_past = kAreConstant && at > (kFewest - 1) * kLanes<V>;
-        if (!may_be_past || at < width_) Prefetch<false>(later + at, 0);
-      });
-      Prefetch<false>(later + Least(end, width_) - 1, 0);
-    }
+    scattered_.Fetch([&](auto fetch) __attribute__((always_inline)) {
+      for (int plane = 0; plane < Reader::kPlanes; ++plane) {
+        if (plane > 0) later += plane_;
+        ForEachLine<kAreConstant>(column, end, [&](int64_t at) __attribute__((always_inline)) {
+          const bool may_be_past = kAreConstant && at > (kFewest - 1) * kLanes<V>;
+          if (!may_be_past || at < width_) fetch(later + at);
+        });
+        fetch(later + Least(end, width_) - 1);
+      }
+    });
   }
 
   template <bool kUnrolls, class Body>
@@ -299,6 +301,7 @@ class WideFold {
   const Reader& reader_;
   bool trails_, fetches_one_stretch_;
   const Lookahead reads_, writes_ = Lookahead::OfWrites(/*may_be_short=*/true);
+  const ScatteredRows scattered_ = {};
 };
 
 }  // namespace

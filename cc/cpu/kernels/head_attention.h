@@ -35,10 +35,12 @@ class HeadAttention : HeadDelivery<T> {
         out_(out),
         end_(end),
         groups_(groups),
-        chunk_(Least(Base::kProducts / heads_, kChunk)) {}
+        chunk_(Least(Base::kProducts / heads_, kChunk)),
+        lanes_(heads_) {}
 
   TPS_INLINE void OneGroup(Span entries, int64_t group) {
     const Span heads = {0, heads_};
+    const HeadLanes<V> lanes = lanes_;
     const bool keeps = entries.size() * heads_ <= kKept;
     const auto for_each_part = [&](auto body) __attribute__((always_inline)) {
       for (int64_t start = entries.start; start < entries.end; start += chunk_) {
@@ -46,6 +48,7 @@ class HeadAttention : HeadDelivery<T> {
         body(Span{start, Least(start + chunk_, entries.end)}, shares_ + at, products_ + at);
       }
     };
+    FetchLater(entries, group);
     alignas(V) Lane levels[kHeads], masses[kHeads], means[kHeads], scales[kHeads];
     const V lowest = Splat<V>(Limits<Lane>::kLowest);
     for (int64_t head = 0; head < heads_; head += kLanes<V>) {
@@ -57,7 +60,7 @@ class HeadAttention : HeadDelivery<T> {
                       __attribute__((always_inline)) { weights_.Raise(part, heads, levels); });
     for_each_part([&](Span part, Lane* shares, Lane*) __attribute__((always_inline)) {
       Pack(part, levels, shares);
-      AddUp(part, masses, [=](int64_t at) { return Load<V>(shares + at); });
+      lanes.AddUp(part.size(), true, masses, [=](int64_t at) { return Load<V>(shares + at); });
     });
     Lane* own_levels = static_cast<Lane*>(out_.levels) + group * heads_;
     for (int64_t head = 0; head < heads_; head += kLanes<V>) {
@@ -71,38 +74,38 @@ class HeadAttention : HeadDelivery<T> {
     for_each_part([&](Span part, Lane* shares, Lane* products) __attribute__((always_inline)) {
       if (!keeps) Pack(part, levels, shares);
       Base::DotProducts(part, heads, {nullptr, factors, nullptr}, products);
-      AddUp(part, means, [=](int64_t at) { return Load<V>(shares + at) * Load<V>(products + at); });
+      lanes.AddUp(part.size(), true, means,
+                  [=](int64_t at) { return Load<V>(shares + at) * Load<V>(products + at); });
     });
     for_each_part([&](Span part, Lane* shares, Lane* products) __attribute__((always_inline)) {
       if (!keeps) {
         Pack(part, levels, shares);
         Base::DotProducts(part, heads, {nullptr, factors, nullptr}, products);
       }
-      // An entry's last vector spills onto the next entry, so the last heads go first.
       Lane* to = static_cast<Lane*>(out_.of_logits) + part.start * heads_;
-      const int64_t room = (end_ - part.start) * heads_, step = heads_, size = part.size() * step;
-      for (int64_t head = (step - 1) / kLanes<V> * kLanes<V>; head >= 0; head -= kLanes<V>) {
-        const V mean = Load<V>(means + head) * Load<V>(scales + head);
-        for (int64_t at = head; at < size; at += step) {
+      const int64_t room = (end_ - part.start) * heads_, step = heads_;
+      lanes.ForEachHead([&](int64_t head) __attribute__((always_inline)) {
+        const V mean = lanes.Repeat(means + head) * lanes.Repeat(scales + head);
+        lanes.ForEach(part.size(), [&](int64_t entry) __attribute__((always_inline)) {
+          const int64_t at = entry * step + head;
           StoreAtMost(Load<V>(shares + at) * (Load<V>(products + at) - mean), to + at, room - at);
-        }
-      }
+        });
+      });
     });
+  }
+
+  // Among scattered rows, the core's own prefetcher falls behind on what is read in order.
+  TPS_INLINE void FetchLater(Span entries, int64_t group) const {
+    const auto fetch = [](const auto* data, int64_t first, int64_t count) {
+      PrefetchAll(data + first, kBytesAhead / 2,
+                  Least<int64_t>(count * sizeof *data, kBytesAhead / 2));
+    };
+    fetch(static_cast<const T*>(out_.upstream), group * width_, width_);
+    fetch(static_cast<const Lane*>(out_.factors), group * width_, width_);
   }
 
   __attribute__((noinline)) void Pack(Span part, const Lane* levels, Lane* shares) {
     weights_.Pack(part, {0, heads_}, levels, shares);
-  }
-
-  // Adds to each head's total. term(at) is a vector from there on in [entries, heads].
-  template <class Term>
-  TPS_INLINE void AddUp(Span part, Lane* totals, Term term) const {
-    const int64_t step = heads_, size = part.size() * step;
-    for (int64_t head = 0; head < step; head += kLanes<V>) {
-      V total = {};
-      for (int64_t at = head; at < size; at += step) total += term(at);
-      Store(Load<V>(totals + head) + total, totals + head);
-    }
   }
 
   // A narrow head spills onto the next ones.
@@ -124,6 +127,7 @@ class HeadAttention : HeadDelivery<T> {
   // This call alone writes for the entries and groups up to these.
   const int64_t end_, groups_;
   const int64_t chunk_;
+  const HeadLanes<V> lanes_;
   alignas(V) Lane shares_[kKept + 2 * kLanes<V>], products_[kKept + 2 * kLanes<V>];
 };
 

@@ -9,13 +9,14 @@
 namespace tps::cpu {
 namespace {
 
-// Lane k has the total of vector k.
-template <class V, int kUnit = 1>
-TPS_INLINE V TotalsOf(const V* vectors) {
-  if constexpr (kUnit == kLanes<V>) {
-    return *vectors;
+// Each stretch of kCount lanes has in its lane k the total of that stretch of vector(first + k).
+template <class V, int kCount, int kUnit = 1, class VectorAt>
+TPS_INLINE V TotalsOf(VectorAt vector, int64_t first) {
+  if constexpr (kUnit == kCount) {
+    return vector(first);
   } else {
-    const V a = TotalsOf<V, 2 * kUnit>(vectors), b = TotalsOf<V, 2 * kUnit>(vectors + kUnit);
+    const V a = TotalsOf<V, kCount, 2 * kUnit>(vector, first),
+            b = TotalsOf<V, kCount, 2 * kUnit>(vector, first + kUnit);
     return Interleave<kUnit, false>(a, b, EachLane<V>{}) +
            Interleave<kUnit, true>(a, b, EachLane<V>{});
   }
@@ -131,6 +132,11 @@ class HeadDelivery {
   // Writes [entries, heads], and up to a vector more.
   __attribute__((noinline)) void DotProducts(Span entries, Span heads, Message message, Lane* out) {
     V products[kProducts];
+    const int64_t count = entries.size() * heads.size();
+    if (2 * head_width_ <= kLanes<V> && heads.size() % 2 == 0) {
+      Multiply<1>(entries, heads, message, products, /*together=*/2);
+      return TotalsOfPairs(products, count, out);
+    }
     if (head_width_ <= kLanes<V>) {
       Multiply<1>(entries, heads, message, products);
     } else if (head_width_ <= 2 * kLanes<V>) {
@@ -142,8 +148,22 @@ class HeadDelivery {
     } else {
       MultiplyLong(entries, heads, message, products);
     }
-    for (int64_t at = 0; at < entries.size() * heads.size(); at += kLanes<V>) {
-      Store(TotalsOf(products + at), out + at);
+    for (int64_t at = 0; at < count; at += kLanes<V>) {
+      Store(TotalsOf<V, kLanes<V>>([&](int64_t k) { return products[k]; }, at), out + at);
+    }
+  }
+
+  // The second head of each vector moves to its upper half. Any gaps take the last lane, a zero.
+  TPS_INLINE void TotalsOfPairs(const V* products, int64_t count, Lane* out) const {
+    constexpr int kHalf = kLanes<V> / 2;
+    using Picks = IntegersLike<V>;
+    const Picks lanes = Iota<Picks>(), within = lanes % kHalf;
+    const auto head_width = static_cast<LaneOf<Picks>>(head_width_);
+    const Picks apart =
+        within < head_width ? lanes / kHalf * head_width + within : Picks{} + (kLanes<V> - 1);
+    const auto halves = [=](int64_t k) { return Permute(products[k], apart); };
+    for (int64_t at = 0; at < count; at += kLanes<V>) {
+      Store(Permute(TotalsOf<V, kHalf>(halves, at / 2), lanes / 2 + lanes % 2 * kHalf), out + at);
     }
   }
 
@@ -167,15 +187,17 @@ class HeadDelivery {
   }
 
   // For each entry and head, a vector whose lanes add up to the dot product less the offset. A head
-  // has kVectors, if that is not 0, of which the last is moved back to end with it.
+  // has kVectors, if that is not 0, of which the last is moved back to end with it. Heads that go
+  // together count as one.
   template <int kVectors>
-  __attribute__((noinline)) void Multiply(Span entries, Span heads, Message message, V* out) {
-    const int64_t last = last_, head_width = head_width_;
+  __attribute__((noinline)) void Multiply(Span entries, Span heads, Message message, V* out,
+                                          int together = 1) {
+    const int64_t last = last_, head_width = together * head_width_;
     const int64_t whole =
         (kVectors ? kVectors - 1 : CeilDivide<int64_t>(last, kLanes<V>)) * kLanes<V>;
     const auto is_new = kVectors == 1 ? FirstLanes<V>(head_width) : ~FirstLanes<V>(whole - last);
-    const int64_t first = heads.start * head_width, columns = heads.size() * head_width;
-    const int64_t count = heads.size();
+    const int64_t first = heads.start * head_width_, columns = heads.size() * head_width_;
+    const int64_t count = heads.size() >> (together - 1);
     V offsets[kMostHeads], ends[kMostHeads];
     const Bounded<V, Lane> own_scales(message.scales, width_);
     for (int64_t head = 0, at = first; head < count; ++head, at += head_width) {
@@ -194,14 +216,15 @@ class HeadDelivery {
     const int64_t *rows = rows_.Of(entries), *places = weights_.places.Of(entries);
     // Where there are offsets, the fold of the summary has just read these rows.
     const bool fetches = !message.offsets;
+    const ScatteredRows scattered;
     for (int64_t entry = 0, size = entries.size(); entry < size; ++entry) {
       Prefetch(gradients + places[entry + Places::kAhead], 0);
       if (fetches) {
         const T* later = data + rows[entry + kEntriesAhead];
-        for (int64_t at = 0; at < columns; at += kCacheLine / sizeof(T)) {
-          Prefetch<false>(later + at, 0);
-        }
-        Prefetch<false>(later + columns - 1, 0);
+        scattered.Fetch([=](auto fetch) __attribute__((always_inline)) {
+          for (int64_t at = 0; at < columns; at += kCacheLine / sizeof(T)) fetch(later + at);
+          fetch(later + columns - 1);
+        });
       }
       const Lane* scales = all_scales;
       const T* row = data + rows[entry];

@@ -139,6 +139,7 @@ class HeadFold {
     const bool attends = form == HeadForm::kAttention;
     alignas(V) Lane packed[kPackedWeights + kLanes<V>], levels[kMostHeads + kLanes<V>],
         masses[kMostHeads + kLanes<V>];
+    const HeadLanes<V> lanes(heads);
     Span in_packed = {0, 0};
     V totals[kMostVectors];
     for (int64_t group = 0; group < groups.count; ++group) {
@@ -166,10 +167,8 @@ class HeadFold {
         }
         const Lane* weights = packed + (start - in_packed.start) * heads;
         AddRows(panel, part, weights, adds, totals);
-        for (int64_t head = 0; form != HeadForm::kTotal && head < heads; head += kLanes<V>) {
-          V mass = {};
-          for (int64_t at = 0; at < part.size(); ++at) mass += Load<V>(weights + at * heads + head);
-          Store(adds ? Load<V>(masses + head) + mass : mass, masses + head);
+        if (form != HeadForm::kTotal) {
+          lanes.AddUp(part.size(), adds, masses, [=](int64_t at) { return Load<V>(weights + at); });
         }
       } while ((start += chunk) < entries.end);
       for (int k = 0; k < panel.vectors; ++k) {
@@ -213,14 +212,17 @@ class HeadFold {
     const T* data = x_.data + panel.columns[0];
     const int64_t heads = panel.heads.size();
     const int64_t last = panel.columns[panel.vectors - 1] - panel.columns[0] + kLanes<V> - 1;
+    const ScatteredRows scattered;
     for (int64_t at = 0; at < entries.size(); ++at, weights += heads) {
       const T* later = data + rows[at + kEntriesAhead];
+      scattered.Fetch([=](auto fetch) __attribute__((always_inline)) {
 #pragma GCC unroll 16
-      for (int64_t column = 0; column < kMostVectors * kLanes<V>; column += kLine) {
-        if (column >= last) break;
-        Prefetch<false>(later + column, 0);
-      }
-      Prefetch<false>(later + last, 0);
+        for (int64_t column = 0; column < kMostVectors * kLanes<V>; column += kLine) {
+          if (column >= last) break;
+          fetch(later + column);
+        }
+        fetch(later + last);
+      });
       add(data + rows[at], weights, all_weights + later_weights[at]);
     }
   }

@@ -3,6 +3,7 @@
 #ifndef TPS_CPU_KERNELS_HEAD_WEIGHTS_H_
 #define TPS_CPU_KERNELS_HEAD_WEIGHTS_H_
 
+#include "cc/cpu/kernels/head_lanes.h"
 #include "cc/cpu/kernels/places.h"
 
 namespace tps::cpu {
@@ -23,6 +24,9 @@ class HeadWeights {
   TPS_INLINE HeadWeights(const Source& source, int64_t end)
       : all(source.weights, source.weight_rows * source.heads),
         places(source.weight_lookup, source.entries, source.heads, end),
+        heads_(source.heads),
+        bytes_ahead_(source.weight_lookup ? 0 : kBytesAhead),
+        of_all_heads_(source.heads, /*are_adjacent=*/!source.weight_lookup),
         levels_(static_cast<const Lane*>(source.levels)),
         of_levels_(source.lookup, source.entries, source.heads, end) {}
 
@@ -30,30 +34,36 @@ class HeadWeights {
   TPS_INLINE void Raise(Span entries, Span heads, Lane* levels) {
     const int64_t* own = places.Of(entries);
     const Bounded<V, Lane> logits = all;
-    for (int64_t head = heads.start; head < heads.end; head += kLanes<V>, levels += kLanes<V>) {
-      V level = Load<V>(levels);
-      for (int64_t at = 0; at < entries.size(); ++at) {
-        level = Lanes<V>::Max(level, logits.At(own[at] + head));
-      }
-      Store(level, levels);
-    }
+    LanesOf(heads).Reduce(
+        entries.size(), Splat<V>(Limits<Lane>::kLowest),
+        [](V level, V logit) { return Lanes<V>::Max(level, logit); },
+        [=](int64_t at, int64_t head) { return logits.At(own[at] + heads.start + head); },
+        [=](V level, int64_t head) {
+          Store(Lanes<V>::Max(Load<V>(levels + head), level), levels + head);
+        });
   }
 
   // Writes [entries, heads], and up to a vector more. With `levels`, one for each of these heads,
   // or with the source's, it writes exp(weight - level).
   TPS_INLINE void Pack(Span entries, Span heads, const Lane* levels, Lane* out) {
+    const HeadLanes<V> lanes = LanesOf(heads);
     if (!levels && !levels_) {
-      return Copy(entries, heads, out, [](V weight, int64_t, int64_t) { return weight; });
+      return Copy(lanes, entries, heads, out, [](V weight, int64_t, int64_t) { return weight; });
     }
     const auto gap = [](V logit, V level) { return logit == level ? V{} : logit - level; };
+    if (levels && lanes.shares()) {
+      return Copy(lanes, entries, heads, out,
+                  [=, level = lanes.Repeat(levels)](V logit, int64_t, int64_t) __attribute__((
+                      always_inline)) { return Lanes<V>::ExpOfNonPositive(gap(logit, level)); });
+    }
     if (levels) {
-      Copy(entries, heads, out,
+      Copy(lanes, entries, heads, out,
            [=](V logit, int64_t, int64_t head) { return gap(logit, Load<V>(levels + head)); });
     } else {
       const Lane* first = levels_ + heads.start;
       const int64_t* own = of_levels_.Of(entries);
-      Copy(entries, heads, out, [=](V logit, int64_t at, int64_t head) {
-        Prefetch<false>(first + head + own[at + Places::kAhead], 0);
+      Copy(Apart(heads), entries, heads, out, [=](V logit, int64_t at, int64_t head) {
+        Prefetch(first + head + own[at + Places::kAhead], 0);
         return gap(logit, Load<V>(first + head + own[at]));
       });
     }
@@ -66,19 +76,32 @@ class HeadWeights {
   Places places;
 
  private:
-  // An entry's last vector spills onto the next entry, so the last heads go first.
-  template <class Change>
-  TPS_INLINE void Copy(Span entries, Span heads, Lane* out, Change change) {
-    const int64_t* own = places.Of(entries);
-    const Bounded<V, Lane> weights = all;
-    for (int64_t head = (heads.size() - 1) / kLanes<V> * kLanes<V>; head >= 0; head -= kLanes<V>) {
-      Lane* to = out + head;
-      for (int64_t at = 0; at < entries.size(); ++at, to += heads.size()) {
-        Store(change(weights.At(own[at] + heads.start + head), at, head), to);
-      }
-    }
+  static TPS_INLINE HeadLanes<V> Apart(Span heads) {
+    return HeadLanes<V>(heads.size(), /*are_adjacent=*/false);
   }
 
+  TPS_INLINE HeadLanes<V> LanesOf(Span heads) const {
+    return heads.size() == heads_ ? of_all_heads_ : Apart(heads);
+  }
+
+  template <class Change>
+  TPS_INLINE void Copy(const HeadLanes<V>& lanes, Span entries, Span heads, Lane* out,
+                       Change change) {
+    const int64_t* own = places.Of(entries);
+    const Bounded<V, Lane> weights = all;
+    const int64_t ahead = bytes_ahead_;
+    lanes.ForEachHead([&](int64_t head) __attribute__((always_inline)) {
+      lanes.ForEach(entries.size(), [&](int64_t at) __attribute__((always_inline)) {
+        const int64_t place = own[at] + heads.start + head;
+        Prefetch(weights.data + place, ahead);
+        Store(change(weights.At(place), at, head), out + at * heads.size() + head);
+      });
+    });
+  }
+
+  int64_t heads_;
+  int64_t bytes_ahead_;  // among scattered rows, the core's own prefetcher falls behind
+  HeadLanes<V> of_all_heads_;
   const Lane* levels_;
   Places of_levels_;
 };

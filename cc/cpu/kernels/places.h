@@ -22,21 +22,23 @@ class Places {
 
   // In elements, for up to kChunk entries. They last until the next call.
   TPS_INLINE const int64_t* Of(Span entries) {
-    if (entries.start < known_.start || entries.end > known_.end) LookUp(entries);
+    if (entries.start < known_.start || entries.end > known_.end)
+      LookUp(entries.start, entries.end);
     return places_ + (entries.start - known_.start);
   }
 
  private:
   static constexpr int64_t kMost = 8 * kChunk;
 
-  __attribute__((noinline)) void LookUp(Span entries) {
-    known_ = {entries.start, Greatest(Least(entries.start + kMost, end_), entries.end)};
-    const int64_t first = known_.start, width = width_;
+  __attribute__((noinline)) void LookUp(int64_t first, int64_t needed) {
+    known_ = {first, Greatest(Least(first + kMost, end_), needed)};
+    const int64_t width = width_;
     const int64_t size = known_.size() + kAhead, count = Least(size, entries_ - first);
     int64_t* out = places_;
     const auto copy = [=](const auto* rows) __attribute__((always_inline)) {
 #pragma GCC unroll 4
       for (int64_t at = 0; at < count; ++at) out[at] = rows[first + at] * width;
+      PrefetchAll<false>(rows + first, size * sizeof *rows, kMost * sizeof *rows);
     };
     if (!lookup_) {
       using Longs = Vector<int64_t>;

@@ -10,14 +10,47 @@
 namespace tps::cpu {
 namespace {
 
-// Into L1, or else L2, which has room for far more scattered lines to be on their way. The offset
-// is added as an integer, because it may lead past the array.
+constexpr int kCacheLine = 64;
+
+// Into L1, or else L2. The offset is added as an integer, because it may lead past the array.
 template <bool kNear = true>
 TPS_INLINE void Prefetch(const void* data, int64_t bytes) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data) + bytes), 0,
                      kNear ? 3 : 2);
   asm volatile("");  // or GCC would drop a loop that does nothing else
 }
+
+// The same for each line of some bytes.
+template <bool kNear = true>
+TPS_INLINE void PrefetchAll(const void* data, int64_t offset, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at += kCacheLine) Prefetch<kNear>(data, offset + at);
+}
+
+TPS_INLINE bool IsIntel() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("intel");
+#else
+  return false;
+#endif
+}
+
+// Fetches rows that lie anywhere. Most cores have room for far more lines on their way into L2 than
+// into L1. AMD's with AVX-512 have room in L1 too, and gain a tenth by it.
+class ScatteredRows {
+ public:
+  // Calls body(fetch), where fetch(at) asks for one line.
+  template <class Body>
+  TPS_INLINE void Fetch(Body body) const {
+#ifdef __AVX512F__
+    if (!is_intel_)
+      return body([](const void* at) __attribute__((always_inline)) { Prefetch(at, 0); });
+#endif
+    body([](const void* at) __attribute__((always_inline)) { Prefetch<false>(at, 0); });
+  }
+
+ private:
+  [[maybe_unused]] bool is_intel_ = IsIntel();
+};
 
 // So much ahead covers the latency of main memory.
 constexpr int64_t kBytesAhead = 4096;
@@ -77,14 +110,6 @@ class Lookahead {
 
   TPS_INLINE Lookahead(int64_t bytes, int64_t spread, int64_t far = 0)
       : bytes_(bytes), spread_(spread), far_(far) {}
-
-  static TPS_INLINE bool IsIntel() {
-#ifdef __x86_64__
-    return __builtin_cpu_is("intel");
-#else
-    return false;
-#endif
-  }
 
   int64_t bytes_, spread_, far_;
 };

@@ -29,8 +29,6 @@ constexpr int kVectorBytes = 32;
 constexpr int kVectorBytes = 16;
 #endif
 
-constexpr int kCacheLine = 64;
-
 template <class T, int kCount>
 struct VectorType {
   typedef T Type __attribute__((vector_size(kCount * sizeof(T))));
