@@ -18,14 +18,16 @@ void LogSoftmax(const Problem& problem, void* out, Host& host) {
     ValidateGrouping(problem);
     return FillRows(host, unused, problem, out);
   }
-  // As for a pick, the entries keep their positions.
-  const Sequence sequence = Lower({problem, {Reduction::kLast}, /*backward=*/false}, host);
   const Job job = {problem, {Reduction::kLogSumExp}, /*backward=*/true};
+  const bool sends_by_ids = LookUnsorted(problem) && ShouldSendByIds(job);
+  // Else, as for a pick, the entries keep their positions.
+  const Sequence sequence =
+      Lower(sends_by_ids ? job : Job{problem, {Reduction::kLast}, /*backward=*/false}, host);
   const Course course(host, job, sequence);
   Kernels kernels = FindKernels(Reduction::kLogSumExp, problem.dtype, false);
   kernels.seed = kernels.seed_log_shares;
   kernels.deliver = kernels.deliver_log_shares;
-  if (LookUnsorted(problem) && ShouldSendByIds(job)) {
+  if (sends_by_ids) {
     const Store messages = DisjointMessages(host, sequence, course, {{kernels}})[0];
     return SendByIds(problem, kernels, messages.From(0), unused, out, host);
   }

@@ -38,8 +38,8 @@ inline void FillRows(Host& host, double number, const Problem& problem, void* ro
   });
 }
 
-// Calls body(copy), where copy(from, to) copies a row of at least 4 bytes. As in Blank, short ones
-// take two moves and no call.
+// Calls body(copy), where copy(from, to) copies a row. As in Blank, short ones take two moves and no
+// call.
 template <class Body>
 void WithRowCopy(int64_t bytes, Body body) {
   const auto both_ends = [=](auto size) {
@@ -48,6 +48,8 @@ void WithRowCopy(int64_t bytes, Body body) {
       std::memcpy(to + bytes - size, from + bytes - size, size);
     });
   };
+  if (bytes == 1) return both_ends(std::integral_constant<int, 1>{});
+  if (bytes < 4) return both_ends(std::integral_constant<int, 2>{});
   if (bytes <= 8) return both_ends(std::integral_constant<int, 4>{});
   if (bytes < 16) return both_ends(std::integral_constant<int, 8>{});
   if (bytes <= 32) return both_ends(std::integral_constant<int, 16>{});

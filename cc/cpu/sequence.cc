@@ -103,6 +103,14 @@ void MoveRows(const void* from, Indices positions, int64_t count, int64_t bytes,
   });
 }
 
+void PickRows(const Problem& problem, Source& source, Host& host) {
+  void* picked = host.New<char>(source.entries * problem.row_bytes());
+  MoveRows<true>(source.data, source.lookup, source.entries, problem.row_bytes(), picked, host);
+  source.data = picked;
+  source.size = source.entries * source.width;
+  source.lookup = {};
+}
+
 // The kernels for heads find the gradient of a sum's weights without them.
 bool ReadsWeights(const Job& job) {
   return !job.backward || job.reductions[0] != Reduction::kSum || !ShouldUseHeads(job) ||
@@ -168,6 +176,7 @@ Sequence Lower(const Job& job, Host& host) {
   if (!sequence.positions) DropUnused(job, sequence, host);
   source.lookup = problem.gathers() ? GatheredRows(problem, sequence, host) : sequence.positions;
   source.entries = sequence.entries;
+  if (ShouldPickRows(job) && LookUnsorted(problem)) PickRows(problem, source, host);
   if (problem.weighted()) {
     const bool skips = !ReadsWeights(job) && ShouldPickWeights(job);
     SetWeights(job, skips ? Indices{} : sequence.positions, source, host);

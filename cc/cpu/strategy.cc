@@ -495,6 +495,18 @@ Compaction ChooseCompaction(const Job& job, const Census& census) {
   return problem.row_bytes() <= kMostCopiedRowBytes ? Compaction::kRows : Compaction::kPositions;
 }
 
+bool ShouldPickRows(const Job& job) {
+  const Problem& problem = job.problem;
+  const auto count = [&](Family family) {
+    return std::count_if(job.reductions.begin(), job.reductions.end(),
+                         [=](Reduction one) { return FamilyOf(one) == family; });
+  };
+  const size_t folds = count(Family::kFold);
+  if (folds == 0 || folds + count(Family::kCount) < job.reductions.size()) return false;
+  if (problem.gathers() || (job.backward && !ShouldSendByIds(job))) return false;
+  return problem.row_bytes() <= kMostCopiedRowBytes;
+}
+
 Outlet ChooseOutlet(const Source& source, const MonoidKernels& monoid, const Groups& groups,
                     const Results& results) {
   const int64_t row_bytes = source.width * SizeOf(source.dtype);

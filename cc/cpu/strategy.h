@@ -145,6 +145,9 @@ enum class Compaction {
 
 Compaction ChooseCompaction(const Job& job, const Census& census);
 
+// For ids that had to be sorted: whether the rows are copied into the order of their groups.
+bool ShouldPickRows(const Job& job);
+
 // The only array that a fold's one monoid is for.
 struct Results {
   void* data = nullptr;

@@ -120,7 +120,7 @@ inline constexpr int64_t kThirdsOfJoinedVectors = 2;
 // A wider row would not wait in L2 to be streamed.
 inline constexpr int64_t kMostBufferedRowBytes = 256 << 10;
 
-// The unmasked rows are copied together up to this size, so that vectors can run along them.
+// Unmasked or sorted rows are copied together up to this size, so that vectors can run along them.
 inline constexpr int64_t kMostCopiedRowBytes = 16;
 
 // A scatter has a copy of the groups for each shard, which must pay for filling and merging it.

@@ -45,7 +45,7 @@ class WideFold {
   // have copies of the loop for rows in order, and for rows of up to 2, 4 and 16 vectors.
   static constexpr bool kHasCopies = Monoid::kFields == 1 && Reader::kIsBusy;
   // Scattered rows take longer to arrive.
-  static constexpr int64_t kScatteredBytesAhead = 2 * kBytesAhead, kMostRowsAhead = 32;
+  static constexpr int64_t kScatteredBytesAhead = 2 * kBytesAhead, kMostRowsAhead = 64;
   static constexpr int64_t kLine = kCacheLine / sizeof(T);
   static constexpr int64_t kColumnsPerPrefetch = 8 * kLine;
   // Fetches that go back and forth between neighbouring rows take up to half as long again as
