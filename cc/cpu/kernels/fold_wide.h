@@ -281,7 +281,7 @@ class WideFold {
           const bool may_be_past = kAreConstant && at > (kFewest - 1) * kLanes<V>;
           if (!may_be_past || at < width_) fetch(later + at);
         });
-        fetch(later + Least(end, width_) - 1);
+        fetch(later + (kFewest == 1 ? kLanes<V> : Least(end, width_)) - 1);  // as far as is read
       }
     });
   }

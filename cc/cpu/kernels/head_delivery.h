@@ -217,13 +217,14 @@ class HeadDelivery {
     // Where there are offsets, the fold of the summary has just read these rows.
     const bool fetches = !message.offsets;
     const ScatteredRows scattered;
+    const int64_t reach = columns + Greatest<int64_t>(kLanes<V> - head_width, 0);
     for (int64_t entry = 0, size = entries.size(); entry < size; ++entry) {
       Prefetch(gradients + places[entry + Places::kAhead], 0);
       if (fetches) {
         const T* later = data + rows[entry + kEntriesAhead];
         scattered.Fetch([=](auto fetch) __attribute__((always_inline)) {
-          for (int64_t at = 0; at < columns; at += kCacheLine / sizeof(T)) fetch(later + at);
-          fetch(later + columns - 1);
+          for (int64_t at = 0; at < reach; at += kCacheLine / sizeof(T)) fetch(later + at);
+          fetch(later + reach - 1);
         });
       }
       const Lane* scales = all_scales;

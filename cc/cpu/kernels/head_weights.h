@@ -63,7 +63,9 @@ class HeadWeights {
       const Lane* first = levels_ + heads.start;
       const int64_t* own = of_levels_.Of(entries);
       Copy(Apart(heads), entries, heads, out, [=](V logit, int64_t at, int64_t head) {
-        Prefetch(first + head + own[at + Places::kAhead], 0);
+        const Lane* later = first + head + own[at + Places::kAhead];
+        Prefetch(later, 0);
+        Prefetch(later, sizeof(V) - 1);
         return gap(logit, Load<V>(first + head + own[at]));
       });
     }
