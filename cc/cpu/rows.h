@@ -38,8 +38,8 @@ inline void FillRows(Host& host, double number, const Problem& problem, void* ro
   });
 }
 
-// Calls body(copy), where copy(from, to) copies a row. As in Blank, short ones take two moves and no
-// call.
+// Calls body(copy), where copy(from, to) copies a row. As in Blank, short ones take two moves and
+// no call.
 template <class Body>
 void WithRowCopy(int64_t bytes, Body body) {
   const auto both_ends = [=](auto size) {

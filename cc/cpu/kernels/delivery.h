@@ -104,7 +104,7 @@ class Delivery {
   enum Writing { kCached, kStreamed, kJoined };
   // Most short runs of narrow rows take one step, whose loop is then never mispredicted.
   static constexpr int kVectorsPerStep = kReadsX ? 1 : kCacheLine / kVectorBytes;
-  static constexpr int64_t kRowsAhead = 8;
+  static constexpr int64_t kFewestRowsAhead = 8, kMostRowsAhead = 32;
   // While this bundle is written, the next one is read.
   static constexpr int64_t kNextBundleBytes = 32 << 10;
 
@@ -356,10 +356,13 @@ class Delivery {
     const int64_t room = kForm == kWide ? kLanes<V> : width;
     const T* from = kReadsX ? x_ + source_.lookup.Map(entry) * width : nullptr;
     const int64_t to = sink_.lookup.Map(entry) * width;
-    const int64_t next = Least(entry + kRowsAhead, source_.entries - 1);
+    const int64_t next = Least(entry + rows_ahead_, source_.entries - 1);
     const int64_t ahead = sink_.lookup ? sink_.lookup[next] * width : to;
     const int64_t later = kReadsX && source_.lookup ? source_.lookup[next] * width : 0;
     const bool writes = !kWeighted || sink_.data;
+    // A vector may end in another line than it starts in.
+    if (kReadsX && source_.lookup) Prefetch(x_ + later + last, kLanes<V> * sizeof(T) - 1);
+    if (sink_.lookup && !sink_.streams && writes) PrefetchSink(ahead + last + kLanes<V> - 1);
     Row<V> row = {};
     if constexpr (kWeighted) {
       row.weight = Splat<V>(static_cast<const Accumulator*>(source_.weights)[entry]);
@@ -403,6 +406,9 @@ class Delivery {
   Sink sink_;
   const T* x_;
   const Padded<T, kLanes<V>>& padded_;
+  const int64_t rows_ahead_ =
+      Least(Greatest<int64_t>(kBytesAhead / (source_.width * sizeof(T)), kFewestRowsAhead),
+            kMostRowsAhead);
   const Lookahead writes_ =
       sink_.lookup ? Lookahead::None() : Lookahead::OfWrites(sink_.holds_accumulators);
 };

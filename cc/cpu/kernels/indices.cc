@@ -274,6 +274,7 @@ TPS_INLINE void CopyRows(const char* rows, const char* none, Owners owners, int6
     for (int64_t at = 0; at < owners.count; ++at) {
       const auto* from = reinterpret_cast<const uint32_t*>(row_of(at, bytes));
       const int64_t later = later_than(at);
+      Prefetch<false>(rows, later + bytes - 1);
       ForEachPart<Words>(width, [&](int64_t column, Part part) __attribute__((always_inline)) {
         Prefetch<false>(rows, later + column * sizeof *from);
         stream.Append(Load<Words>(from + column), part);
@@ -293,6 +294,7 @@ TPS_INLINE void CopyRows(const char* rows, const char* none, Owners owners, int6
         streams ? Stream(part, out + column) : Store(part, out + column);
       }
       if (bytes % kBytes == 0) continue;
+      Prefetch<false>(rows, later + bytes - 1);
     } else {
       std::memcpy(out, from, kBytes);
     }

@@ -73,7 +73,10 @@ template <class Reader>
 TPS_INLINE void PrefetchEntry(const Source& source, int64_t entry, int64_t ahead, int64_t column) {
   const int64_t row =
       source.lookup ? source.lookup[Least(entry + ahead, source.entries - 1)] : entry + ahead;
-  Prefetch<false>(source.data, (row * source.width + column) * sizeof(typename Reader::Element));
+  constexpr int64_t kBytes = sizeof(typename Reader::Element);
+  const int64_t at = row * source.width + column;
+  Prefetch<false>(source.data, at * kBytes);
+  if (source.lookup) Prefetch<false>(source.data, (at + kLanes<typename Reader::V>)*kBytes - 1);
 }
 
 }  // namespace

@@ -14,6 +14,7 @@ void UpdateEach(const Step& given, const int64_t* rows, int64_t count, int64_t k
   using V = Vector<T>;
   const Step step = given;
   const int64_t width = step.width, row_bytes = width * sizeof(T);
+  const int64_t reach = CeilDivide<int64_t>(width, kLanes<V>) * sizeof(V);
   const int64_t ahead =
       CeilDivide(kBytesAhead, step.count * Greatest<int64_t>(row_bytes, kCacheLine));
   V settings[RowUpdate::kSettings];
@@ -25,10 +26,10 @@ void UpdateEach(const Step& given, const int64_t* rows, int64_t count, int64_t k
   for (int64_t at = 0; at < count; ++at) {
     const int64_t later = rows[Least(at + ahead, known - 1)] * row_bytes;
     for (int which = 0; which < step.count; ++which) {
-      for (int64_t byte = 0; byte < row_bytes; byte += kCacheLine) {
+      for (int64_t byte = 0; byte < reach; byte += kCacheLine) {
         Prefetch<false>(step.variables[which], later + byte);
       }
-      Prefetch<false>(step.variables[which], later + row_bytes - 1);
+      Prefetch<false>(step.variables[which], later + reach - 1);
     }
     for (int64_t column = 0; column < width; column += kLanes<V>) {
       // Replaces this vector of a variable, and returns the new one.
