@@ -53,6 +53,7 @@ class HeadDelivery {
         head_width_(source.width / source.heads),
         last_(Greatest<int64_t>(head_width_ - kLanes<V>, 0)),
         size_(source.size),
+        last_entry_(source.entries - 1),
         x_(source.data, source.size),
         sink_(sink),
         rows_(source.lookup, source.entries, source.width, end),
@@ -276,8 +277,14 @@ class HeadDelivery {
   TPS_INLINE void ToRows(Span entries, Span heads, const Lane* scales, const Lane* weights) const {
     const int64_t width = width_, head_width = head_width_, to_last = last_;
     const bool streams = sink_.streams && head_width % kLanes<V> == 0;
+    const int64_t reach = ((heads.size() - 1) * head_width + to_last + kLanes<V>)*sizeof(T);
     for (int64_t entry = entries.start; entry < entries.end; ++entry) {
       T* out = GradientOf(entry);
+      if (sink_.lookup && !streams) {
+        const T* later = GradientOf(Least(entry + kEntriesAhead, last_entry_));
+        PrefetchAll(later + heads.start * head_width, 0, reach);
+        Prefetch(later + heads.start * head_width, reach - 1);
+      }
       for (int64_t head = heads.start; head < heads.end; ++head) {
         const V weight = Splat<V>(*weights++);
         const int64_t last = head * head_width + to_last;
@@ -290,7 +297,7 @@ class HeadDelivery {
     }
   }
 
-  int64_t width_, heads_, head_width_, last_, size_;
+  int64_t width_, heads_, head_width_, last_, size_, last_entry_;
   Bounded<V, T> x_;
   Sink sink_;
   Places rows_;
