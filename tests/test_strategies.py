@@ -184,23 +184,29 @@ def test_attention_over_the_edges_of_a_skewed_graph(heads, width, weights, rando
         np.testing.assert_allclose(shared, expected, atol=1e-5 * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("width", [1, 3, 8, 20])
-def test_a_head_that_is_not_finite_leaves_its_neighbours_alone(width, random):
-    x = random.standard_normal((12, 3, width), np.float32)
-    logits = random.standard_normal((12, 3), np.float32)
+@pytest.mark.parametrize("gather", [None, np.arange(12)], ids=["rows", "table"])
+@pytest.mark.parametrize("heads", [2, 3, 4])
+@pytest.mark.parametrize("width", [1, 2, 3, 8, 20])
+def test_a_head_that_is_not_finite_leaves_its_neighbours_alone(width, heads, gather, random):
+    x = random.standard_normal((12, heads, width), np.float32)
+    logits = random.standard_normal((12, heads), np.float32)
 
     def attend(x, logits):
         sources = tf.constant(x), tf.constant(logits)
         with tf.GradientTape() as tape:
             tape.watch(sources)
-            result = tps.pool(sources[0], "attention", weights=sources[1], lengths=[4, 4, 4])
-        return [tensor.numpy() for tensor in (result, *tape.gradient(result, sources))]
+            result = tps.pool(
+                sources[0], "attention", weights=sources[1], lengths=[4, 4, 4], gather=gather
+            )
+        return [
+            tf.convert_to_tensor(each).numpy() for each in (result, *tape.gradient(result, sources))
+        ]
 
     clean = attend(x, logits)
     x[0, 1], logits[4, 1], logits[8:, 1] = np.inf, np.nan, -np.inf
     spoiled = attend(x, logits)
     for before, after in zip(clean, spoiled, strict=True):
-        np.testing.assert_array_equal(after[:, ::2], before[:, ::2])
+        np.testing.assert_array_equal(np.delete(after, 1, 1), np.delete(before, 1, 1))
     np.testing.assert_array_equal(spoiled[0][:, 1, 0], [np.inf, np.nan, 0])
     assert not spoiled[1][8:, 1].any()
     assert not spoiled[2][8:, 1].any()

@@ -176,7 +176,8 @@ Sequence Lower(const Job& job, Host& host) {
   if (!sequence.positions) DropUnused(job, sequence, host);
   source.lookup = problem.gathers() ? GatheredRows(problem, sequence, host) : sequence.positions;
   source.entries = sequence.entries;
-  if (ShouldPickRows(job) && LookUnsorted(problem)) PickRows(problem, source, host);
+  if (source.lookup && ShouldPickRows(job) && LookUnsorted(problem))
+    PickRows(problem, source, host);
   if (problem.weighted()) {
     const bool skips = !ReadsWeights(job) && ShouldPickWeights(job);
     SetWeights(job, skips ? Indices{} : sequence.positions, source, host);

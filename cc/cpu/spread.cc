@@ -71,7 +71,7 @@ void WithWeightGradients(const Pass& pass, Sink sink,
   if (job.wants_weights && (starts_at_zero || may_repeat_positions)) {
     Zero(pass.host, out, positions * bytes);
   }
-  const Host::Scope scope(pass.host);
+  const Host::Scope scope(pass.host);  // so that a table's gradient can reuse the room
   sink.weights = is_direct ? out : pass.host.New<char>(sequence.entries * bytes);
   if (!is_direct && starts_at_zero) Zero(pass.host, sink.weights, sequence.entries * bytes);
   send(sink);

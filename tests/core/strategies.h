@@ -137,6 +137,9 @@ inline void CheckScratch() {
   for (int64_t at = 0; at < kRows; ++at) ids[at] = at * 7919 % (kRows / 2);
   CheckScratch("ids in many groups", ProblemOf(Grouping::kIds, kRows, 8, kRows / 2), ids,
                {Reduction::kSum}, 0);
+  for (int64_t& id : ids) id %= kRows / 25;
+  CheckScratch("narrow rows by ids", ProblemOf(Grouping::kIds, kRows, 4, kRows / 25), ids,
+               {Reduction::kStd}, 0);
 
   for (const int64_t length : {65, 130, 600}) {
     const Problem wide = ProblemOf(Grouping::kLengths, 20 * length, 1024, 20, DType::kBFloat16);

@@ -36,8 +36,7 @@ class Descent {
       }
       for (int64_t at = 0; at < size; ++at) {
         const int64_t later = (first + at) * upstream.row_bytes + 2 * kBytesAhead;
-        for (int64_t line = 0; kStep > 1 && line < upstream.row_bytes; line += kCacheLine)
-          Prefetch<false>(upstream.data, later + line);
+        if (kStep > 1) PrefetchAll<false>(upstream.data, later, upstream.row_bytes);
         if (!parts.heads[at]) continue;
         descent.Add(inbox, messages, first + at, parts.heads[at]);
         descent.Add(inbox, messages, first + at, parts.tails[at]);

@@ -48,7 +48,7 @@ class HeadAttention : HeadDelivery<T> {
         body(Span{start, Least(start + chunk_, entries.end)}, shares_ + at, products_ + at);
       }
     };
-    FetchLater(entries, group);
+    FetchLater(group);
     alignas(V) Lane levels[kHeads], masses[kHeads], means[kHeads], scales[kHeads];
     const V lowest = Splat<V>(Limits<Lane>::kLowest);
     for (int64_t head = 0; head < heads_; head += kLanes<V>) {
@@ -95,13 +95,13 @@ class HeadAttention : HeadDelivery<T> {
   }
 
   // Among scattered rows, the core's own prefetcher falls behind on what is read in order.
-  TPS_INLINE void FetchLater(Span entries, int64_t group) const {
-    const auto fetch = [](const auto* data, int64_t first, int64_t count) {
-      PrefetchAll(data + first, kBytesAhead / 2,
-                  Least<int64_t>(count * sizeof *data, kBytesAhead / 2));
+  TPS_INLINE void FetchLater(int64_t group) const {
+    const auto fetch = [&](const auto* rows) __attribute__((always_inline)) {
+      constexpr int64_t kAhead = kBytesAhead / 2;
+      PrefetchAll(rows + group * width_, kAhead, Least<int64_t>(width_ * sizeof *rows, kAhead));
     };
-    fetch(static_cast<const T*>(out_.upstream), group * width_, width_);
-    fetch(static_cast<const Lane*>(out_.factors), group * width_, width_);
+    fetch(static_cast<const T*>(out_.upstream));
+    fetch(static_cast<const Lane*>(out_.factors));
   }
 
   __attribute__((noinline)) void Pack(Span part, const Lane* levels, Lane* shares) {

@@ -135,7 +135,7 @@ class HeadDelivery {
     V products[kProducts];
     const int64_t count = entries.size() * heads.size();
     if (2 * head_width_ <= kLanes<V> && heads.size() % 2 == 0) {
-      Multiply<1>(entries, heads, message, products, /*together=*/2);
+      Multiply<1>(entries, heads, message, products, /*in_pairs=*/true);
       return TotalsOfPairs(products, count, out);
     }
     if (head_width_ <= kLanes<V>) {
@@ -188,17 +188,17 @@ class HeadDelivery {
   }
 
   // For each entry and head, a vector whose lanes add up to the dot product less the offset. A head
-  // has kVectors, if that is not 0, of which the last is moved back to end with it. Heads that go
-  // together count as one.
+  // has kVectors, if that is not 0, of which the last is moved back to end with it. A pair of
+  // heads counts as one.
   template <int kVectors>
   __attribute__((noinline)) void Multiply(Span entries, Span heads, Message message, V* out,
-                                          int together = 1) {
-    const int64_t last = last_, head_width = together * head_width_;
+                                          bool in_pairs = false) {
+    const int64_t last = last_, head_width = in_pairs ? 2 * head_width_ : head_width_;
     const int64_t whole =
         (kVectors ? kVectors - 1 : CeilDivide<int64_t>(last, kLanes<V>)) * kLanes<V>;
     const auto is_new = kVectors == 1 ? FirstLanes<V>(head_width) : ~FirstLanes<V>(whole - last);
     const int64_t first = heads.start * head_width_, columns = heads.size() * head_width_;
-    const int64_t count = heads.size() >> (together - 1);
+    const int64_t count = in_pairs ? heads.size() / 2 : heads.size();
     V offsets[kMostHeads], ends[kMostHeads];
     const Bounded<V, Lane> own_scales(message.scales, width_);
     for (int64_t head = 0, at = first; head < count; ++head, at += head_width) {

@@ -43,7 +43,8 @@ class HeadLanes {
       body(head);
   }
 
-  // Combines term(entry, head), a vector from there on, for each head. Then keep(total, head).
+  // Combines term(entry, head), a vector from there on, for each head. Then it calls
+  // keep(total, head), where any lanes after the last head hold nothing of use.
   template <class Combine, class Term, class Keep>
   TPS_INLINE void Reduce(int64_t entries, V identity, Combine combine, Term term, Keep keep) const {
     const int64_t heads = heads_, used = together_ * heads;

@@ -52,9 +52,11 @@ class HeadWeights {
     }
     const auto gap = [](V logit, V level) { return logit == level ? V{} : logit - level; };
     if (levels && lanes.shares()) {
-      return Copy(lanes, entries, heads, out,
-                  [=, level = lanes.Repeat(levels)](V logit, int64_t, int64_t) __attribute__((
-                      always_inline)) { return Lanes<V>::ExpOfNonPositive(gap(logit, level)); });
+      const V level = lanes.Repeat(levels);
+      const auto share = [=](V logit, int64_t, int64_t) __attribute__((always_inline)) {
+        return Lanes<V>::ExpOfNonPositive(gap(logit, level));
+      };
+      return Copy(lanes, entries, heads, out, share);
     }
     if (levels) {
       Copy(lanes, entries, heads, out,

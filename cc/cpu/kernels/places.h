@@ -30,6 +30,7 @@ class Places {
  private:
   static constexpr int64_t kMost = 8 * kChunk;
 
+  // GCC would store a Span's halves and load it whole, which stalls every call of Of.
   __attribute__((noinline)) void LookUp(int64_t first, int64_t needed) {
     known_ = {first, Greatest(Least(first + kMost, end_), needed)};
     const int64_t width = width_;

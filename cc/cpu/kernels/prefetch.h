@@ -34,8 +34,8 @@ TPS_INLINE bool IsIntel() {
 #endif
 }
 
-// Fetches rows that lie anywhere. Most cores have room for far more lines on their way into L2 than
-// into L1. AMD's with AVX-512 have room in L1 too, and gain a tenth by it.
+// Fetches rows that lie anywhere. Intel's cores have room for far more lines on their way into L2
+// than into L1. AMD's with AVX-512 have room in L1 too, and gain a tenth by it.
 class ScatteredRows {
  public:
   // Calls body(fetch), where fetch(at) asks for one line.

@@ -66,6 +66,7 @@ constexpr int64_t kFewestVectorsToBranch = 8;
 template <class Monoid>
 int64_t Join(const Pyramid& pyramid, States slots, int64_t width, Bounds ranges, States out,
              int64_t* within_blocks) {
+  // A number, so that with kNoSlot, which is 0, `|` tests both at once.
   const int64_t takes_all =
       Monoid::kFields == 1 || width < kFewestVectorsToBranch * kLanes<VectorOf<Monoid>>;
   int64_t count = 0;

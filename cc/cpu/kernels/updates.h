@@ -26,9 +26,7 @@ void UpdateEach(const Step& given, const int64_t* rows, int64_t count, int64_t k
   for (int64_t at = 0; at < count; ++at) {
     const int64_t later = rows[Least(at + ahead, known - 1)] * row_bytes;
     for (int which = 0; which < step.count; ++which) {
-      for (int64_t byte = 0; byte < reach; byte += kCacheLine) {
-        Prefetch<false>(step.variables[which], later + byte);
-      }
+      PrefetchAll<false>(step.variables[which], later, reach);
       Prefetch<false>(step.variables[which], later + reach - 1);
     }
     for (int64_t column = 0; column < width; column += kLanes<V>) {
