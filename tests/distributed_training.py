@@ -80,12 +80,12 @@ def own_loop(strategy, model, dataset):
     return flat_weights(model)
 
 
-def lazy_steps(strategy):
+def sparse_steps(strategy, kind, **options):
     """The replicas share some rows, and each step leaves out some that an earlier one moved."""
     with strategy.scope():
         table = np.linspace(-1, 1, 40).reshape(20, 2)
         bag = tps.layers.EmbeddingBag(20, 2, weights=table, sparse=True)
-        optimizer = tps.optimizers.LazyAdam(0.1, weight_decay=0.5, loss_scale_factor=4.0)
+        optimizer = kind(0.1, **options)
         optimizer.build(bag.weights)
 
     def step(tokens):
@@ -99,6 +99,11 @@ def lazy_steps(strategy):
     for tokens in np.random.default_rng(0).integers(0, 20, (3, 4, 3)):
         run(tokens)
     return bag.get_weights()[0]
+
+
+def lazy_and_plain_steps(strategy):
+    lazy = sparse_steps(strategy, tps.optimizers.LazyAdam, weight_decay=0.5, loss_scale_factor=4.0)
+    return [lazy, sparse_steps(strategy, keras.optimizers.SGD)]
 
 
 def lazy_fit(strategy):
@@ -132,7 +137,7 @@ def main(mode, path):
     if mode == "mirrored":  # on several workers, Keras 3's fit fails for stock layers too
         recipes["stacked_fit"] = lambda: fit(model((None,)), stacked)
         recipes["function_fit"] = lambda: fit(model(), pack_for_each_replica(strategy, 64))
-    results = {"replicas": strategy.num_replicas_in_sync, "lazy": lazy_steps(strategy)}
+    results = {"replicas": strategy.num_replicas_in_sync, "steps": lazy_and_plain_steps(strategy)}
     if mode == "mirrored":
         results["lazy_fit"] = lazy_fit(strategy)
     for name, train in recipes.items():

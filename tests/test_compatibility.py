@@ -113,6 +113,7 @@ def assert_ops_have_only_gained(definitions):
             allowed = new.pop("allowedValues", {}).get("list", {})
             for kind, values in old.pop("allowedValues", {}).get("list", {}).items():
                 assert set(values) <= set(allowed[kind])
+            assert int(new.pop("minimum", 0)) <= int(old.pop("minimum", 0))
             assert new == old
         assert all("defaultValue" in added for added in attributes.values())
         assert current == stored

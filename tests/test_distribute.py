@@ -56,8 +56,8 @@ def free_addresses(count):
 
 def check(results, expected, recipes):
     assert results["replicas"] == 2
-    alone = distributed_training.lazy_steps(tf.distribute.get_strategy())
-    np.testing.assert_allclose(results["lazy"], alone, atol=1e-5)
+    alone = distributed_training.lazy_and_plain_steps(tf.distribute.get_strategy())
+    np.testing.assert_allclose(results["steps"], alone, atol=1e-5)
     for recipe in recipes:
         np.testing.assert_allclose(results[recipe], expected, atol=1e-5, err_msg=recipe)
         # Only a leading axis of packs is known to be safe from being cut.

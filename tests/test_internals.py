@@ -161,6 +161,15 @@ def test_read_without_copy():
     assert tf.reduce_sum(internals.read_without_copy(table)) == 16
 
 
+def test_is_plain_variable():
+    traced = []
+    tf.function(lambda: None if traced else traced.append(tf.Variable(1.0)), autograph=False)()
+    assert internals.is_plain_variable(tf.Variable(1.0))
+    assert internals.is_plain_variable(traced[0])
+    with tf.distribute.MirroredStrategy(["CPU"]).scope():
+        assert not internals.is_plain_variable(tf.Variable(1.0))
+
+
 def test_forget_python_numbers():
     kept, addresses = [], []
     for step in (lambda: None, lambda: None, internals.forget_python_numbers):

@@ -196,7 +196,7 @@ def test_a_step_leaves_what_was_read_before_it(way, run):
         ({"variables": [0, 1, 2]}, "a slot must have shape"),
         ({"variables": [0, 3]}, "of the gradient's dtype"),
         ({"variables": [4, 5]}, "must have rows"),
-        ({"variables": [0, 1, 2, 4, 5]}, "1 to 3 slots"),
+        ({"variables": [0, 1, 2, 4, 5]}, "up to 3 slots"),
         ({"values": np.ones((2, 3), "f")}, "values of a sparse gradient must have shape"),
         ({"rows": [[0, 1]]}, "indices of a sparse gradient"),
         ({"rows": [0, -1]}, r"indices\[1\] = -1 is not in \[0, 3\)"),

@@ -44,7 +44,7 @@ def sound_arguments(random, op):
         arguments = {"x": random.normal(size=(2, 40, 1)), "reduction": pick(random, ["max", "std"])}
         return arguments | {"size": 5, "lag": 1, "min_count": 2, "ddof": 1, "empty": 0, "axis": -2}
     if op == "update_rows":
-        count, dtype = random.integers(2, 5), pick(random, [np.float32, np.float64])
+        count, dtype = random.integers(1, 5), pick(random, [np.float32, np.float64])
         return {
             "variables": [np.ones((6, 3), dtype)] * count,
             "values": random.normal(size=(9, 3)).astype(dtype),

@@ -19,7 +19,9 @@ from keras.src.models import functional
 from tensorflow.core.protobuf import saved_model_pb2, tensor_bundle_pb2
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.autograph.core import config as autograph
+from tensorflow.python.eager.polymorphic_function import polymorphic_function
 from tensorflow.python.framework import kernels
+from tensorflow.python.ops import resource_variable_ops
 from tensorflow.python.ops.parallel_for import pfor
 from tensorflow.python.saved_model import save_context
 
@@ -61,6 +63,12 @@ def unwanted_gradients(op: tf.Operation) -> tuple[int, ...]:
 def read_without_copy(variable: tf.Variable) -> tf.Tensor:
     """After a sparse update, a plain read copies the whole of a variable."""
     return getattr(variable, "read_value_no_copy", variable.value)()
+
+
+def is_plain_variable(variable: Any) -> bool:
+    """Whether it is all in the one buffer of its handle, unlike those of `tf.distribute`."""
+    made_in_a_trace = polymorphic_function.UnliftedInitializerVariable
+    return type(variable) in (resource_variable_ops.ResourceVariable, made_in_a_trace)
 
 
 def forget_python_numbers() -> None:

@@ -1,4 +1,4 @@
-// A lazy optimizer's step on the rows of a sparse gradient. Only the CPU has this shortcut.
+// An optimizer's step on the rows of a sparse gradient. Only the CPU has this shortcut.
 
 #ifndef TPS_CORE_ROW_UPDATE_H_
 #define TPS_CORE_ROW_UPDATE_H_
@@ -15,13 +15,14 @@ struct RowUpdate {
   // `decay` is the share of a value that it loses. The last two are Adam's 1 - beta.
   enum Setting { kRate, kEpsilon, kDecay, kFirstShare, kSecondShare, kSettings };
 
-  // The table, and then Adagrad's total, or Adam's two moments and any peak of the second.
+  // The table, and then nothing for SGD, Adagrad's total, or Adam's two moments and any peak of the
+  // second.
   static constexpr size_t kMostVariables = 4;
 
   // All but the values of the rows. Throws InvalidArgument.
   void Check() const {
-    if (variables.size() < 2 || variables.size() > kMostVariables) {
-      Fail("variables must be a table and 1 to 3 slots, but there are ", variables.size());
+    if (variables.empty() || variables.size() > kMostVariables) {
+      Fail("variables must be a table and up to 3 slots, but there are ", variables.size());
     }
     const Array& table = variables[0];
     if (table.shape.empty()) Fail("a variable with a sparse gradient must have rows");

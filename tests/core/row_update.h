@@ -13,7 +13,7 @@ namespace tps::test {
 inline void CheckRowUpdate(std::mt19937_64& random, cpu::Host& host) {
   const DType dtype = random() % 2 ? DType::kFloat32 : DType::kFloat64;
   const int64_t table = 1 + random() % 300, width = random() % 35, count = random() % 400;
-  const size_t variables = 2 + random() % 3;
+  const size_t variables = 1 + random() % 4;
   const auto draw = [&](int64_t size) {
     Numbers numbers(size);
     for (Number& number : numbers) number = Number(random() % 16) / 4;
@@ -45,7 +45,9 @@ inline void CheckRowUpdate(std::mt19937_64& random, cpu::Host& host) {
 
   for (int64_t at = 0; at < table * width; ++at) {
     const auto own = [&](size_t which) -> Number& { return expected[which][at]; };
-    if (const Number slope = gradient[at]; is_listed[at / width] && variables == 2) {
+    if (const Number slope = gradient[at]; is_listed[at / width] && variables == 1) {
+      own(0) = 0.75 * own(0) - 0.5 * slope;
+    } else if (is_listed[at / width] && variables == 2) {
       own(1) += slope * slope;
       own(0) = 0.75 * own(0) - 0.5 * slope / std::sqrt(own(1) + 0.125);
     } else if (is_listed[at / width]) {

@@ -25,6 +25,7 @@ from tf_partial_sum.layers._base import GroupLayer, register
 from tf_partial_sum.layers._group_pooling import read_reduce, side_by_side
 from tf_partial_sum.layers._layer_call import LayerCall
 from tf_partial_sum.layers._like import both, mask_up_to
+from tf_partial_sum.layers._sparse_steps import take_over_scatter_sub
 from tf_partial_sum.layers._sparse_tokens import SparseTokens
 
 # Each holds every integer up to this one.
@@ -185,6 +186,8 @@ class EmbeddingBag(GroupLayer):
                 'rounded. Start the model with keras.Input(..., dtype="int32").'
             )
         self._warn_if_rounded()
+        if self.sparse:  # not in `build`, as Keras may make the variable later
+            take_over_scatter_sub(self.embeddings.value)
         grouping = read_grouping(ranges, splits, lengths, ids, num_groups)
         mask = None if mask is keras_mask(inputs) else mask
         if lookup:

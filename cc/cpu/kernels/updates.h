@@ -1,4 +1,4 @@
-// The rules of the lazy optimizers, on some rows of a table and its slots.
+// The rules of the optimizers, on some rows of a table and its slots.
 
 #ifndef TPS_CPU_KERNELS_UPDATES_H_
 #define TPS_CPU_KERNELS_UPDATES_H_
@@ -39,7 +39,9 @@ void UpdateEach(const Step& given, const int64_t* rows, int64_t count, int64_t k
       };
       const V gradient = Load<V>(static_cast<const T*>(gradients) + at * width + column);
       V move;
-      if (step.count == 2) {
+      if (step.count == 1) {
+        move = rate * gradient;
+      } else if (step.count == 2) {
         const V total = change(1, [&](V old) { return old + gradient * gradient; });
         move = rate * gradient / Lanes<V>::Sqrt(total + epsilon);
       } else {

@@ -1,4 +1,4 @@
-"""The CPU's shortcut for a lazy optimizer's step, which adds up repeats and writes in place."""
+"""The CPU's shortcut for a step on some rows, which adds up repeats and writes in place."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ class Settings(NamedTuple):
     """As in cc/core/row_update.h."""
 
     rate: Any
-    epsilon: Any
+    epsilon: Any = 0.0
     decay: Any = 0.0
     first_share: Any = 0.0
     second_share: Any = 0.0
