@@ -56,10 +56,13 @@ Edges EdgesByIds(const Problem& problem, Host& host) {
   return {sequence.entries, GatheredRows(problem, sequence, host), sequence.positions, owners};
 }
 
-Readers ReadersOf(const Problem& problem, const Edges& edges, bool keeps_positions, Host& host) {
+Readers ReadersOf(const Problem& problem, const Edges& edges, bool keeps_positions, Host& host,
+                  bool may_list_all) {
   const int64_t bound = Greatest(edges.count, 2 * problem.all_groups());
-  Readers readers = Transpose(edges.rows, keeps_positions ? Indices{} : edges.messages, edges.count,
-                              problem.rows_of_x(), bound, host);
+  const int64_t table = problem.rows_of_x();
+  const auto sort = may_list_all && ShouldSortAtOnce(edges.count, table) ? TransposeAll : Transpose;
+  Readers readers = sort(edges.rows, keeps_positions ? Indices{} : edges.messages, edges.count,
+                         table, bound, host);
   if (keeps_positions) {
     Indices& values = readers.lists.values;
     readers.positions = PickIndices(edges.positions, values, edges.count, host);
@@ -68,13 +71,19 @@ Readers ReadersOf(const Problem& problem, const Edges& edges, bool keeps_positio
   return readers;
 }
 
-Readers ReadersByIds(const Problem& problem, Host& host) {
+Readers ReadersByIds(const Problem& problem, bool may_list_all, Host& host) {
   const std::optional<SortedEdges> edges = ReadSortedEdges(problem, /*by_rows=*/true, host);
+  const int64_t table = problem.rows_of_x();
   std::optional<Readers> readers;
-  if (edges) {
-    readers = TransposeSorted(edges->keys, edges->values, edges->count, problem.rows_of_x(), host);
+  if (edges && may_list_all && table <= edges->count) {
+    const std::optional<Groups> all = GroupsOfKeys(problem, *edges, table, host);
+    if (all) readers = {nullptr, {*all, {edges->values}}};
+  } else if (edges) {
+    readers = TransposeSorted(edges->keys, edges->values, edges->count, table, host);
   }
-  if (!readers) return ReadersOf(problem, EdgesByIds(problem, host), problem.weighted(), host);
+  if (!readers) {
+    return ReadersOf(problem, EdgesByIds(problem, host), problem.weighted(), host, may_list_all);
+  }
   Take(Strategy::kPresorted);
   readers->positions = {edges->positions};
   return *readers;
@@ -111,14 +120,18 @@ Term Term::OfRows(const Job& job, const void* rows, int64_t count, DType dtype,
           dtype == problem.dtype ? of_rows.fold_and_finish : nullptr};
 }
 
+bool MayListAllRows(const std::vector<Term>& terms, const Gradients& gradients) {
+  return !gradients.allocate_rows && terms.size() == 1 && terms[0].delivery_copies;
+}
+
 void SumByRow(const Job& job, Readers readers, const std::vector<Term>& terms,
               const Gradients& gradients, Host& host) {
   const Problem& problem = job.problem;
   const int64_t row_bytes = problem.row_bytes(), table = problem.rows_of_x();
   const Lists& lists = readers.lists;
   // A sum is folded straight into the table if that has no rows to skip.
-  if (!gradients.allocate_rows && terms.size() == 1 && terms[0].delivery_copies &&
-      lists.groups.count < table && table <= kMostRowsPerReadRow * lists.groups.count) {
+  if (MayListAllRows(terms, gradients) && lists.groups.count < table &&
+      table <= kMostRowsPerReadRow * lists.groups.count) {
     readers = WithAllRows(readers, table, host);
   }
   const int64_t count = lists.groups.count;

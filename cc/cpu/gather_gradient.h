@@ -22,10 +22,12 @@ struct Edges {
 Edges EdgesByIds(const Problem& problem, Host& host);
 
 // The values are messages. To find their weights, the edges may take their positions along.
-Readers ReadersOf(const Problem& problem, const Edges& edges, bool keeps_positions, Host& host);
+// If it may, it lists all rows where that is less work.
+Readers ReadersOf(const Problem& problem, const Edges& edges, bool keeps_positions, Host& host,
+                  bool may_list_all = false);
 
 // Both of those, unless the edges came sorted.
-Readers ReadersByIds(const Problem& problem, Host& host);
+Readers ReadersByIds(const Problem& problem, bool may_list_all, Host& host);
 
 // For other groupings. A message is the number of one of these disjoint groups or intervals.
 Readers ReadersInGroups(const Problem& problem, const Sequence& sequence, const Groups& groups,
@@ -47,6 +49,9 @@ struct Term {
   bool delivery_copies = false;
   FinishingKernel fold_and_deliver = nullptr;
 };
+
+// Whether SumByRow can take a row that is not read as an empty list.
+bool MayListAllRows(const std::vector<Term>& terms, const Gradients& gradients);
 
 void SumByRow(const Job& job, Readers readers, const std::vector<Term>& terms,
               const Gradients& gradients, Host& host);

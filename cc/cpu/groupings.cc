@@ -7,7 +7,6 @@
 #include "cc/cpu/backend.h"
 #include "cc/cpu/probes.h"
 #include "cc/cpu/ranges.h"
-#include "cc/cpu/sorted_edges.h"
 
 namespace tps::cpu {
 namespace {
@@ -154,10 +153,8 @@ std::optional<Groups> ReadSortedIds(const Problem& problem, Host& host) {
 std::optional<Sequence> ReadEdgesByGroup(const Problem& problem, Host& host) {
   const std::optional<SortedEdges> edges = ReadSortedEdges(problem, /*by_rows=*/false, host);
   if (!edges) return std::nullopt;
-  Problem sorted = problem;
-  sorted.index = {edges->keys};
-  const std::optional<Groups> groups = ReadSortedIds(sorted, host);
-  if (!groups || groups->Hull().end != edges->count) return std::nullopt;
+  const std::optional<Groups> groups = GroupsOfKeys(problem, *edges, problem.groups, host);
+  if (!groups) return std::nullopt;
   Take(Strategy::kPresorted);
   Sequence sequence = {*groups, Order::kDisjoint, edges->count, {edges->positions}, {}};
   sequence.gathered = {edges->values};
@@ -217,6 +214,14 @@ bool LookUnsorted(const Problem& problem) {
     }
   }
   return false;
+}
+
+std::optional<Groups> GroupsOfKeys(Problem problem, const SortedEdges& edges, int64_t bound,
+                                   Host& host) {
+  problem.index = {edges.keys};
+  problem.groups = bound;
+  const std::optional<Groups> groups = ReadSortedIds(problem, host);
+  return groups && groups->Hull().end == edges.count ? groups : std::nullopt;
 }
 
 Sequence ReadGrouping(const Problem& problem, Host& host) {

@@ -5,12 +5,17 @@
 
 #include "cc/core/problem.h"
 #include "cc/cpu/sequence.h"
+#include "cc/cpu/sorted_edges.h"
 
 namespace tps::cpu {
 
 // Fills in all but the source. Unsorted ids set the positions, and leave out masked rows; for other
 // groupings the entries are all positions. Throws InvalidArgument for a bad index.
 Sequence ReadGrouping(const Problem& problem, Host& host);
+
+// The edges with each key in [0, bound). There are none unless all keys are such, and ascend.
+std::optional<Groups> GroupsOfKeys(Problem problem, const SortedEdges& edges, int64_t bound,
+                                   Host& host);
 
 // Whether there are ids, and a few samples show them to be unsorted.
 bool LookUnsorted(const Problem& problem);

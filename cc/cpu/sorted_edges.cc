@@ -60,8 +60,9 @@ std::optional<SortedEdges> ReadSortedEdges(const Problem& problem, bool by_rows,
   const auto is_used = [](int32_t key) { return key >= 0; };
   const int64_t count = std::partition_point(sorted, sorted + size, is_used) - sorted;
   const SortedEdges edges = {count, sorted, sorted + size, sorted + 2 * size};
+  const bool reads_positions = !by_rows || problem.weighted();
   const bool is_sound =
-      AreBelow(host, {edges.positions}, count, size) &&
+      (!reads_positions || AreBelow(host, {edges.positions}, count, size)) &&
       AreBelow(host, {edges.values}, count, by_rows ? problem.groups : problem.rows_of_x());
   return is_sound ? std::optional(edges) : std::nullopt;
 }

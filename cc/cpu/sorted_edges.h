@@ -11,7 +11,8 @@
 
 namespace tps::cpu {
 
-// Those that are in a group. Their values are in range, and with weights their positions too.
+// Those that are in a group. Their values are in range. So are their positions, unless they are by
+// row and there are no weights.
 struct SortedEdges {
   int64_t count;
   const int32_t *keys, *values, *positions;

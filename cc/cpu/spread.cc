@@ -280,9 +280,10 @@ void MessagesIntoTable(const Pass& pass) {
   } else {
     terms = StoredTerms(pass, senders, groups);
   }
-  const Readers readers = pass.problem.grouping() == Grouping::kIds
-                              ? ReadersByIds(pass.problem, pass.host)
-                              : ReadersInGroups(pass.problem, pass.sequence, groups, pass.host);
+  const Readers readers =
+      pass.problem.grouping() == Grouping::kIds
+          ? ReadersByIds(pass.problem, MayListAllRows(terms, pass.gradients), pass.host)
+          : ReadersInGroups(pass.problem, pass.sequence, groups, pass.host);
   SumByRow(pass.job, readers, terms, pass.gradients, pass.host);
 }
 
@@ -375,10 +376,10 @@ void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
       Take(ChooseStrategy(job, kUnsortedIds)) == Strategy::kScatter) {
     if (!problem.gathers()) return SpreadByIds(problem, upstreams[0], gradients.x, host);
     const Host::Scope scope(host);
-    const Readers readers = ReadersByIds(problem, host);
     const void* messages = MessagesByIds(problem, upstreams[0], host);
-    const Term term = Term::OfRows(job, messages, problem.all_groups(), problem.dtype);
-    return SumByRow(job, readers, {term}, gradients, host);
+    const std::vector terms = {Term::OfRows(job, messages, problem.all_groups(), problem.dtype)};
+    const Readers readers = ReadersByIds(problem, MayListAllRows(terms, gradients), host);
+    return SumByRow(job, readers, terms, gradients, host);
   }
   const int64_t columns = SpreadIfItFits(job, upstreams, gradients, host);
   if (columns == problem.width) return;

@@ -18,11 +18,8 @@ Groups PlaceAtOnce(Indices keys, int64_t entries, int64_t bound, Host& host, Pla
 // Its counts tell which rows are read.
 Readers SortAtOnce(Indices rows, Indices values, int64_t entries, int64_t table, int64_t bound,
                    Host& host) {
-  const IndexArray sorted(host, entries, bound);
-  const Groups all = PlaceAtOnce(rows, entries, table, host, [=](int64_t at, int64_t to) {
-    sorted.Fetch(to);
-    sorted.Set(to, values.Map(at));
-  });
+  const Lists lists = TransposeAll(rows, values, entries, table, bound, host).lists;
+  const Groups all = lists.groups;
   int64_t* used = host.New<int64_t>(table + 1);
   int64_t count = 0;
   for (int64_t row = 0; row < table; ++row) {
@@ -30,8 +27,9 @@ Readers SortAtOnce(Indices rows, Indices values, int64_t entries, int64_t table,
     count += all[row].size() > 0;
   }
   used[count] = table;
-  return {used,
-          {FromSplitsOf(host, count, [=](int64_t at) { return all.starts[used[at]]; }), sorted}};
+  return {
+      used,
+      {FromSplitsOf(host, count, [=](int64_t at) { return all.starts[used[at]]; }), lists.values}};
 }
 
 // Side by side, so that placing one misses the cache once.
@@ -136,6 +134,16 @@ Readers Transpose(Indices rows, Indices values, int64_t entries, int64_t table, 
   return Greatest(table, bound) > tuning.greatest_32_bit_index
              ? TransposeInBuckets<int64_t>(rows, values, entries, table, host)
              : TransposeInBuckets<int32_t>(rows, values, entries, table, host);
+}
+
+Readers TransposeAll(Indices rows, Indices values, int64_t entries, int64_t table, int64_t bound,
+                     Host& host) {
+  const IndexArray sorted(host, entries, bound);
+  const Groups all = PlaceAtOnce(rows, entries, table, host, [=](int64_t at, int64_t to) {
+    sorted.Fetch(to);
+    sorted.Set(to, values.Map(at));
+  });
+  return {nullptr, {all, sorted}};
 }
 
 std::optional<Readers> TransposeSorted(const int32_t* rows, const int32_t* values, int64_t entries,

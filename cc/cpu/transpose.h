@@ -11,7 +11,7 @@ namespace tps::cpu {
 
 // Each row that is read, in ascending order, and its list of values in the order of their entries.
 struct Readers {
-  const int64_t* rows;
+  const int64_t* rows;  // null if every row has a list, whether it is read or not
   Lists lists;
   Indices positions = {};  // of the entry of each value, for those who need them
 };
@@ -21,7 +21,11 @@ struct Readers {
 Readers Transpose(Indices rows, Indices values, int64_t entries, int64_t table, int64_t bound,
                   Host& host);
 
-// The same for entries that are in the order of their rows. It has none unless those ascend.
+// The same with a list for every row, and no choice of sort.
+Readers TransposeAll(Indices rows, Indices values, int64_t entries, int64_t table, int64_t bound,
+                     Host& host);
+
+// As Transpose, for entries that are in the order of their rows. It has none unless they are.
 std::optional<Readers> TransposeSorted(const int32_t* rows, const int32_t* values, int64_t entries,
                                        int64_t table, Host& host);
 
