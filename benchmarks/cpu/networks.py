@@ -1,7 +1,7 @@
 """Whole training steps of graph networks, beside the same networks on stock ops.
 
 Both sides are compiled alike. The stock side also gets what depends on the graph alone, such as the
-degrees or sorted edges, from outside the clock.
+degrees or sorted edges, from outside the clock. Only with "both sort" does it sort in the step.
 """
 
 from collections.abc import Callable, Sequence
@@ -79,12 +79,25 @@ class FusedStockMean(StockMean):
         super().__init__(edges)
         self.ways = [way[:, np.argsort(way[1], kind="stable")] for way in (edges, edges[::-1])]
 
+    def sorted_ways(self, gather: tf.Tensor, ids: tf.Tensor) -> list[Any]:
+        return self.ways
+
     def call(self, nodes: tf.Tensor, gather: tf.Tensor, ids: tf.Tensor, like: Any) -> tf.Tensor:
+        ways = self.sorted_ways(gather, ids)
+
         def send(x: tf.Tensor, way: int) -> tf.Tensor:
-            return tf.sparse.segment_sum(x, *self.ways[way], num_segments=NODES)
+            return tf.sparse.segment_sum(x, *ways[way], num_segments=NODES)
 
         total = tf.custom_gradient(lambda x: (send(x, 0), lambda dy: send(dy, 1)))
         return total(nodes) * self.shares
+
+
+class SortingStockMean(FusedStockMean):
+    """For edges that change with each step. TensorFlow merges the sorts of the two layers."""
+
+    def sorted_ways(self, gather: tf.Tensor, ids: tf.Tensor) -> list[Any]:
+        ways = (gather, ids), (ids, gather)
+        return [[tf.gather(each, tf.argsort(way[1])) for each in way] for way in ways]
 
 
 class StockSum(keras.layers.Layer):
@@ -140,7 +153,7 @@ def _attention(jit_compile: bool) -> Match:
     return _node_match(side(ours), side(StockAttention))
 
 
-def _mean(jit_compile: bool) -> Match:
+def _mean(jit_compile: bool, fused: type[StockMean] = FusedStockMean) -> Match:
     def side(mean: keras.layers.Layer) -> Side:
         def layer(nodes: Any, senders: Any, receivers: Any) -> Any:
             values = keras.layers.Dense(WIDTH)(nodes)
@@ -148,7 +161,7 @@ def _mean(jit_compile: bool) -> Match:
 
         return _node_classifier(layer)
 
-    stock = StockMean if jit_compile else FusedStockMean  # XLA has no kernel for the fused sum
+    stock = StockMean if jit_compile else fused  # XLA has no kernel for the fused sum
     return _node_match(side(tps.layers.GroupPooling("mean")), side(stock(_edges())))
 
 
@@ -176,9 +189,10 @@ CASES = {
     for name, make, speeds, memory in [
         ("graph attention", _attention, (5, 2), 0.33),
         ("mean aggregation", _mean, (4, 2), None),
+        ("mean aggregation, both sort", partial(_mean, fused=SortingStockMean), (4,), None),
         ("solubility, 128 molecules", partial(_solubility, 128), (1, 1), None),
     ]
-    for jit_compile, speed in zip((False, True), speeds, strict=True)
+    for jit_compile, speed in zip((False, True), speeds, strict=False)
 }
 
 
