@@ -113,6 +113,7 @@ def test_strings_and_sequences_with_no_rows():
     [
         ([], {}, ValueError, "no sequences"),
         ([1, 2], {}, ValueError, r"sequences\[0\] must have at least one dimension"),
+        ([{"x": [1]}], {}, ValueError, r"sequences\[0\] is a dict.* a dict of lists"),
         ([[[1]], [[1, 2]]], {}, ValueError, r"sequences\[1\] has \[1, 2\]"),
         ([[[1], [1, 2]]], {}, ValueError, r"sequences\[0\] must be rectangular"),
         (tf.ragged.constant([[[1], [1, 2]]]), {}, ValueError, "first dimension"),

@@ -127,6 +127,30 @@ def test_a_gradient_takes_the_edges_by_row(route, random):
     assert found.tolist() == np.bincount(edges["gather"], edges["mask"], NODES).tolist()
 
 
+@pytest.mark.parametrize("most", [0, 4096], ids=["shared", "own"])
+@pytest.mark.parametrize("rows", [NODES + 2, 2 * EDGES])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_a_dense_gradient_has_zeros_in_the_rows_that_no_edge_reads(
+    is_weighted, rows, most, random, tune
+):
+    def gradient(x, weights, upstream, edges):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            given = weights if is_weighted else None
+            sums = tps.pool(x, "sum", weights=given, num_groups=NODES, **edges)
+        return tape.gradient(sums, x, upstream)
+
+    tune(most_edges_sorted_by_each=most)
+    edges, expected = draw_edges(random), np.zeros((rows, 19), "f")
+    edges["gather"] += 1  # which leaves out the first row and the last
+    weights = random.integers(1, 2 + 3 * is_weighted, EDGES).astype("f")
+    upstream = random.integers(1, 9, (NODES, 19)).astype("f")
+    found = runner("xla")(gradient, np.ones_like(expected), weights, upstream, edges)
+    used = edges["gather"] > 0
+    np.add.at(expected, edges["gather"][used], upstream[edges["ids"][used]] * weights[used, None])
+    np.testing.assert_array_equal(found, expected)
+
+
 @pytest.mark.parametrize("route", ["graph", "xla"])
 def test_a_bad_index_is_named_where_the_caller_has_it(route):
     def pool(edges):

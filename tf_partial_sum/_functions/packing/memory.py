@@ -71,6 +71,10 @@ def _as_array(name: str, value: Any) -> np.ndarray:
     refuse_foreign(name, value)
     if frames.is_missing(value):
         raise ValueError(f"{name} {MISSING_LIST}")
+    if isinstance(value, Mapping):
+        raise ValueError(
+            f"{name} is a dict. For several fields, pass a dict of lists, not a list of dicts."
+        )
     array = read(name, value)
     refuse_dates(name, array)
     if array.ndim == 0:
