@@ -98,3 +98,11 @@ def test_a_copy_of_the_table_takes_its_own_steps(clone):
     other = clone(table)
     other.scatter_sub(tf.IndexedSlices(tf.ones([1, 1]), tf.constant([0])))
     assert (table.numpy().tolist(), other.numpy().tolist()) == ([[1], [1]], [[0], [1]])
+
+
+def test_running_the_result_in_a_session_runs_the_update():
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        table = used_bag(np.ones((2, 1), "f")).embeddings.value
+        session.run(table.initializer)
+        session.run(table.scatter_sub(tf.IndexedSlices(tf.ones([1, 1]), tf.constant([0]))))
+        assert session.run(table).tolist() == [[0], [1]]

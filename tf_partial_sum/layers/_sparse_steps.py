@@ -16,7 +16,8 @@ from tf_partial_sum._routes.native import updates
 
 
 def take_over_scatter_sub(table: Any) -> None:
-    if is_plain_variable(table):
+    # In a graph of TensorFlow 1, only a result that is tied to the update would run it.
+    if is_plain_variable(table) and tf.compat.v1.executing_eagerly_outside_functions():
         table.scatter_sub = types.MethodType(_scatter_sub, table)
 
 
