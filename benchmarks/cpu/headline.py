@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from benchmarks.cpu import in_tensorflow, limit, sketches
+from benchmarks.cpu import csr, in_tensorflow, limit, sketches
 from benchmarks.cpu.contender import Contender
 from benchmarks.cpu.options import Options
 from benchmarks.cpu.race import PEERS, by_family, race, upstream_for
@@ -64,7 +64,7 @@ def _workload(name: str, dtype: str) -> Workload:
 
 
 def _contenders(work: Workload, names: Sequence[str], options: Options) -> list[Contender]:
-    frameworks = [in_tensorflow.ours, in_tensorflow.stock]
+    frameworks = [in_tensorflow.ours, in_tensorflow.stock, csr.contenders]
     if not options.tensorflow_only:
         from benchmarks.cpu import in_jax, in_torch
 
@@ -106,7 +106,7 @@ def _chart(measured: dict[Case, tuple[Times, Times]], path: str) -> None:
     chart, axes = pyplot.subplots(figsize=(8, 6), layout="constrained")
     pairs = measured.values()
     bars = {
-        "forward, against stock TensorFlow": [t["TF"] / t["ours"] for t, _ in pairs],
+        "forward, against TensorFlow's segment ops": [t["TF"] / t["ours"] for t, _ in pairs],
         "forward, against the best peer": [_best_peer(t) / t["ours"] for t, _ in pairs],
         "with backward, against the best peer": [_best_peer(t) / t["ours"] for _, t in pairs],
     }

@@ -1,7 +1,7 @@
 """Whole training steps of graph networks, beside the same networks on stock ops.
 
-Both sides are compiled alike. The stock side also gets what depends on the graph alone, such as the
-degrees or sorted edges, from outside the clock. Only with "both sort" does it sort in the step.
+Both sides are compiled alike. The stock side gets the degrees from outside the clock, and with
+fixed edges their sort too. Ours always sorts in the step.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 import tf_partial_sum as tps
-from benchmarks.cpu import workloads
+from benchmarks.cpu import csr, workloads
 from benchmarks.cpu.options import Options
 from benchmarks.cpu.race import assert_agree, milliseconds
 from benchmarks.cpu.report import figure, print_header, print_row
@@ -72,32 +72,33 @@ class StockMean(keras.layers.Layer):
         return tf.math.unsorted_segment_sum(_gather(nodes, gather), ids, NODES) * self.shares
 
 
-class FusedStockMean(StockMean):
-    """It gets the edges sorted both ways, which is several times as fast as the usual gradient."""
+class CsrMean(StockMean):
+    """Outside XLA this is the fastest stock form. TensorFlow merges the sorts of the two layers."""
 
-    def __init__(self, edges: np.ndarray) -> None:
-        super().__init__(edges)
-        self.ways = [way[:, np.argsort(way[1], kind="stable")] for way in (edges, edges[::-1])]
-
-    def sorted_ways(self, gather: tf.Tensor, ids: tf.Tensor) -> list[Any]:
-        return self.ways
+    def in_order(self, gather: tf.Tensor, ids: tf.Tensor) -> Any:
+        order = csr.order_of(ids, NODES)
+        return tf.gather(gather, order), tf.gather(ids, order)
 
     def call(self, nodes: tf.Tensor, gather: tf.Tensor, ids: tf.Tensor, like: Any) -> tf.Tensor:
-        ways = self.sorted_ways(gather, ids)
+        gather, ids = self.in_order(*(tf.ensure_shape(each, [EDGES]) for each in (gather, ids)))
+        sums = csr.matrix(ids, gather, tf.ones(EDGES), (NODES, NODES))
 
-        def send(x: tf.Tensor, way: int) -> tf.Tensor:
-            return tf.sparse.segment_sum(x, *ways[way], num_segments=NODES)
+        @tf.custom_gradient
+        def total(x: tf.Tensor) -> Any:
+            return csr.times(sums, x), partial(csr.times, csr.transposed(sums))
 
-        total = tf.custom_gradient(lambda x: (send(x, 0), lambda dy: send(dy, 1)))
         return total(nodes) * self.shares
 
 
-class SortingStockMean(FusedStockMean):
-    """For edges that change with each step. TensorFlow merges the sorts of the two layers."""
+class FixedCsrMean(CsrMean):
+    """Its edges are sorted constants, so TensorFlow makes both matrices once."""
 
-    def sorted_ways(self, gather: tf.Tensor, ids: tf.Tensor) -> list[Any]:
-        ways = (gather, ids), (ids, gather)
-        return [[tf.gather(each, tf.argsort(way[1])) for each in way] for way in ways]
+    def __init__(self, edges: np.ndarray) -> None:
+        super().__init__(edges)
+        self.edges = edges[:, np.argsort(edges[1], kind="stable")]
+
+    def in_order(self, gather: tf.Tensor, ids: tf.Tensor) -> Any:
+        return self.edges
 
 
 class StockSum(keras.layers.Layer):
@@ -153,7 +154,7 @@ def _attention(jit_compile: bool) -> Match:
     return _node_match(side(ours), side(StockAttention))
 
 
-def _mean(jit_compile: bool, fused: type[StockMean] = FusedStockMean) -> Match:
+def _mean(jit_compile: bool, fused: type[StockMean] = CsrMean) -> Match:
     def side(mean: keras.layers.Layer) -> Side:
         def layer(nodes: Any, senders: Any, receivers: Any) -> Any:
             values = keras.layers.Dense(WIDTH)(nodes)
@@ -189,7 +190,7 @@ CASES = {
     for name, make, speeds, memory in [
         ("graph attention", _attention, (5, 2), 0.33),
         ("mean aggregation", _mean, (4, 2), None),
-        ("mean aggregation, both sort", partial(_mean, fused=SortingStockMean), (4,), None),
+        ("mean aggregation, fixed edges", partial(_mean, fused=FixedCsrMean), (4,), None),
         ("solubility, 128 molecules", partial(_solubility, 128), (1, 1), None),
     ]
     for jit_compile, speed in zip((False, True), speeds, strict=False)

@@ -18,7 +18,7 @@ Key = TypeVar("Key")
 # Milliseconds, by family and formulation.
 Times = dict[tuple[str, str], float]
 
-PEERS = ("TF", "XLA", "PyTorch", "JAX")
+PEERS = ("TF", "TF CSR", "XLA", "PyTorch", "JAX")
 # A contender this many times behind another of its family cannot catch up, and stops.
 HOPELESS = 2
 # The same for one that is behind another peer, where only the best peer counts.
