@@ -34,6 +34,7 @@ RELEVANT = {
     "tf_partial_sum/_routes/portable/": ["portable"],
     "tf_partial_sum/layers/": ["layers", "layers_on_graphs"],
     "tf_partial_sum/layers/_embedding_bag": ["embedding_bag"],
+    "tf_partial_sum/layers/_rolling_pooling": ["rolling_layer"],
     "tf_partial_sum/optimizers": ["optimizers"],
     "docs/": ["docs"],
     "README.md": ["docs"],

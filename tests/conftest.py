@@ -50,6 +50,11 @@ def as_tensors(argument):
     return tf.convert_to_tensor(argument)
 
 
+def ops_of(function, *arguments):
+    graph = tf.function(function, autograph=False).get_concrete_function(*arguments).graph
+    return {op.type for op in graph.get_operations()}
+
+
 def runner(route):
     def run(function, *arguments):
         tensors = [as_tensors(argument) for argument in arguments]

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from conftest import ops_of
 from tensorflow.core.protobuf import saved_model_pb2
 
 import tf_partial_sum as tps
@@ -15,11 +16,6 @@ from tf_partial_sum.layers import EmbeddingBag, GroupPooling
 
 # Keras has methods of these names.
 NAMES = ["build", "build_from_config", "export", "predict", "save"]
-
-
-def ops_of(function, *arguments):
-    graph = tf.function(function, autograph=False).get_concrete_function(*arguments).graph
-    return {op.type for op in graph.get_operations()}
 
 
 def test_each_function_has_its_test():

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from conftest import ops_of
 
 import tf_partial_sum as tps
 from tf_partial_sum.layers import EmbeddingBag
@@ -18,11 +19,6 @@ def used_bag(start, **options):
     bag = EmbeddingBag(*start.shape, "sum", weights=start, sparse=True, **options)
     bag.lookup(np.array([0]))
     return bag
-
-
-def ops_of(function):
-    graph = tf.function(function, autograph=False).get_concrete_function().graph
-    return {op.type for op in graph.get_operations()}
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
