@@ -220,7 +220,7 @@ def test_scatter_at_every_part_of_a_vector(name, random, tune, run_eagerly):
     tune(**SHARED_OUT, widest_scatter=NEVER)
     library.strategies_taken()
     for dtype in (np.float32, np.float64, np.int32, np.int64):
-        for width in (1, 2, 3, 15, 39):
+        for width in (*range(1, 10), 15, 39):
             problem = problems.draw(random, "ids", [name], dtype, sizes=[300], widths=[width])
             problems.check(problem, run_eagerly)
     assert "scatter" in library.strategies_taken()

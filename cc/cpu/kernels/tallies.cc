@@ -115,14 +115,23 @@ class Tally {
     }
   }
 
-  // The narrowest rows have copies of the loop with no multiplications.
+  // Narrow rows have a copy of the loop for each width, with no multiplications or branches.
   static void Add(const void* x, int64_t first, Owners owners, int64_t width, void* states,
                   bool fetches) {
     if (width == 1 && !fetches) return AddRows(x, first, owners, 1, states, false);
-    if (width == 1) return AddRows(x, first, owners, 1, states, true);
-    if (width == 2) return AddRows(x, first, owners, 2, states, true);
-    if (width == 3) return AddRows(x, first, owners, 3, states, true);
-    AddRows(x, first, owners, width, states, true);
+    AddOfWidth<8>(x, first, owners, width, states);
+  }
+
+  template <int kWidth>
+  static TPS_INLINE void AddOfWidth(const void* x, int64_t first, Owners owners, int64_t width,
+                                    void* states) {
+    if constexpr (kWidth == 0) {
+      AddRows(x, first, owners, width, states, true);
+    } else if (width == kWidth) {
+      AddRows(x, first, owners, kWidth, states, true);
+    } else {
+      AddOfWidth<kWidth - 1>(x, first, owners, width, states);
+    }
   }
 
   static TPS_INLINE void AddRows(const void* x, int64_t first, Owners owners, int64_t width,
