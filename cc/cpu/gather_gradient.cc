@@ -22,6 +22,46 @@ Readers WithAllRows(Readers readers, int64_t table, Host& host) {
   return readers;
 }
 
+// Whether SumByRow can take a row that is not read as an empty list.
+bool MayListAllRows(const std::vector<Term>& terms, const Gradients& gradients) {
+  return !gradients.allocate_rows && terms.size() == 1 && terms[0].delivery_copies;
+}
+
+Readers SortByRow(const Problem& problem, const Edges& edges, bool keeps_positions,
+                  decltype(Transpose) sort, Host& host) {
+  const int64_t bound = Greatest(edges.count, 2 * problem.all_groups());
+  Readers readers = sort(edges.rows, keeps_positions ? Indices{} : edges.messages, edges.count,
+                         problem.rows_of_x(), bound, host);
+  if (keeps_positions) {
+    Indices& values = readers.lists.values;
+    readers.positions = PickIndices(edges.positions, values, edges.count, host);
+    values = PickIndices(edges.messages, values, edges.count, host);
+  }
+  return readers;
+}
+
+// If it may, it lists all rows where that is less work than to leave some out.
+Readers ReadersByIds(const Problem& problem, bool may_list_all, Host& host) {
+  const std::optional<SortedEdges> sorted = ReadSortedEdges(problem, /*by_rows=*/true, host);
+  const int64_t table = problem.rows_of_x();
+  std::optional<Readers> readers;
+  if (sorted && may_list_all && table <= sorted->count) {
+    const std::optional<Groups> all = GroupsOfKeys(problem, *sorted, table, host);
+    if (all) readers = {nullptr, {*all, {sorted->values}}};
+  } else if (sorted) {
+    readers = TransposeSorted(sorted->keys, sorted->values, sorted->count, table, host);
+  }
+  if (!readers) {
+    const Edges edges = EdgesByIds(problem, host);
+    const bool lists_all = may_list_all && ShouldSortAtOnce(edges.count, table);
+    return SortByRow(problem, edges, problem.weighted(), lists_all ? TransposeAll : Transpose,
+                     host);
+  }
+  Take(Strategy::kPresorted);
+  readers->positions = {sorted->positions};
+  return *readers;
+}
+
 }  // namespace
 
 Edges EdgesByIds(const Problem& problem, Host& host) {
@@ -56,37 +96,8 @@ Edges EdgesByIds(const Problem& problem, Host& host) {
   return {sequence.entries, GatheredRows(problem, sequence, host), sequence.positions, owners};
 }
 
-Readers ReadersOf(const Problem& problem, const Edges& edges, bool keeps_positions, Host& host,
-                  bool may_list_all) {
-  const int64_t bound = Greatest(edges.count, 2 * problem.all_groups());
-  const int64_t table = problem.rows_of_x();
-  const auto sort = may_list_all && ShouldSortAtOnce(edges.count, table) ? TransposeAll : Transpose;
-  Readers readers = sort(edges.rows, keeps_positions ? Indices{} : edges.messages, edges.count,
-                         table, bound, host);
-  if (keeps_positions) {
-    Indices& values = readers.lists.values;
-    readers.positions = PickIndices(edges.positions, values, edges.count, host);
-    values = PickIndices(edges.messages, values, edges.count, host);
-  }
-  return readers;
-}
-
-Readers ReadersByIds(const Problem& problem, bool may_list_all, Host& host) {
-  const std::optional<SortedEdges> edges = ReadSortedEdges(problem, /*by_rows=*/true, host);
-  const int64_t table = problem.rows_of_x();
-  std::optional<Readers> readers;
-  if (edges && may_list_all && table <= edges->count) {
-    const std::optional<Groups> all = GroupsOfKeys(problem, *edges, table, host);
-    if (all) readers = {nullptr, {*all, {edges->values}}};
-  } else if (edges) {
-    readers = TransposeSorted(edges->keys, edges->values, edges->count, table, host);
-  }
-  if (!readers) {
-    return ReadersOf(problem, EdgesByIds(problem, host), problem.weighted(), host, may_list_all);
-  }
-  Take(Strategy::kPresorted);
-  readers->positions = {edges->positions};
-  return *readers;
+Readers ReadersOf(const Problem& problem, const Edges& edges, bool keeps_positions, Host& host) {
+  return SortByRow(problem, edges, keeps_positions, Transpose, host);
 }
 
 Readers ReadersInGroups(const Problem& problem, const Sequence& sequence, const Groups& groups,
@@ -118,10 +129,6 @@ Term Term::OfRows(const Job& job, const void* rows, int64_t count, DType dtype,
   const Kernels of_rows = KernelsFor(job, Reduction::kSum, dtype);
   return {source, of_rows.forward, sum.deliver, sum.finish_copies,
           dtype == problem.dtype ? of_rows.fold_and_finish : nullptr};
-}
-
-bool MayListAllRows(const std::vector<Term>& terms, const Gradients& gradients) {
-  return !gradients.allocate_rows && terms.size() == 1 && terms[0].delivery_copies;
 }
 
 void SumByRow(const Job& job, Readers readers, const std::vector<Term>& terms,
@@ -167,6 +174,12 @@ void SumByRow(const Job& job, Readers readers, const std::vector<Term>& terms,
          Bundling(host, lists.groups, problem.width, Passes::kOne), deliver, results);
     sink.adds = true;
   }
+}
+
+void SumByIds(const Job& job, const std::vector<Term>& terms, const Gradients& gradients,
+              Host& host) {
+  const Readers readers = ReadersByIds(job.problem, MayListAllRows(terms, gradients), host);
+  SumByRow(job, readers, terms, gradients, host);
 }
 
 }  // namespace tps::cpu

@@ -22,14 +22,10 @@ struct Edges {
 Edges EdgesByIds(const Problem& problem, Host& host);
 
 // The values are messages. To find their weights, the edges may take their positions along.
-// If it may, it lists all rows where that is less work.
-Readers ReadersOf(const Problem& problem, const Edges& edges, bool keeps_positions, Host& host,
-                  bool may_list_all = false);
+Readers ReadersOf(const Problem& problem, const Edges& edges, bool keeps_positions, Host& host);
 
-// Both of those, unless the edges came sorted.
-Readers ReadersByIds(const Problem& problem, bool may_list_all, Host& host);
-
-// For other groupings. A message is the number of one of these disjoint groups or intervals.
+// For groupings other than ids. A message is the number of one of these disjoint groups or
+// intervals.
 Readers ReadersInGroups(const Problem& problem, const Sequence& sequence, const Groups& groups,
                         Host& host);
 
@@ -50,11 +46,12 @@ struct Term {
   FinishingKernel fold_and_deliver = nullptr;
 };
 
-// Whether SumByRow can take a row that is not read as an empty list.
-bool MayListAllRows(const std::vector<Term>& terms, const Gradients& gradients);
-
 void SumByRow(const Job& job, Readers readers, const std::vector<Term>& terms,
               const Gradients& gradients, Host& host);
+
+// The same for ids, whose edges it sorts unless they came sorted.
+void SumByIds(const Job& job, const std::vector<Term>& terms, const Gradients& gradients,
+              Host& host);
 
 }  // namespace tps::cpu
 

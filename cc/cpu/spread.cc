@@ -280,10 +280,9 @@ void MessagesIntoTable(const Pass& pass) {
   } else {
     terms = StoredTerms(pass, senders, groups);
   }
-  const Readers readers =
-      pass.problem.grouping() == Grouping::kIds
-          ? ReadersByIds(pass.problem, MayListAllRows(terms, pass.gradients), pass.host)
-          : ReadersInGroups(pass.problem, pass.sequence, groups, pass.host);
+  if (pass.problem.grouping() == Grouping::kIds)
+    return SumByIds(pass.job, terms, pass.gradients, pass.host);
+  const Readers readers = ReadersInGroups(pass.problem, pass.sequence, groups, pass.host);
   SumByRow(pass.job, readers, terms, pass.gradients, pass.host);
 }
 
@@ -377,9 +376,8 @@ void Spread(const Problem& problem, const std::vector<Upstream>& upstreams,
     if (!problem.gathers()) return SpreadByIds(problem, upstreams[0], gradients.x, host);
     const Host::Scope scope(host);
     const void* messages = MessagesByIds(problem, upstreams[0], host);
-    const std::vector terms = {Term::OfRows(job, messages, problem.all_groups(), problem.dtype)};
-    const Readers readers = ReadersByIds(problem, MayListAllRows(terms, gradients), host);
-    return SumByRow(job, readers, terms, gradients, host);
+    const Term term = Term::OfRows(job, messages, problem.all_groups(), problem.dtype);
+    return SumByIds(job, {term}, gradients, host);
   }
   const int64_t columns = SpreadIfItFits(job, upstreams, gradients, host);
   if (columns == problem.width) return;
