@@ -7,6 +7,9 @@
 
 namespace tps::cpu {
 
+// The number must not be 0.
+inline int BitWidth(uint64_t number) { return 64 - __builtin_clzll(number); }
+
 inline int64_t WordsFor(int64_t positions) { return positions / kWordBits + 1; }
 
 inline uint64_t BitsBelow(int64_t position) { return (uint64_t{1} << (position & 63)) - 1; }

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "cc/cpu/bits.h"
 #include "cc/cpu/lists.h"
 #include "cc/cpu/tuning.h"
 
@@ -88,7 +89,7 @@ const uint32_t* Column::SortInLine(Span entries) {
 }
 
 const uint32_t* Column::SortAround(Span entries, const Span* ranks, int count, int64_t* left_out) {
-  const int bits = Least(64 - __builtin_clzll(entries.size()), kMostKeyDigitBits);
+  const int bits = Least(BitWidth(entries.size()), kMostKeyDigitBits);
   const int buckets = 1 << bits, shift = 32 - bits;
   const uint32_t* coarse = coarse_;
   uint32_t before[(1 << kMostKeyDigitBits) + 1];

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cc/cpu/sequence.h"
-#include "cc/cpu/strategy.h"
+#include "cc/cpu/tiling.h"
 
 namespace tps::cpu {
 

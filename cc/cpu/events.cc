@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "cc/cpu/bits.h"
 #include "cc/cpu/lists.h"
 #include "cc/cpu/tuning.h"
 
@@ -61,8 +62,6 @@ Survey SurveyOf(const Event* events, int64_t count, Crew crew) {
   }
   return shards[0];
 }
-
-int BitWidth(uint64_t number) { return 64 - __builtin_clzll(number); }
 
 using Cursors = std::array<int64_t, 1 << kMostDigitBits>;
 

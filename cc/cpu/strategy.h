@@ -1,5 +1,5 @@
-// Every choice between algorithms, as pure functions. No choice depends on the number of threads,
-// so neither do the bits of a result.
+// The choices between algorithms, as pure functions. Those that count scratch are in tiling.h. No
+// choice depends on the number of threads, so neither do the bits of a result.
 
 #ifndef TPS_CPU_STRATEGY_H_
 #define TPS_CPU_STRATEGY_H_
@@ -67,25 +67,8 @@ bool ShouldPickWeights(const Job& job);
 
 // Those that the job uses for a reduction of rows of this dtype.
 Kernels KernelsFor(const Job& job, Reduction reduction, DType dtype);
-
-struct Tiling {
-  // How many of the workers that would pay should have a tile of their own, and so many bytes more.
-  int Workers(int64_t paying, int64_t tiles, int64_t more_bytes = 0) const {
-    return Greatest<int64_t>(std::min({paying, tiles, room / (worker_bytes + more_bytes)}), 1);
-  }
-
-  int64_t entries;        // of a tile or stage, forward
-  int64_t ranges;         // of a tile, forward
-  int64_t inbox_entries;  // of a tile, backward
-  int64_t worker_bytes;   // for its tile
-  int64_t room;           // for the tiles of all workers
-};
-
-// For kSliding, kTiles and kPyramid. kDirect has none.
-Tiling ChooseTiling(const Job& job, const Census& census, Strategy strategy);
-
-// How many columns to take at a time, so that scratch stays within its limit.
-int64_t ChooseBandWidth(const Job& job, const Census& census, Strategy strategy);
+// The same if it took no kernels for heads.
+Kernels KernelsWithoutHeads(const Problem& problem, Reduction reduction, DType dtype);
 
 // Whether messages are added to a pyramid as scalars.
 bool ShouldUseScalars(int64_t width);

@@ -69,7 +69,7 @@ class Wavelet {
   }
 
  private:
-  static int LevelsFor(int64_t count) { return 64 - __builtin_clzll(count | 1); }
+  static int LevelsFor(int64_t count) { return BitWidth(count | 1); }
 
   // Each range takes the side that choose(level, its zeros, query) names. All take a level
   // together, so that none waits for its own load. Masks stand in for branches.
