@@ -34,16 +34,26 @@ def draw_edges(random, dtype=np.int32):
 
 
 @pytest.mark.parametrize("by_rows", [False, True])
-@pytest.mark.parametrize("bound", [3, 20_000, 2**31 - 1])
-def test_the_op_is_a_stable_sort(bound, by_rows, random):
-    ids, gather = random.integers(-1, bound, 100_000), random.integers(0, bound, 100_000, np.int32)
-    mask = random.random(len(ids)) < 0.9
+@pytest.mark.parametrize("bound", [1, 3, 20_000, 2**31 - 1])
+@pytest.mark.parametrize("looked_up", [0, 2**20])
+@pytest.mark.parametrize("edges", ["all used", "some unused", "a hub"])
+def test_the_op_is_a_stable_sort(edges, looked_up, bound, by_rows, random, tune):
+    tune(most_values_looked_up=looked_up)
+    ids, gather = random.integers(0, bound, 100_000), random.integers(0, bound, 100_000, np.int32)
+    mask = np.ones(len(ids), bool)
+    if edges == "some unused":
+        ids[random.random(len(ids)) < 0.1], mask = -1, random.random(len(ids)) < 0.9
+    if edges == "a hub":
+        ids[::2], gather[::2] = bound // 2, bound // 3
+    if bound == 1:
+        ids[0] = 1  # sorted ids would be left as they are
     keys, values = (gather, ids) if by_rows else (ids, gather)
     used = np.flatnonzero(mask & (ids >= 0))
     order = used[np.argsort(keys[used], kind="stable")]
     expected = np.full((3, len(ids)), -1)
     expected[:, : len(order)] = keys[order], values[order], order
-    np.testing.assert_array_equal(sort_edges(ids, gather, [mask], by_rows), expected)
+    masks = [] if mask.all() else [mask]
+    np.testing.assert_array_equal(sort_edges(ids, gather, masks, by_rows), expected)
 
 
 def two_layers(jit_compile, random):

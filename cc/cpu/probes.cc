@@ -68,6 +68,7 @@ int64_t* tps_tuning(const char* name) {
       {"streamed_bytes", &tuning.streamed_bytes},
       {"streamed_output_bytes", &tuning.streamed_output_bytes},
       {"most_edges_sorted_by_each", &tuning.most_edges_sorted_by_each},
+      {"most_values_looked_up", &tuning.most_values_looked_up},
       {"narrowest_buffered_bytes", &tuning.narrowest_buffered_bytes},
       {"tiny_rows_per_pair", &tuning.tiny_rows_per_pair},
       {"coarse_entries_per_range", &tuning.coarse_entries_per_range},

@@ -39,13 +39,8 @@ void SortEdges(const EdgesCall& call, int32_t* sorted, Host& host) {
 
   const int64_t count = edges->count;
   const Indices by = call.by_rows ? edges->rows : edges->messages;
-  SortByKey(by, count, ExtremesOf(host, by, count).longest + 1, keys, positions, host);
-  (call.by_rows ? edges->messages : edges->rows).Visit([&](const auto* others) {
-    ParallelFor(host, count, 4, [=, places = edges->positions](int64_t begin, int64_t end) {
-      for (int64_t at = begin; at < end; ++at) values[at] = others[positions[at]];
-      for (int64_t at = begin; places && at < end; ++at) positions[at] = places[positions[at]];
-    });
-  });
+  SortByKey(by, call.by_rows ? edges->messages : edges->rows, edges->positions, count,
+            ExtremesOf(host, by, count).longest + 1, {keys, values, positions}, host);
   for (int32_t* row : {keys, values, positions}) Fill(row + count, size - count, -1, host);
 }
 

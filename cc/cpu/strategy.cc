@@ -223,6 +223,10 @@ int ShardsOfSort(int64_t items, int64_t keys, int workers) {
 
 bool ShouldSortAtOnce(int64_t items, int64_t keys) { return keys <= Least(items, kMostKeysAtOnce); }
 
+bool ShouldCarryValues(int64_t items, int64_t keys) {
+  return !ShouldSortAtOnce(items, keys) || items > tuning.most_values_looked_up;
+}
+
 int DigitBits(int64_t items, int bits) {
   const int most = std::clamp(BitWidth(items | 1) - 1, kFewestDigitBits, kMostDigitBits);
   return CeilDivide(bits, Greatest(CeilDivide(bits, most), 1));

@@ -81,6 +81,9 @@ int ShardsOfSort(int64_t items, int64_t keys, int workers);
 // Whether one pass with a cursor for each key beats a radix sort.
 bool ShouldSortAtOnce(int64_t items, int64_t keys);
 
+// Whether a sort takes the values along, which one pass would look up afterwards.
+bool ShouldCarryValues(int64_t items, int64_t keys);
+
 // For each pass of a radix sort by so many bits.
 int DigitBits(int64_t items, int bits);
 

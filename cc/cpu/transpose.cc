@@ -35,23 +35,27 @@ Readers SortAtOnce(Indices rows, Indices values, int64_t entries, int64_t table,
 // Side by side, so that placing one misses the cache once.
 template <class Index>
 struct Pair {
-  Index row, value;
+  Index key, value;
 };
 
-// By the low bits of their rows. Returns which of the two arrays then has them.
-template <class Index>
-const Pair<Index>* SortBucket(Pair<Index>* pairs, Pair<Index>* spare, int64_t count, int bits) {
+struct Triple {
+  int32_t key, value, position;
+};
+
+// By the low bits of their keys. Returns which of the two arrays then has them.
+template <class Item>
+const Item* SortBucket(Item* items, Item* spare, int64_t count, int bits) {
   const int digit_bits = DigitBits(count, bits);
   const int64_t digits = int64_t{1} << digit_bits;
-  for (int shift = 0; count > 1 && shift < bits; shift += digit_bits, std::swap(pairs, spare)) {
-    const auto digit_of = [=](int64_t at) { return (pairs[at].row >> shift) & (digits - 1); };
+  for (int shift = 0; count > 1 && shift < bits; shift += digit_bits, std::swap(items, spare)) {
+    const auto digit_of = [=](int64_t at) { return (items[at].key >> shift) & (digits - 1); };
     int64_t next[1 << kMostDigitBits];
     std::fill_n(next, digits, 0);
     CountKeys(0, count, digit_of, next);
     std::exclusive_scan(next, next + digits, next, int64_t{0});
-    PlaceKeys(0, count, digit_of, next, [=](int64_t at, int64_t to) { spare[to] = pairs[at]; });
+    PlaceKeys(0, count, digit_of, next, [=](int64_t at, int64_t to) { spare[to] = items[at]; });
   }
-  return pairs;
+  return items;
 }
 
 template <class Index>
@@ -86,43 +90,66 @@ Readers ReadersOfRuns(const Index* rows, const Index* values, int64_t entries, H
   return {Tabulate<int64_t>(host, runs.count, row_of), {runs, {values, sizeof(Index) == 8}}};
 }
 
-// Only the pass that makes the buckets leaves a core's own caches.
-template <class Index>
-void SortInBuckets(Indices rows, Indices values, int64_t entries, int64_t table, Index* sorted_rows,
-                   Index* sorted_values, Host& host) {
+// Sorts item_of(key, at), and calls write(its place, item). Only the pass that makes the buckets
+// leaves a core's own caches.
+template <class ItemOf, class Write>
+void SortInBuckets(Indices keys, int64_t count, int64_t bound, Host& host, ItemOf item_of,
+                   Write write) {
+  using Item = decltype(item_of(0, 0));
   const Host::Scope scope(host);
-  const int low_bits = Greatest(64 - __builtin_clzll(table | 1) - kBucketBits, 0);
-  auto* pairs = host.New<Pair<Index>>(entries);
-  const Groups buckets = rows.Visit([&](const auto* keys) {
-    const auto bucket_of = [=](int64_t at) { return keys[at] >> low_bits; };
+  const int low_bits = Greatest(BitWidth(bound | 1) - kBucketBits, 0);
+  Item* items = host.New<Item>(count);
+  const Groups buckets = keys.Visit([&](const auto* numbers) {
+    const auto bucket_of = [=](int64_t at) { return numbers[at] >> low_bits; };
     const auto place = [=](int64_t at, int64_t to) {
-      Prefetch(pairs + to, 8 * sizeof *pairs);
-      pairs[to] = {static_cast<Index>(keys[at]), static_cast<Index>(values.Map(at))};
+      Prefetch(items + to, 8 * sizeof *items);
+      items[to] = item_of(numbers[at], at);
     };
-    return PlaceByKey(host, entries, (table >> low_bits) + 1, bucket_of, place);
+    return PlaceByKey(host, count, (bound >> low_bits) + 1, bucket_of, place);
   });
-  const bool needs_spare = buckets.lengths.longest > kBucketOnStack;
-  auto* spare = needs_spare ? host.New<Pair<Index>>(entries) : nullptr;
-  ParallelFor(host, buckets.count, 8 * entries / buckets.count, [&](int64_t bucket, int64_t end) {
-    for (Pair<Index> room[kBucketOnStack]; bucket < end; ++bucket) {
+  // A worker's own spare stays in its caches. After a skew, one for each bucket takes less room.
+  const int workers = WorkersFor(host, 8.0 * count);
+  const int64_t each = buckets.lengths.longest + kSlack;
+  const bool is_by_worker = each <= count / workers;
+  Item* spares = host.New<Item>(is_by_worker ? workers * each : count);
+  const auto sort = [&](int64_t bucket, int64_t end, int worker) {
+    for (; bucket < end; ++bucket) {
       const Span own = buckets[bucket];
-      const auto* sorted =
-          SortBucket(pairs + own.start, own.size() > kBucketOnStack ? spare + own.start : room,
-                     own.size(), low_bits);
-      for (int64_t at = own.start; at < own.end; ++at, ++sorted) {
-        sorted_rows[at] = sorted->row;
-        sorted_values[at] = sorted->value;
-      }
+      Item* spare = spares + (is_by_worker ? worker * each : own.start);
+      const Item* sorted = SortBucket(items + own.start, spare, own.size(), low_bits);
+      for (int64_t at = own.start; at < own.end; ++at) write(at, *sorted++);
     }
-  });
+  };
+  Share(host, workers, buckets.count, sort, 8.0 * count);
 }
 
 template <class Index>
 Readers TransposeInBuckets(Indices rows, Indices values, int64_t entries, int64_t table,
                            Host& host) {
   Index *sorted_rows = host.New<Index>(entries), *sorted_values = host.New<Index>(entries);
-  SortInBuckets(rows, values, entries, table, sorted_rows, sorted_values, host);
+  SortInBuckets(
+      rows, entries, table, host,
+      [=](Index row, int64_t at) { return Pair<Index>{row, static_cast<Index>(values.Map(at))}; },
+      [=](int64_t at, Pair<Index> pair) {
+        sorted_rows[at] = pair.key;
+        sorted_values[at] = pair.value;
+      });
   return ReadersOfRuns(sorted_rows, sorted_values, entries, host);
+}
+
+// Writes each key as often as its run is long.
+void RepeatKeys(const Groups& runs, int32_t* keys, Host& host) {
+  const int64_t each = 4 + runs.lengths.total / runs.count;
+  ParallelFor(host, runs.count, each, [=](int64_t key, int64_t end) {
+    // Whole blocks take no branch on the length of a short run. The next run overwrites the rest.
+    constexpr int64_t kBlock = 32;
+    for (const int64_t limit = runs.ends[end - 1]; key < end; ++key) {
+      int64_t at = runs.starts[key];
+      for (; at < runs.ends[key] && at + kBlock <= limit; at += kBlock)
+        std::fill_n(keys + at, kBlock, key);
+      if (at < runs.ends[key]) std::fill(keys + at, keys + runs.ends[key], key);
+    }
+  });
 }
 
 }  // namespace
@@ -156,23 +183,29 @@ std::optional<Readers> TransposeSorted(const int32_t* rows, const int32_t* value
   return readers;
 }
 
-void SortByKey(Indices keys, int64_t count, int64_t bound, int32_t* sorted, int32_t* order,
-               Host& host) {
-  if (!ShouldSortAtOnce(count, bound))
-    return SortInBuckets(keys, {}, count, bound, sorted, order, host);
+void SortByKey(Indices keys, Indices values, Indices positions, int64_t count, int64_t bound,
+               Sorted out, Host& host) {
+  if (ShouldCarryValues(count, bound)) {
+    const auto triple_of = [=](int32_t key, int64_t at) {
+      return Triple{key, static_cast<int32_t>(values[at]), static_cast<int32_t>(positions.Map(at))};
+    };
+    return SortInBuckets(keys, count, bound, host, triple_of, [=](int64_t at, Triple triple) {
+      out.keys[at] = triple.key;
+      out.values[at] = triple.value;
+      out.positions[at] = triple.position;
+    });
+  }
+  int32_t* order = out.positions;
   const Groups runs = PlaceAtOnce(keys, count, bound, host, [=](int64_t at, int64_t to) {
     Prefetch(order + to, 0);
     order[to] = at;
   });
-  ParallelFor(host, bound, 4 + count / bound, [=](int64_t key, int64_t end) {
-    // Whole blocks take no branch on the length of a short run. The next run overwrites the rest.
-    constexpr int64_t kBlock = 32;
-    for (const int64_t limit = runs.ends[end - 1]; key < end; ++key) {
-      int64_t at = runs.starts[key];
-      for (; at < runs.ends[key] && at + kBlock <= limit; at += kBlock)
-        std::fill_n(sorted + at, kBlock, key);
-      if (at < runs.ends[key]) std::fill(sorted + at, sorted + runs.ends[key], key);
-    }
+  RepeatKeys(runs, out.keys, host);
+  values.Visit([&](const auto* numbers) {
+    ParallelFor(host, count, 4, [=](int64_t begin, int64_t end) {
+      for (int64_t at = begin; at < end; ++at) out.values[at] = numbers[order[at]];
+      for (int64_t at = begin; positions && at < end; ++at) order[at] = positions[order[at]];
+    });
   });
 }
 

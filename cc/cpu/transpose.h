@@ -29,9 +29,14 @@ Readers TransposeAll(Indices rows, Indices values, int64_t entries, int64_t tabl
 std::optional<Readers> TransposeSorted(const int32_t* rows, const int32_t* values, int64_t entries,
                                        int64_t table, Host& host);
 
-// A stable sort of keys in [0, bound), which also writes where each came from.
-void SortByKey(Indices keys, int64_t count, int64_t bound, int32_t* sorted, int32_t* order,
-               Host& host);
+struct Sorted {
+  int32_t *keys, *values, *positions;
+};
+
+// A stable sort of keys in [0, bound), with their values and positions. Where there are no
+// positions, each has its own number.
+void SortByKey(Indices keys, Indices values, Indices positions, int64_t count, int64_t bound,
+               Sorted out, Host& host);
 
 }  // namespace tps::cpu
 

@@ -57,6 +57,8 @@ struct Tuning {
   int64_t narrowest_buffered_bytes = 256;
   // Under XLA, a call that sorts a graph's edges for all others costs as much as sorting so many.
   int64_t most_edges_sorted_by_each = 4096;
+  // After a sort of more edges than this, looking up their values misses the caches.
+  int64_t most_values_looked_up = 1 << 20;
 
   // For order statistics, sliding ranges are each sorted up to this many rows on average, some
   // sorts of all entries aside. If negative, no ranges that overlap are.
@@ -146,8 +148,6 @@ inline constexpr int64_t kIdSamples = 64;
 inline constexpr int64_t kMostKeysAtOnce = 1 << 15;
 // Else it first makes buckets by so many bits, as the lines that it writes then stay in L1.
 inline constexpr int kBucketBits = 8;
-// A bucket of up to so many items is sorted on the stack.
-inline constexpr int64_t kBucketOnStack = 4096;
 // Within a bucket, a pass has about a cursor for each item, within these limits.
 inline constexpr int kFewestDigitBits = 4, kMostDigitBits = 10;
 // A sort has a histogram for each shard, which pays for so many keys for each item.

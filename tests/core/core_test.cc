@@ -331,6 +331,7 @@ void CheckOneProblem() {
     cpu::tuning.rows_of_single_head = 0;
     cpu::tuning.picked_weight_bytes = OneOf({0, 32, 1 << 20});
     cpu::tuning.widest_attending_head = OneOf({0, 128, 128});
+    cpu::tuning.most_values_looked_up = OneOf({0, 1 << 20});
     cpu::tuning.narrowest_buffered_bytes = OneOf({0, 256});
   }
   Case test;
