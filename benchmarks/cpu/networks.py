@@ -1,7 +1,7 @@
 """Whole training steps of graph networks, beside the same networks on stock ops.
 
-Both sides are compiled alike. The stock side gets the degrees from outside the clock, and with
-fixed edges their sort too. Ours always sorts in the step.
+Both sides are compiled alike. The stock side gets the degrees from outside the clock. Fixed edges
+are constants on both sides, and sorted by their receivers.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 import tf_partial_sum as tps
-from benchmarks.cpu import csr, workloads
+from benchmarks.cpu import csr, sketches, workloads
 from benchmarks.cpu.options import Options
 from benchmarks.cpu.race import assert_agree, milliseconds
 from benchmarks.cpu.report import figure, print_header, print_row
@@ -31,6 +31,7 @@ class Match(NamedTuple):
     targets: tf.Tensor
     ours: Side
     stock: Side
+    without_aggregation: Side | None = None
 
 
 def _gather(table: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
@@ -72,33 +73,44 @@ class StockMean(keras.layers.Layer):
         return tf.math.unsorted_segment_sum(_gather(nodes, gather), ids, NODES) * self.shares
 
 
+def _times(matrix: tf.Tensor, nodes: tf.Tensor) -> tf.Tensor:
+    @tf.custom_gradient
+    def times(x: tf.Tensor) -> Any:
+        return csr.times(matrix, x), partial(csr.times, csr.transposed(matrix))
+
+    return times(nodes)
+
+
 class CsrMean(StockMean):
     """Outside XLA this is the fastest stock form. TensorFlow merges the sorts of the two layers."""
 
-    def in_order(self, gather: tf.Tensor, ids: tf.Tensor) -> Any:
-        order = csr.order_of(ids, NODES)
-        return tf.gather(gather, order), tf.gather(ids, order)
-
     def call(self, nodes: tf.Tensor, gather: tf.Tensor, ids: tf.Tensor, like: Any) -> tf.Tensor:
-        gather, ids = self.in_order(*(tf.ensure_shape(each, [EDGES]) for each in (gather, ids)))
-        sums = csr.matrix(ids, gather, tf.ones(EDGES), (NODES, NODES))
-
-        @tf.custom_gradient
-        def total(x: tf.Tensor) -> Any:
-            return csr.times(sums, x), partial(csr.times, csr.transposed(sums))
-
-        return total(nodes) * self.shares
+        gather, ids = (tf.ensure_shape(each, [EDGES]) for each in (gather, ids))
+        order = csr.order_of(ids, NODES)
+        gather, ids = tf.gather(gather, order), tf.gather(ids, order)
+        # Shares in the matrix would be no faster, as each edge would have to gather its own.
+        return _times(csr.matrix(ids, gather, tf.ones(EDGES), (NODES, NODES)), nodes) * self.shares
 
 
-class FixedCsrMean(CsrMean):
+class FixedCsrMean(keras.layers.Layer):
     """Its edges are sorted constants, so TensorFlow makes both matrices once."""
 
-    def __init__(self, edges: np.ndarray) -> None:
-        super().__init__(edges)
-        self.edges = edges[:, np.argsort(edges[1], kind="stable")]
+    def call(self, nodes: tf.Tensor, **unused: Any) -> tf.Tensor:
+        gather, ids = _by_receiver(_edges())
+        shares = np.float32(1 / np.bincount(ids)[ids])
+        return _times(csr.matrix(ids, gather, shares, (NODES, NODES)), nodes)
 
-    def in_order(self, gather: tf.Tensor, ids: tf.Tensor) -> Any:
-        return self.edges
+
+class OurFixedMean(keras.layers.Layer):
+    """It has the same constants."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.mean = tps.layers.GroupPooling("mean")
+
+    def call(self, nodes: tf.Tensor, **unused: Any) -> tf.Tensor:
+        gather, ids = map(tf.constant, _by_receiver(_edges()))
+        return self.mean(nodes, gather=gather, ids=ids, like=nodes)
 
 
 class StockSum(keras.layers.Layer):
@@ -125,6 +137,10 @@ class StockSum(keras.layers.Layer):
 def _edges() -> np.ndarray:
     """Senders and receivers, in no order."""
     return workloads.generator().integers(0, NODES, (2, EDGES), np.int32)
+
+
+def _by_receiver(edges: np.ndarray) -> np.ndarray:
+    return edges[:, np.argsort(edges[1], kind="stable")]
 
 
 def _node_classifier(layer: Callable[[Any, Any, Any], Any]) -> Side:
@@ -154,7 +170,7 @@ def _attention(jit_compile: bool) -> Match:
     return _node_match(side(ours), side(StockAttention))
 
 
-def _mean(jit_compile: bool, fused: type[StockMean] = CsrMean) -> Match:
+def _mean_match(ours: keras.layers.Layer, stock: keras.layers.Layer) -> Match:
     def side(mean: keras.layers.Layer) -> Side:
         def layer(nodes: Any, senders: Any, receivers: Any) -> Any:
             values = keras.layers.Dense(WIDTH)(nodes)
@@ -162,8 +178,34 @@ def _mean(jit_compile: bool, fused: type[StockMean] = CsrMean) -> Match:
 
         return _node_classifier(layer)
 
-    stock = StockMean if jit_compile else fused  # XLA has no kernel for the fused sum
-    return _node_match(side(tps.layers.GroupPooling("mean")), side(stock(_edges())))
+    match = _node_match(side(ours), side(stock))
+    return match._replace(without_aggregation=_node_classifier(_dense_alone))
+
+
+def _mean(jit_compile: bool) -> Match:
+    stock = StockMean if jit_compile else CsrMean  # XLA has no kernel for the fused sum
+    return _mean_match(tps.layers.GroupPooling("mean"), stock(_edges()))
+
+
+def _fixed_mean(jit_compile: bool) -> Match:
+    return _mean_match(OurFixedMean(), FixedCsrMean())
+
+
+def _dense_alone(nodes: Any, senders: Any, receivers: Any) -> Any:
+    return keras.layers.Dense(WIDTH)(nodes)
+
+
+def _sketched_sums() -> Callable[[], Any]:
+    """The four sums of two layers and their gradients, over edges that are sorted already."""
+    nodes, sums = workloads.data(NODES, WIDTH), []
+    for gather, ids in map(_by_receiver, (_edges(), _edges()[::-1])):
+        lengths = np.bincount(ids, minlength=NODES)
+        keywords = {"lengths": lengths, "gather": gather}
+        work = workloads.Workload(nodes, keywords, NODES, lengths)
+        [sketch] = sketches.contenders(work, ["sum"], nodes)
+        assert_agree("sketch", [tps.pool(nodes, "sum", **keywords)], sketch.forward(), 1e-5)
+        sums += [sketch.forward] * 2
+    return lambda: [each() for each in sums]
 
 
 _molecules = cache(solubility.load)
@@ -186,14 +228,14 @@ class Case(NamedTuple):
 
 
 CASES = {
-    f"{name}, {'XLA' if jit_compile else 'graph'}": Case(make, jit_compile, speed, memory)
+    f"{name}, {way}": Case(make, way == "XLA", speed, memory)
     for name, make, speeds, memory in [
-        ("graph attention", _attention, (5, 2), 0.33),
-        ("mean aggregation", _mean, (4, 2), None),
-        ("mean aggregation, fixed edges", partial(_mean, fused=FixedCsrMean), (4,), None),
-        ("solubility, 128 molecules", partial(_solubility, 128), (1, 1), None),
+        ("graph attention", _attention, {"graph": 5, "XLA": 2}, 0.33),
+        ("mean aggregation", _mean, {"graph": 4, "XLA": 2}, None),
+        ("mean aggregation, fixed edges", _fixed_mean, {"graph": 4}, None),
+        ("solubility, 128 molecules", partial(_solubility, 128), {"graph": 1, "XLA": 1}, None),
     ]
-    for jit_compile, speed in zip((False, True), speeds, strict=False)
+    for way, speed in speeds.items()
 }
 
 
@@ -224,7 +266,12 @@ def run(labels: Sequence[str], options: Options) -> None:
         assert_agree(
             "stock", *(_outputs_and_momenta(sides[name], steps[name]) for name in sides), 1e-3
         )
+        if options.sketches and match.without_aggregation:
+            steps["rest"] = _step(match.without_aggregation, match, case.jit_compile)
+            steps["sums"] = _sketched_sums()
         times = milliseconds(steps, options.pace._replace(seconds=3 * options.pace.seconds))
+        if "sums" in times:
+            times["sketch"] = times["rest"] + times["sums"]
         memory = ["", ""]
         if case.memory:
             ours, stock = (peak_megabytes(steps[name])[0] for name in sides)
